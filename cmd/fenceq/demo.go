@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fenceq/fenceq/internal/demo"
+	"github.com/fenceq/fenceq/internal/command/demo"
 )
 
 func init() {

@@ -13,9 +13,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fenceq/fenceq/internal/bulk"
-	"github.com/fenceq/fenceq/internal/jobfile"
-	"github.com/fenceq/fenceq/internal/present"
+	"github.com/fenceq/fenceq/internal/command/bulk"
+	"github.com/fenceq/fenceq/internal/command/jobfile"
+	"github.com/fenceq/fenceq/internal/command/present"
 )
 
 func init() { register(enqueueCommand) }

@@ -10,8 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/fenceq/fenceq/internal/command/present"
 	"github.com/fenceq/fenceq/internal/localpg"
-	"github.com/fenceq/fenceq/internal/present"
 )
 
 func FuzzARateIsRefusedOrMeansWhatItSays(f *testing.F) {

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fenceq/fenceq/db"
-	"github.com/fenceq/fenceq/internal/present"
+	"github.com/fenceq/fenceq/internal/command/present"
 )
 
 func init() { register(limitsCommand) }

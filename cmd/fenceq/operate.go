@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fenceq/fenceq/db"
-	"github.com/fenceq/fenceq/internal/present"
+	"github.com/fenceq/fenceq/internal/command/present"
 )
 
 // A console is what the commands that inspect and steer queues have in common.

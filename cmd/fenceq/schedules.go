@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fenceq/fenceq/db"
-	"github.com/fenceq/fenceq/internal/present"
+	"github.com/fenceq/fenceq/internal/command/present"
 	"github.com/fenceq/fenceq/internal/scheduler"
 )
 

@@ -20,7 +20,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fenceq/fenceq/db"
-	"github.com/fenceq/fenceq/internal/program"
+	"github.com/fenceq/fenceq/internal/command/program"
 	"github.com/fenceq/fenceq/jobs"
 )
 

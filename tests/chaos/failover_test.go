@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fenceq/fenceq/internal/faultproxy"
 	"github.com/fenceq/fenceq/internal/localpg"
-	"github.com/fenceq/fenceq/internal/testdb"
+	"github.com/fenceq/fenceq/internal/testkit/faultproxy"
+	"github.com/fenceq/fenceq/internal/testkit/testdb"
 	"github.com/fenceq/fenceq/jobs"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/fenceq/fenceq/internal/faultproxy"
+	"github.com/fenceq/fenceq/internal/testkit/faultproxy"
 )
 
 // A fault harms one worker and heals again. It counts only if it reports that it struck.

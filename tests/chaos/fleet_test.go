@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/fenceq/fenceq/internal/faultproxy"
+	"github.com/fenceq/fenceq/internal/testkit/faultproxy"
 )
 
 // A member of the fleet is a worker process, restarted under one name after each kill.

@@ -12,7 +12,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/fenceq/fenceq/internal/testdb"
+	"github.com/fenceq/fenceq/internal/testkit/testdb"
 )
 
 var seedFlag = flag.Uint64("seed", 0, "seed of the workload and the faults; 0 picks one")

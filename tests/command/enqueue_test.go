@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fenceq/fenceq/internal/testdb"
+	"github.com/fenceq/fenceq/internal/testkit/testdb"
 )
 
 // numbered is JSON Lines with the line number in each record.

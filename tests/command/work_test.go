@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fenceq/fenceq/internal/testdb"
+	"github.com/fenceq/fenceq/internal/testkit/testdb"
 )
 
 // runOnce works one job with a shell script, and returns the job's id.

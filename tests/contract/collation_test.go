@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/fenceq/fenceq/internal/testdb"
+	"github.com/fenceq/fenceq/internal/testkit/testdb"
 )
 
 // A function compares in the collation of its arguments, which the caller chooses.

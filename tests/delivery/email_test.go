@@ -20,8 +20,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/wneessen/go-mail"
 
-	"github.com/fenceq/fenceq/internal/testdb"
-	"github.com/fenceq/fenceq/internal/testsmtp"
+	"github.com/fenceq/fenceq/internal/testkit/testdb"
+	"github.com/fenceq/fenceq/internal/testkit/testsmtp"
 	"github.com/fenceq/fenceq/jobs"
 	"github.com/fenceq/fenceq/jobs/delivery"
 	"github.com/fenceq/fenceq/jobs/delivery/email"

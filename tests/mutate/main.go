@@ -114,7 +114,7 @@ END $do$;
 
 // broken matches a failure that says nothing about the tests: a patch that does
 // not apply, a server that does not start, or a mutant that is not valid SQL.
-var broken = regexp.MustCompile(`FENCEQ_TEST_PATCH: .*|.*internal/testdb/.*|.*(SQLSTATE |: ")(42|0A)[0-9A-Z]{3}\b.*`)
+var broken = regexp.MustCompile(`FENCEQ_TEST_PATCH: .*|.*internal/testkit/testdb/.*|.*(SQLSTATE |: ")(42|0A)[0-9A-Z]{3}\b.*`)
 
 // judge returns nil if the output shows that the mutant's test caught it.
 func (m mutant) judge(output string) error {

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fenceq/fenceq/internal/testdb"
+	"github.com/fenceq/fenceq/internal/testkit/testdb"
 )
 
 // causes returns the job and the backend of each finding of that name.

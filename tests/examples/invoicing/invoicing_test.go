@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fenceq/fenceq/internal/testdb"
-	"github.com/fenceq/fenceq/internal/testsmtp"
+	"github.com/fenceq/fenceq/internal/testkit/testdb"
+	"github.com/fenceq/fenceq/internal/testkit/testsmtp"
 )
 
 func TestMain(m *testing.M) { testdb.Main(m) }

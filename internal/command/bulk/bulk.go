@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fenceq/fenceq/db"
-	"github.com/fenceq/fenceq/internal/jobfile"
+	"github.com/fenceq/fenceq/internal/command/jobfile"
 )
 
 // A Source calls each for every record, and stops at its first error.

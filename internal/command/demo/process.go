@@ -9,7 +9,7 @@ import (
 	"os/exec"
 	"slices"
 
-	"github.com/fenceq/fenceq/internal/program"
+	"github.com/fenceq/fenceq/internal/command/program"
 )
 
 // A process is a worker as the demo sees it.

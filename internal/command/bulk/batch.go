@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/fenceq/fenceq/internal/jobfile"
+	"github.com/fenceq/fenceq/internal/command/jobfile"
 )
 
 // A batch is sent once it reaches either bound.
