@@ -100,32 +100,40 @@ func column(t *testing.T, query string) []string {
 	return values
 }
 
-func TestEveryPublicFunctionAndViewIsInTheManual(t *testing.T) {
-	t.Parallel()
-	var text strings.Builder
-	for _, p := range manual(t) {
-		text.WriteString(p.String())
+// reference returns the text under each third-level heading of docs/sql.md.
+func reference(t *testing.T) map[string]page {
+	t.Helper()
+	sections := map[string]page{}
+	whole := read(t, filepath.Join(testdb.Root(t), "docs", "sql.md"))
+	for _, section := range strings.Split(whole.String(), "\n### ")[1:] {
+		section, _, _ = strings.Cut(section, "\n## ")
+		name, text, _ := strings.Cut(section, "\n")
+		sections[name] = parse(whole.path, text)
 	}
+	return sections
+}
+
+func TestTheReferenceHasASectionAndATranscriptForEveryPublicFunctionAndView(t *testing.T) {
+	t.Parallel()
+	sections := reference(t)
 	for _, name := range column(t, "SELECT name FROM fenceq.public_object") {
-		if !regexp.MustCompile(`\b` + name + `\b`).MatchString(text.String()) {
-			t.Errorf("no page names fenceq.%s", name)
-		}
+		use := regexp.MustCompile(`\bfenceq\.` + name + `\b`)
+		shown := slices.ContainsFunc(sections[name].parts, func(p part) bool {
+			return p.language() == "psql" && slices.ContainsFunc(p.lines, use.MatchString)
+		})
+		assert.True(t, shown, "docs/sql.md needs a heading ### %s, with a transcript that uses it", name)
 	}
 }
 
 func TestTheReferenceNamesEveryArgumentAndColumn(t *testing.T) {
 	t.Parallel()
-	sections := map[string]string{}
-	prose := strings.Join(read(t, filepath.Join(testdb.Root(t), "docs", "sql.md")).prose(), "\n")
-	for _, section := range strings.Split(prose, "\n### ")[1:] {
-		name, text, _ := strings.Cut(section, "\n")
-		sections[name] = text
-	}
+	sections := reference(t)
 	for _, pair := range column(t, `
 		SELECT proname || ' ' || unnest(proargnames) FROM pg_proc WHERE pronamespace = 'fenceq'::regnamespace
 		UNION SELECT table_name || ' ' || column_name FROM information_schema.columns WHERE table_schema = 'fenceq'`) {
 		name, item, _ := strings.Cut(pair, " ")
-		if text, ok := sections[name]; ok && !regexp.MustCompile(`\b`+item+`\b`).MatchString(text) {
+		section, ok := sections[name]
+		if ok && !slices.ContainsFunc(section.prose(), regexp.MustCompile(`\b`+item+`\b`).MatchString) {
 			t.Errorf("docs/sql.md does not name %s under %s", item, name)
 		}
 	}
