@@ -44,8 +44,9 @@ drivers:
 	npm --prefix docs/workers/node ci --no-audit --no-fund
 	cd docs/workers/rust && cargo build $(if $(wildcard /usr/share/cargo/registry/tokio-postgres-*),--config debian.toml)
 
-# Rewrites db/ and schema/current/. The first run builds sqlc, which takes minutes.
+# Rewrites the migration of schema/functions, db/ and schema/current/. The first run builds sqlc, which takes minutes.
 generate: postgres
+	go run ./internal/dev/functions schema
 	$(SQLC) generate
 	go run ./internal/dev/withdb go run ./internal/dev/current schema/current
 

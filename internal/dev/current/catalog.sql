@@ -4,11 +4,11 @@ WITH relation AS (
     SELECT c.oid, c.relname, c.relkind, c.relpersistence, c.reloptions, c.relacl, c.relowner,
            c.relrowsecurity, c.reltoastrelid,
            c.oid::regclass::text AS name,
-           CASE c.relkind WHEN 'v' THEN 'VIEW' WHEN 'S' THEN 'SEQUENCE' WHEN 'c' THEN 'TYPE' ELSE 'TABLE' END AS kind,
-           CASE c.relkind WHEN 'v' THEN 'views/' WHEN 'S' THEN 'sequences/' WHEN 'c' THEN 'types/' ELSE 'tables/' END
+           CASE c.relkind WHEN 'S' THEN 'SEQUENCE' WHEN 'c' THEN 'TYPE' ELSE 'TABLE' END AS kind,
+           CASE c.relkind WHEN 'S' THEN 'sequences/' WHEN 'c' THEN 'types/' ELSE 'tables/' END
                || c.relname || '.sql' AS path
     FROM pg_class c
-    WHERE c.relnamespace = 'fenceq'::regnamespace AND c.relkind IN ('r', 'p', 'v', 'S', 'c')
+    WHERE c.relnamespace = 'fenceq'::regnamespace AND c.relkind IN ('r', 'p', 'S', 'c')
       AND c.relname <> 'goose_db_version'
       AND NOT EXISTS (  -- an identity column's sequence
           SELECT FROM pg_depend d
@@ -29,11 +29,6 @@ WITH relation AS (
     JOIN pg_type t ON t.oid = a.atttypid
     LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
     WHERE a.attnum > 0 AND NOT a.attisdropped
-), routine AS (
-    SELECT p.oid, p.proacl, p.proowner, p.oid::regprocedure::text AS name,
-           CASE p.prokind WHEN 'p' THEN 'PROCEDURE' ELSE 'FUNCTION' END AS kind,
-           'functions/' || p.proname || '.sql' AS path
-    FROM pg_proc p WHERE p.pronamespace = 'fenceq'::regnamespace
 ), part (path, rank, name, text) AS (
     SELECT path, 1, name,
            format(E'CREATE %s%s %s %s(\n%s\n)%s%s;', CASE relpersistence WHEN 'u' THEN 'UNLOGGED ' END, kind, name,
@@ -49,10 +44,6 @@ WITH relation AS (
                     UNION ALL
                     SELECT 'toast.' || unnest(reloptions) FROM pg_class WHERE oid = r.reltoastrelid) AS o (option)) || E'\n)')
     FROM relation r WHERE relkind IN ('r', 'p', 'c')
-    UNION ALL
-    SELECT path, 1, name, format(E'CREATE VIEW %s%s AS\n%s', name,
-               ' WITH (' || array_to_string(reloptions, ', ') || ')', pg_get_viewdef(oid, true))
-    FROM relation WHERE relkind = 'v'
     UNION ALL
     SELECT path, 1, name, format('CREATE SEQUENCE %s AS %s START %s INCREMENT %s CACHE %s;',
                name, seqtypid::regtype, seqstart, seqincrement, seqcache)
@@ -90,14 +81,5 @@ WITH relation AS (
     UNION ALL
     SELECT path, 8, name, format('GRANT %s ON %s TO PUBLIC;', string_agg(privilege_type, ', ' ORDER BY privilege_type), name)
     FROM relation, aclexplode(relacl) WHERE grantee = 0 GROUP BY path, name
-    UNION ALL
-    SELECT path, 1, name, format(E'COMMENT ON %s %s IS\n%L;', kind, name, note)
-    FROM routine, obj_description(oid, 'pg_proc') AS note WHERE note IS NOT NULL
-    UNION ALL
-    SELECT path, 0, name, rtrim(pg_get_functiondef(oid), E'\n') || ';' FROM routine
-    UNION ALL
-    SELECT path, 2, name, format(CASE WHEN has_function_privilege('public', oid, 'EXECUTE')
-               THEN 'GRANT EXECUTE ON %s %s TO PUBLIC;' ELSE 'REVOKE ALL ON %s %s FROM PUBLIC;' END, kind, name)
-    FROM routine
 )
 SELECT path, string_agg(text, E'\n\n' ORDER BY rank, name COLLATE "C") FROM part GROUP BY path;

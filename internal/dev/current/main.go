@@ -1,5 +1,5 @@
-// Command current writes the schema fenceq, as the catalog of the database at
-// DATABASE_URL describes it, into a folder. `make generate` runs it under withdb.
+// Command current writes fenceq's tables and types, as the catalog of the database at
+// DATABASE_URL describes them, into a folder. `make generate` runs it under withdb.
 package main
 
 import (

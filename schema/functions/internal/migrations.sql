@@ -1,0 +1,51 @@
+CREATE FUNCTION fenceq.copy_comments(target regclass, VARIADIC sources regclass[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  col record;
+BEGIN
+  FOR col IN
+    SELECT DISTINCT ON (t.attname) t.attname, col_description(s.attrelid, s.attnum) AS comment
+    FROM pg_attribute t JOIN pg_attribute s ON s.attname = t.attname AND s.attrelid = ANY (sources)
+    WHERE t.attrelid = target AND t.attnum > 0 AND col_description(t.attrelid, t.attnum) IS NULL
+    ORDER BY t.attname, array_position(sources, s.attrelid::regclass)
+  LOOP
+    EXECUTE format('COMMENT ON COLUMN %s.%I IS %L', target, col.attname, col.comment);
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.copy_comments IS 'For migrations. Gives each column of target that has no comment the comment of its namesake in the first source that has one.';
+
+CREATE FUNCTION fenceq.begin_rollback() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  LOCK TABLE fenceq.live_job, fenceq.ended_job IN SHARE MODE;
+  IF current_setting('fenceq.drop_jobs', true) IS DISTINCT FROM 'on' AND EXISTS (SELECT FROM fenceq.any_job) THEN
+    RAISE object_not_in_prerequisite_state USING
+      MESSAGE = 'refusing to roll back: fenceq holds jobs, and drops them only if fenceq.drop_jobs is on';
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.begin_rollback IS 'For migrations. Every rollback starts here, and is refused while there are jobs unless fenceq.drop_jobs is on.';
+
+CREATE FUNCTION fenceq.publish(accesses text[], VARIADIC names text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  func regprocedure;
+  owner name := (SELECT pg_get_userbyid(c.relowner) FROM pg_class c WHERE c.oid = 'fenceq.live_job'::regclass);
+BEGIN
+  -- Another role's functions would run with its rights, and its tables be closed to the older functions.
+  IF current_user <> owner THEN
+    RAISE object_not_in_prerequisite_state USING
+      MESSAGE = format('fenceq belongs to role %I: migrate as that role, not as %I', owner, current_user);
+  END IF;
+  INSERT INTO fenceq.public_object SELECT unnest(names), accesses
+  ON CONFLICT (name) DO UPDATE SET accesses = excluded.accesses;
+  -- Queue tables swing between empty and huge, so their statistics lie. Leave
+  -- the planner only index scans and nested loops, and let it plan once.
+  FOR func IN SELECT p.oid FROM pg_proc p WHERE p.pronamespace = 'fenceq'::regnamespace AND p.proname = ANY (names) LOOP
+    EXECUTE format('ALTER FUNCTION %s SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off '
+                   'SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off', func);
+  END LOOP;
+  REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM PUBLIC;
+  DELETE FROM fenceq.role_access a WHERE NOT EXISTS (SELECT FROM pg_roles r WHERE r.oid = a.grantee);
+  PERFORM fenceq.apply_grants(a.grantee) FROM fenceq.role_access a GROUP BY a.grantee;
+END $$;
+COMMENT ON FUNCTION fenceq.publish IS 'For migrations, which only the role that owns the tables may run. Opens the named functions and views to those kinds of access, pins the functions'' plans, takes every function away from PUBLIC, and restores what grant_access has given.';

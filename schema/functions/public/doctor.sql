@@ -1,0 +1,24 @@
+CREATE VIEW fenceq.finding_row AS
+SELECT ''::text AS finding, ''::text AS detail, ''::text AS advice, NULL::text AS queue, NULL::bigint AS job_id,
+       NULL::int AS backend_pid WHERE false;
+COMMENT ON VIEW fenceq.finding_row IS 'Always empty. Names the columns that diagnose returns.';
+COMMENT ON COLUMN fenceq.finding_row.finding IS 'blocked_worker, expired_held, frozen_writer, unclaimed, paused, uncertain, old_transaction or bloat. More may be added.';
+COMMENT ON COLUMN fenceq.finding_row.detail IS 'What is wrong, for people. Holds no payload.';
+COMMENT ON COLUMN fenceq.finding_row.advice IS 'What to do about it.';
+COMMENT ON COLUMN fenceq.finding_row.queue IS 'The queue concerned, if any.';
+COMMENT ON COLUMN fenceq.finding_row.job_id IS 'A job concerned, if any.';
+COMMENT ON COLUMN fenceq.finding_row.backend_pid IS 'The backend that is the cause, if known.';
+
+CREATE FUNCTION fenceq.diagnose(patience interval = '5 min') RETURNS SETOF fenceq.finding_row
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  queues text[] := ARRAY(SELECT q.queue FROM fenceq.queues q);
+BEGIN
+  patience := coalesce(patience, '5 min');
+  PERFORM fenceq.check_delay('patience', patience);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_locks(queues, statement_timestamp() - least(patience, '1 s'));
+  RETURN QUERY SELECT * FROM fenceq.diagnose_queues(queues, statement_timestamp() - patience);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_vacuum(statement_timestamp() - patience);
+END $$;
+COMMENT ON FUNCTION fenceq.diagnose IS 'What is wrong with the caller''s queues or the database, and what to do; no row if nothing is. A backlog, a transaction or a missed vacuum counts once it is older than patience, a lock after a second. It reads every live job.';
+SELECT fenceq.publish('{monitor,reader,operator}', 'diagnose');
