@@ -49,7 +49,7 @@ var mutants = []mutant{
 	{"singular: no deadline", central, []edit{{"lock_claim", clock, "'-infinity'"}}},
 	{"plural: no deadline", verdicts, []edit{{"lock_claims", clock, "'-infinity'"}}},
 	{"a claim ignores a live lease", oneLease, []edit{{"may_run", `COALESCE\(lease_until, run_at\)`, "run_at"}}},
-	{"a renewed job is never taken over", freed, []edit{{"enter_queue", `j\.aside_until <= clock`, "false"}}},
+	{"a renewed job is never taken over", freed, []edit{{"enter_queue", `j\.hidden_until <= clock`, "false"}}},
 
 	// The clock.
 	{"singular: now() for the clock", oldXact, []edit{{"lock_claim", clock, "now()"}}},

@@ -62,36 +62,38 @@ func (c catalog) inOrder() []object {
 
 // A change is what it takes to get from one catalog to another.
 type change struct {
-	from, to catalog
-	drop     map[string]bool // gone, or changed in a way that CREATE OR REPLACE refuses
-	write    map[string]bool // new, changed, or to be made again after a drop
+	from, to  catalog
+	dropFirst map[string]bool // CREATE OR REPLACE would refuse it, or something that it needs
+	write     map[string]bool // new, changed, or to be made again
+	dropLast  map[string]bool // gone; by then nothing needs it
 }
 
 func compare(from, to catalog) change {
-	c := change{from, to, map[string]bool{}, map[string]bool{}}
+	c := change{from, to, map[string]bool{}, map[string]bool{}, map[string]bool{}}
 	for _, old := range from.inOrder() {
 		next, stays := to[old.Name]
 		// A view may gain columns at its end. A function's shape is a prefix only of itself.
-		replaceable := stays && next.Kind == old.Kind && strings.HasPrefix(next.Shape, old.Shape)
-		losesNeed := slices.ContainsFunc(old.Needs, func(name string) bool { return c.drop[name] })
-		c.drop[old.Name] = !replaceable || losesNeed
+		replaceable := next.Kind == old.Kind && strings.HasPrefix(next.Shape, old.Shape)
+		losesNeed := slices.ContainsFunc(old.Needs, func(name string) bool { return c.dropFirst[name] })
+		switch {
+		case losesNeed || stays && !replaceable:
+			c.dropFirst[old.Name] = true
+		case !stays:
+			c.dropLast[old.Name] = true
+		}
 	}
 	for name, next := range to {
-		c.write[name] = c.drop[name] || !reflect.DeepEqual(from[name], next)
+		if c.dropFirst[name] || !reflect.DeepEqual(from[name], next) {
+			c.write[name] = true
+		}
 	}
 	return c
 }
 
-// differences names the objects that are not the same in both catalogs.
-func differences(a, b catalog) (names []string) {
-	c := compare(a, b)
-	for _, set := range []map[string]bool{c.drop, c.write} {
-		for name, differs := range set {
-			if differs {
-				names = append(names, name)
-			}
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
+// touched names the objects that the change drops or writes.
+func (c change) touched() []string {
+	all := maps.Clone(c.write)
+	maps.Copy(all, c.dropFirst)
+	maps.Copy(all, c.dropLast)
+	return slices.Sorted(maps.Keys(all))
 }

@@ -61,10 +61,17 @@ func generate(ctx context.Context, pool *pgxpool.Pool, sources []source) (string
 		return "", err
 	}
 	after, sources, err := catalogOf(ctx, tx, before, sources)
-	if err != nil || differences(before, after) == nil {
+	if err != nil {
 		return "", err
 	}
-	up, down := upSection(compare(before, after), sources), downSection(compare(after, before))
+	upgrade := compare(before, after)
+	if upgrade.touched() == nil {
+		return "", nil
+	}
+	if err := keepsPublicObjects(upgrade); err != nil {
+		return "", err
+	}
+	up, down := upSection(upgrade, sources), downSection(compare(after, before))
 	if err := try(ctx, tx, "Up", up, after); err != nil {
 		return "", err
 	}
@@ -74,6 +81,17 @@ func generate(ctx context.Context, pool *pgxpool.Pool, sources []source) (string
 	return fmt.Sprintf(layout, up, down), nil
 }
 
+// keepsPublicObjects refuses to remove a public object, or to drop a public view even for a
+// moment: users build views of their own on ours.
+func keepsPublicObjects(c change) error {
+	for _, o := range c.from.inOrder() {
+		if o.Accesses != "" && (c.to[o.Name].Accesses == "" || o.Kind == "VIEW" && c.dropFirst[o.Name]) {
+			return fmt.Errorf("%s is public and released, and this change would drop it", o.Name)
+		}
+	}
+	return nil
+}
+
 // catalogOf builds the sources in place of the installed objects, and undoes that again.
 func catalogOf(ctx context.Context, tx pgx.Tx, installed catalog, sources []source) (catalog, []source, error) {
 	savepoint, err := tx.Begin(ctx)
@@ -81,7 +99,8 @@ func catalogOf(ctx context.Context, tx pgx.Tx, installed catalog, sources []sour
 		return nil, nil, err
 	}
 	defer savepoint.Rollback(ctx)
-	if _, err := savepoint.Exec(ctx, drops(compare(installed, nil))); err != nil {
+	removal := compare(installed, nil)
+	if _, err := savepoint.Exec(ctx, drops(removal, removal.dropLast)); err != nil {
 		return nil, nil, err
 	}
 	if sources, err = build(ctx, savepoint, sources); err != nil {
@@ -96,14 +115,14 @@ func try(ctx context.Context, tx pgx.Tx, name, section string, want catalog) err
 		return fmt.Errorf("the %s section fails: %w", name, err)
 	}
 	got, err := readCatalog(ctx, tx)
-	if wrong := differences(got, want); err == nil && wrong != nil {
+	if wrong := compare(got, want).touched(); err == nil && wrong != nil {
 		return fmt.Errorf("the %s section gets these wrong: %s", name, strings.Join(wrong, ", "))
 	}
 	return err
 }
 
 func upSection(c change, sources []source) string {
-	text := locks(c) + drops(c)
+	text := locks(c) + drops(c, c.dropFirst)
 	for _, s := range sources {
 		if !c.write[s.name] {
 			continue
@@ -111,18 +130,18 @@ func upSection(c change, sources []source) string {
 		text += fmt.Sprintf("\n-- From functions/%s\n", s.file)
 		// copy_comments fills only the gaps, so make one where a comment is out of date.
 		for _, comment := range c.from[s.name].ColumnComments {
-			if !c.drop[s.name] && !slices.Contains(c.to[s.name].ColumnComments, comment) {
+			if !c.dropFirst[s.name] && !slices.Contains(c.to[s.name].ColumnComments, comment) {
 				column, _, _ := strings.Cut(comment, " IS ")
 				text += column + " IS NULL;\n"
 			}
 		}
 		text += statement(s.replacing())
 	}
-	return text + closing
+	return text + drops(c, c.dropLast) + closing
 }
 
 func downSection(c change) string {
-	text := locks(c) + drops(c)
+	text := locks(c) + drops(c, c.dropFirst)
 	text += "\n-- The order below does not follow the types that a function's body names.\n"
 	text += "SET LOCAL check_function_bodies = off;\n"
 	public := map[string][]string{} // names, by their accesses
@@ -136,9 +155,9 @@ func downSection(c change) string {
 		}
 	}
 	for _, accesses := range slices.Sorted(maps.Keys(public)) {
-		text += fmt.Sprintf("\nSELECT fenceq.publish('%s', %s);", accesses, strings.Join(public[accesses], ", "))
+		text += fmt.Sprintf("\nSELECT fenceq.publish('%s', %s);\n", accesses, strings.Join(public[accesses], ", "))
 	}
-	return text + closing
+	return text + drops(c, c.dropLast) + closing
 }
 
 func statement(sql string) string {
@@ -150,20 +169,21 @@ func statement(sql string) string {
 func locks(c change) string {
 	var views string
 	for _, o := range slices.Backward(c.from.inOrder()) {
-		if o.Kind == "VIEW" && (c.drop[o.Name] || c.write[o.Name]) {
+		if o.Kind == "VIEW" && slices.Contains(c.touched(), o.Name) {
 			views += fmt.Sprintf("      ALTER VIEW fenceq.%s RESET (check_option); -- only locks it\n", o.Name)
 		}
 	}
 	return fmt.Sprintf(opening, views)
 }
 
-func drops(c change) string {
+func drops(c change, names map[string]bool) string {
 	var text string
 	for _, o := range slices.Backward(c.from.inOrder()) {
-		if c.drop[o.Name] {
-			text += fmt.Sprintf("DROP %s fenceq.%s;\n", o.Kind, o.Name)
+		if !names[o.Name] {
+			continue
 		}
-		if o.Accesses != "" && c.to[o.Name].Accesses == "" {
+		text += fmt.Sprintf("DROP %s fenceq.%s;\n", o.Kind, o.Name)
+		if o.Accesses != "" {
 			text += fmt.Sprintf("DELETE FROM fenceq.public_object WHERE name = '%s';\n", o.Name)
 		}
 	}

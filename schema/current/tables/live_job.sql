@@ -17,7 +17,7 @@ CREATE TABLE fenceq.live_job (
     blockers        integer,
     awaited         boolean,
     parked          boolean,
-    aside_until     timestamp with time zone,
+    hidden_until    timestamp with time zone,
     checkpoint      jsonb,
     last_error      text,
     state           text NOT NULL,
@@ -28,6 +28,7 @@ CREATE TABLE fenceq.live_job (
     started_at      timestamp with time zone,
     lease_until     timestamp with time zone,
     lease           interval,
+    blocks_key      boolean,
     CONSTRAINT live_job_pkey PRIMARY KEY (id),
     CONSTRAINT running_jobs_have_a_lease CHECK ((state = 'running'::text) = (lease_until IS NOT NULL))
 ) WITH (
@@ -55,9 +56,9 @@ COMMENT ON COLUMN fenceq.live_job.unique_while IS 'How long it holds unique_key:
 COMMENT ON COLUMN fenceq.live_job.concurrency_key IS 'Groups jobs for a queue''s per-key limit and order.';
 COMMENT ON COLUMN fenceq.live_job.run_regardless IS 'True if a failed or cancelled dependency does not cancel the job.';
 COMMENT ON COLUMN fenceq.live_job.blockers IS 'How many of its dependencies have not ended.';
-COMMENT ON COLUMN fenceq.live_job.awaited IS 'True if another job depends on this one, or may be parked behind it in an ordered queue.';
+COMMENT ON COLUMN fenceq.live_job.awaited IS 'True if another job may depend on this one.';
 COMMENT ON COLUMN fenceq.live_job.parked IS 'True while the job is out of the line because its concurrency key has no room.';
-COMMENT ON COLUMN fenceq.live_job.aside_until IS 'NULL while the job stands in the line. Else lease_until, for a running job that was renewed or counts against a limit, or infinity, for one that is parked, waiting or uncertain.';
+COMMENT ON COLUMN fenceq.live_job.hidden_until IS 'Until when claims do not see the job. NULL while it stands in the line.';
 COMMENT ON COLUMN fenceq.live_job.checkpoint IS 'The progress that checkpoint_job last committed.';
 COMMENT ON COLUMN fenceq.live_job.last_error IS 'Why the last unsuccessful attempt ended.';
 COMMENT ON COLUMN fenceq.live_job.state IS 'pending, running, waiting or uncertain.';
@@ -68,11 +69,12 @@ COMMENT ON COLUMN fenceq.live_job.epoch IS 'The epoch of the latest claim.';
 COMMENT ON COLUMN fenceq.live_job.started_at IS 'When the latest claim began. NULL if there was none since the enqueue or a manual retry.';
 COMMENT ON COLUMN fenceq.live_job.lease_until IS 'The deadline of the running claim.';
 COMMENT ON COLUMN fenceq.live_job.lease IS 'The lease length that the latest claim asked for.';
+COMMENT ON COLUMN fenceq.live_job.blocks_key IS 'True if jobs of its concurrency key may be parked behind it in an ordered queue.';
 
-CREATE INDEX live_job_aside ON fenceq.live_job USING btree (queue, aside_until) WHERE aside_until IS NOT NULL;
+CREATE INDEX live_job_hidden ON fenceq.live_job USING btree (queue, hidden_until) WHERE hidden_until IS NOT NULL;
 
 CREATE INDEX live_job_key_order ON fenceq.live_job USING btree (concurrency_key, queue, id) WITH (deduplicate_items=off) WHERE concurrency_key IS NOT NULL;
 
-CREATE INDEX live_job_line ON fenceq.live_job USING btree (hashtext(queue), hashtext(kind), priority, run_at, id) WITH (deduplicate_items=off) WHERE aside_until IS NULL;
+CREATE INDEX live_job_line ON fenceq.live_job USING btree (hashtext(queue), hashtext(kind), priority, run_at, id) WITH (deduplicate_items=off) WHERE hidden_until IS NULL;
 
 CREATE INDEX live_job_parked ON fenceq.live_job USING btree (queue, kind, concurrency_key, priority, run_at, id) WITH (deduplicate_items=off) WHERE parked;

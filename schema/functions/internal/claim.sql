@@ -193,7 +193,7 @@ BEGIN
   UPDATE fenceq.live_job j
   SET state = 'running', outcome = NULL, owner = owner, attempt = j.attempt + 1, epoch = greatest(j.epoch + 1, micros),
       started_at = clock, lease_until = deadline, lease = lease,
-      parked = NULL, aside_until = CASE WHEN q.limited THEN deadline END,
+      parked = NULL, hidden_until = CASE WHEN q.limited THEN deadline END,
       last_error = CASE WHEN j.state = 'running' THEN fenceq.expiry_error() ELSE j.last_error END
   WHERE j.ctid = ANY (jobs)
   RETURNING j.id, j.epoch, j.queue COLLATE "default", j.kind COLLATE "default", j.args, coalesce(j.metadata, '{}'),

@@ -6,7 +6,7 @@ BEGIN
     RETURN false;
   END IF;
   job := fenceq.end_claim(job, 'expired', fenceq.expiry_error());
-  UPDATE fenceq.live_job j SET state = 'uncertain', aside_until = 'infinity' WHERE j.ctid = job;
+  UPDATE fenceq.live_job j SET state = 'uncertain', hidden_until = 'infinity' WHERE j.ctid = job;
   RETURN true;
 END $$;
 COMMENT ON FUNCTION fenceq.hold_if_in_doubt IS 'Internal. Parks a locked job whose last attempt has expired, if a send of it may have arrived: no attempt is left to do so.';

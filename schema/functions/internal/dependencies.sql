@@ -40,7 +40,7 @@ BEGIN
     FROM unnest(job_ids, depends_on) AS e (job_id, parent) GROUP BY e.job_id
   LOOP
     PERFORM fenceq.check_that(edge.unknown IS NULL, format('depends_on names job %s, which is unknown or pruned', edge.unknown));
-    UPDATE fenceq.live_job j SET state = 'waiting', aside_until = 'infinity', blockers = edge.blockers WHERE j.id = edge.job_id;
+    UPDATE fenceq.live_job j SET state = 'waiting', hidden_until = 'infinity', blockers = edge.blockers WHERE j.id = edge.job_id;
   END LOOP;
   INSERT INTO fenceq.dependency SELECT e.job_id, e.parent, true FROM unnest(job_ids, depends_on) AS e (job_id, parent);
   PERFORM fenceq.settle_dependents(ended);
@@ -83,7 +83,7 @@ BEGIN
       IF edge.reason IS NOT NULL AND job.run_regardless IS NOT TRUE THEN
         cancelled := cancelled || fenceq.move_to_history(ARRAY[job.ctid], 'cancelled', NULL, edge.reason);
       ELSIF job.blockers = 0 THEN
-        UPDATE fenceq.live_job j SET state = 'pending', aside_until = NULL, run_at = greatest(j.run_at, clock_timestamp())
+        UPDATE fenceq.live_job j SET state = 'pending', hidden_until = NULL, run_at = greatest(j.run_at, clock_timestamp())
         WHERE j.ctid = job.ctid;
         PERFORM fenceq.wake(job.queue);
       END IF;

@@ -73,7 +73,7 @@ BEGIN
   SELECT 'uncertain', format('Deliveries in queue %s may or may not have arrived: %s in all, the first job %s.', j.queue, count(*), min(j.id)),
          'List them with fenceq jobs --state uncertain, ask the receiver, and tell fenceq resolve.',
          j.queue COLLATE "default", min(j.id), NULL::int
-  FROM fenceq.live_job j WHERE j.queue = ANY (queues) AND j.aside_until = 'infinity' AND j.state = 'uncertain' GROUP BY j.queue;
+  FROM fenceq.live_job j WHERE j.queue = ANY (queues) AND j.hidden_until = 'infinity' AND j.state = 'uncertain' GROUP BY j.queue;
 END $$;
 COMMENT ON FUNCTION fenceq.diagnose_queues IS 'Internal. The findings of diagnose about jobs that have been due since before that time, or wait for an operator.';
 

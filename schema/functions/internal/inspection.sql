@@ -33,8 +33,8 @@ CREATE FUNCTION fenceq.find_ended(queues text[], state text, kind text, want int
 RETURNS fenceq.page_row LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 DECLARE
-  shelves fenceq.history_shelf[] := ARRAY(
-    SELECT s FROM fenceq.history_shelf s WHERE (queues IS NULL OR s.queue = ANY (queues)) AND (state IS NULL OR s.state = state));
+  shelves fenceq.history_group[] := ARRAY(
+    SELECT s FROM fenceq.history_group s WHERE (queues IS NULL OR s.queue = ANY (queues)) AND (state IS NULL OR s.state = state));
   horizon timestamptz;
   ids bigint[];
   times timestamptz[];
@@ -131,7 +131,7 @@ BEGIN
   -- Until a claim has applied new limits, running jobs may still stand in the line.
   SELECT count(*), count(*) FILTER (WHERE r.concurrency_key = job.concurrency_key),
          min(r.id) FILTER (WHERE r.concurrency_key = job.concurrency_key) INTO running, of_key, other
-  FROM (SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j WHERE j.queue = q.name AND j.aside_until < 'infinity'
+  FROM (SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j WHERE j.queue = q.name AND j.hidden_until < 'infinity'
         UNION ALL
         SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j WHERE q.changed AND fenceq.in_line(j, q.name)) r
   WHERE r.lease_until > clock_timestamp();

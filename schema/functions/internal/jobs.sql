@@ -1,5 +1,5 @@
 CREATE FUNCTION fenceq.in_line(job fenceq.live_job, queue text) RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN hashtext((job).queue) = hashtext(queue COLLATE "C") AND (job).queue = queue COLLATE "C" AND (job).aside_until IS NULL;
+RETURN hashtext((job).queue) = hashtext(queue COLLATE "C") AND (job).queue = queue COLLATE "C" AND (job).hidden_until IS NULL;
 COMMENT ON FUNCTION fenceq.in_line IS 'Internal. Whether the job stands in that queue''s line, in the form that live_job_line answers.';
 
 CREATE FUNCTION fenceq.in_lane(job fenceq.live_job, queue text, lane int, kind text) RETURNS boolean LANGUAGE sql IMMUTABLE

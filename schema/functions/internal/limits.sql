@@ -6,7 +6,7 @@ CREATE FUNCTION fenceq.return_to_line(jobs tid[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
   -- A row that has changed since the caller read it has another ctid, and is left alone.
-  UPDATE fenceq.live_job j SET aside_until = NULL, parked = NULL
+  UPDATE fenceq.live_job j SET hidden_until = NULL, parked = NULL
   WHERE j.ctid = ANY (ARRAY(SELECT l.ctid FROM fenceq.live_job l WHERE l.ctid = ANY (jobs) FOR UPDATE SKIP LOCKED));
 END $$;
 COMMENT ON FUNCTION fenceq.return_to_line IS 'Internal. Puts those of the rows that nobody holds back where claims find them.';
@@ -18,7 +18,7 @@ DECLARE
                          WHERE q.limited AND fenceq.in_line(j, q.name) AND j.state = 'running');
   counted int;
 BEGIN
-  UPDATE fenceq.live_job j SET aside_until = j.lease_until
+  UPDATE fenceq.live_job j SET hidden_until = j.lease_until
   WHERE j.ctid = ANY (ARRAY(SELECT l.ctid FROM fenceq.live_job l WHERE l.ctid = ANY (running) FOR UPDATE SKIP LOCKED));
   GET DIAGNOSTICS counted = ROW_COUNT;
   IF fenceq.key_limit(q) IS NULL THEN
@@ -59,7 +59,7 @@ BEGIN
   -- stays aside, and counts as running: the holder may be committing a renewal.
   IF from_head OR q.limited THEN
     clock := clock_timestamp();
-    expired := ARRAY(SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = q.name AND j.aside_until <= clock);
+    expired := ARRAY(SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = q.name AND j.hidden_until <= clock);
     IF expired <> '{}' THEN
       PERFORM fenceq.return_to_line(expired);
     END IF;
@@ -76,8 +76,8 @@ DECLARE
   frees_at timestamptz;
 BEGIN
   IF q.max_running IS NOT NULL THEN
-    SELECT q.max_running - count(*), min(j.aside_until) INTO room, frees_at
-    FROM fenceq.live_job j WHERE j.queue = q.name AND j.aside_until < 'infinity';
+    SELECT q.max_running - count(*), min(j.hidden_until) INTO room, frees_at
+    FROM fenceq.live_job j WHERE j.queue = q.name AND j.hidden_until < 'infinity';
     opens_at := CASE WHEN room <= 0 THEN frees_at END;
   END IF;
   IF q.max_starts IS NOT NULL THEN
@@ -109,7 +109,7 @@ BEGIN
   RETURN (
     SELECT jsonb_object_agg(k.concurrency_key, k.jobs)
     FROM (SELECT r.concurrency_key, count(*) AS jobs
-          FROM (SELECT j.concurrency_key FROM fenceq.live_job j WHERE j.queue = queue AND j.aside_until < 'infinity'
+          FROM (SELECT j.concurrency_key FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until < 'infinity'
                 UNION ALL
                 SELECT j.concurrency_key FROM fenceq.live_job j WHERE j.ctid = ANY (picked) OFFSET 0) r
           WHERE r.concurrency_key IS NOT NULL GROUP BY 1) k);
@@ -135,7 +135,7 @@ DECLARE
 BEGIN
   IF NOT q.ordered AND running IS NOT NULL THEN
     -- The jobs of a key that is full already need no ranking. Their ctids change, so the next query misses them.
-    UPDATE fenceq.live_job j SET parked = true, aside_until = 'infinity'
+    UPDATE fenceq.live_job j SET parked = true, hidden_until = 'infinity'
     WHERE j.ctid = ANY (jobs) AND (running -> j.concurrency_key)::int >= q.max_running_per_key;
   END IF;
   SELECT coalesce(array_agg(c.job ORDER BY c.priority, c.run_at, c.id) FILTER (WHERE c.ok), '{}'), array_agg(c.job) FILTER (WHERE NOT c.ok)
@@ -150,7 +150,7 @@ BEGIN
   -- A blocked job is moved once, and not stepped over by every claim.
   IF blocked IS NOT NULL THEN
     WITH moved AS (
-      UPDATE fenceq.live_job j SET parked = true, aside_until = 'infinity' WHERE j.ctid = ANY (blocked) RETURNING j.concurrency_key)
+      UPDATE fenceq.live_job j SET parked = true, hidden_until = 'infinity' WHERE j.ctid = ANY (blocked) RETURNING j.concurrency_key)
     INSERT INTO fenceq.watched_key
     SELECT q.name, m.key FROM (SELECT DISTINCT concurrency_key AS key FROM moved) m
     WHERE q.ordered AND (SELECT true FROM fenceq.watched_key w WHERE w.queue = q.name AND w.concurrency_key = m.key LIMIT 1) IS NULL;
@@ -168,7 +168,7 @@ BEGIN
     SELECT w.ctid, fenceq.first_of_key(q.name, w.concurrency_key) AS first FROM fenceq.watched_key w WHERE w.queue = q.name
   LOOP
     -- The write makes an end at this moment either come first or see the mark, at any isolation level.
-    UPDATE fenceq.live_job j SET awaited = true
+    UPDATE fenceq.live_job j SET awaited = true, blocks_key = true
     WHERE j.ctid = (SELECT l.ctid FROM fenceq.live_job l
                     WHERE l.id = watched.first AND l.state <> 'running' AND l.parked IS NULL FOR UPDATE SKIP LOCKED);
     IF FOUND OR watched.first IS NULL THEN

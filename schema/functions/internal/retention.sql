@@ -3,7 +3,7 @@ RETURN coalesce((SELECT r.keep FROM fenceq.retention r WHERE r.queue = retention
                 CASE state WHEN 'failed' THEN interval '30 days' ELSE interval '7 days' END);
 COMMENT ON FUNCTION fenceq.retention_of IS 'Internal. How long the queue keeps jobs that ended in that state.';
 
-CREATE VIEW fenceq.history_shelf AS
+CREATE VIEW fenceq.history_group AS
 WITH RECURSIVE shelves AS (
   (SELECT j.queue, j.state FROM fenceq.ended_job j ORDER BY j.queue DESC, j.state DESC LIMIT 1)
   UNION ALL
@@ -12,8 +12,8 @@ WITH RECURSIVE shelves AS (
     ORDER BY j.queue DESC, j.state DESC LIMIT 1) n)
 SELECT s.queue::text AS queue, s.state::text AS state FROM shelves s;
 
-COMMENT ON VIEW fenceq.history_shelf IS 'Private. Each queue and state that has ended jobs, for one index probe each.';
-SELECT fenceq.copy_comments('fenceq.history_shelf', 'fenceq.ended_job');
+COMMENT ON VIEW fenceq.history_group IS 'Private. Each queue and state that has ended jobs, for one index probe each.';
+SELECT fenceq.copy_comments('fenceq.history_group', 'fenceq.ended_job');
 
 CREATE FUNCTION fenceq.prune_jobs(queue text, state text, before timestamptz, max_jobs int) RETURNS int
 LANGUAGE plpgsql AS $$

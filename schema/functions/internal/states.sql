@@ -8,7 +8,7 @@ BEGIN
   -- A job that runs long enough to be renewed leaves the line, so that claims need not step over it.
   WITH renewed AS (
     UPDATE fenceq.live_job j
-    SET (lease_until, aside_until) = (SELECT t, t FROM coalesce(clock + lease, greatest(j.lease_until, clock + j.lease)) t)
+    SET (lease_until, hidden_until) = (SELECT t, t FROM coalesce(clock + lease, greatest(j.lease_until, clock + j.lease)) t)
     WHERE j.ctid = ANY (jobs) RETURNING j.lease_until)
   SELECT min(r.lease_until) INTO deadline FROM renewed r;
   RETURN deadline;
@@ -38,7 +38,7 @@ DECLARE
 BEGIN
   PERFORM fenceq.record_claims(ARRAY[job], outcome, error);
   UPDATE fenceq.live_job j
-  SET state = 'pending', outcome = outcome, owner = NULL, lease_until = NULL, aside_until = NULL, parked = NULL,
+  SET state = 'pending', outcome = outcome, owner = NULL, lease_until = NULL, hidden_until = NULL, parked = NULL,
       attempt = j.attempt - (outcome = 'released')::int,
       last_error = coalesce(error, j.last_error),
       run_at = coalesce(clock_timestamp() + delay, j.run_at)
@@ -70,7 +70,7 @@ BEGIN
            g.checkpoint, CASE WHEN results IS NOT NULL THEN results -> g.id::text END, coalesce(error, g.last_error)
     FROM gone g)
   SELECT array_agg(g.id) FILTER (WHERE g.awaited),
-         array_agg(DISTINCT g.queue) FILTER (WHERE g.aside_until IS NOT NULL OR g.concurrency_key IS NOT NULL)
+         array_agg(DISTINCT g.queue) FILTER (WHERE g.hidden_until IS NOT NULL OR g.concurrency_key IS NOT NULL)
   INTO awaited, freed FROM gone g;
 
   -- Under a limit, the end of one job lets another start.

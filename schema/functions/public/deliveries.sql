@@ -42,7 +42,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   job tid := fenceq.end_claim(fenceq.fence(job_id, epoch), 'held', fenceq.cut_error(reason));
 BEGIN
-  UPDATE fenceq.live_job j SET state = 'uncertain', aside_until = 'infinity' WHERE j.ctid = job;
+  UPDATE fenceq.live_job j SET state = 'uncertain', hidden_until = 'infinity' WHERE j.ctid = job;
 END $$;
 COMMENT ON FUNCTION fenceq.hold_delivery IS 'Ends the claim and parks the job as uncertain, never claimed or pruned, until resolve_delivery or cancel_job. Raises QF001 if the lease is lost.';
 SELECT fenceq.publish('{worker}', 'hold_delivery');
@@ -63,7 +63,7 @@ BEGIN
     PERFORM fenceq.end_jobs(ARRAY[live.job], 'done');
   ELSE
     UPDATE fenceq.live_job j
-    SET state = 'pending', aside_until = NULL, run_at = clock_timestamp(), attempt = least(j.attempt, j.max_attempts - 1)
+    SET state = 'pending', hidden_until = NULL, run_at = clock_timestamp(), attempt = least(j.attempt, j.max_attempts - 1)
     WHERE j.ctid = live.job;
     PERFORM fenceq.wake(live.queue);
   END IF;

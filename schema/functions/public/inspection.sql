@@ -84,7 +84,7 @@ DECLARE
       (SELECT c.queue FROM fenceq.past_claim c ORDER BY 1 LIMIT 1)
       UNION ALL
       SELECT n.queue FROM tried t, LATERAL (SELECT c.queue FROM fenceq.past_claim c WHERE c.queue > t.queue ORDER BY 1 LIMIT 1) n)
-    SELECT t.queue FROM tried t UNION SELECT s.queue FROM fenceq.history_shelf s));
+    SELECT t.queue FROM tried t UNION SELECT s.queue FROM fenceq.history_group s));
 BEGIN
   buckets := coalesce(buckets, 60);
   -- In seconds, so that a day is 24 hours in every time zone.

@@ -25,7 +25,7 @@ BEGIN
     RETURN false;
   END IF;
   UPDATE fenceq.live_job j
-  SET lease_until = least(j.lease_until, clock_timestamp() - interval '1 microsecond'), aside_until = NULL, parked = NULL
+  SET lease_until = least(j.lease_until, clock_timestamp() - interval '1 microsecond'), hidden_until = NULL, parked = NULL
   WHERE j.ctid = live.job;
   PERFORM fenceq.wake(live.queue);
   RETURN true;

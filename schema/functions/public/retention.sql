@@ -27,7 +27,7 @@ DECLARE
 BEGIN
   FOR shelf IN
     SELECT s.queue, s.state, fenceq.retention_of(s.queue, s.state) AS keep
-    FROM fenceq.history_shelf s ORDER BY random() -- so that a busy queue does not use up every batch
+    FROM fenceq.history_group s ORDER BY random() -- so that a busy queue does not use up every batch
   LOOP
     pruned := pruned + fenceq.prune_jobs(shelf.queue, shelf.state, clock_timestamp() - shelf.keep, batch - pruned);
     EXIT WHEN pruned = batch;

@@ -57,7 +57,7 @@ WITH live AS (
   -- Through an array, which the planner takes for short. It would else expect hundreds of
   -- queues, and spend longer on compiling the query (JIT) than on running it.
   SELECT unnest(ARRAY(
-    SELECT queue FROM live UNION SELECT queue FROM fenceq.history_shelf UNION SELECT name FROM fenceq.queue_setting))::text AS queue
+    SELECT queue FROM live UNION SELECT queue FROM fenceq.history_group UNION SELECT name FROM fenceq.queue_setting))::text AS queue
 )
 SELECT n.queue::text AS queue, coalesce(s.paused, false)::boolean AS paused,
        coalesce(l.due, 0)::bigint AS due, coalesce(l.scheduled, 0)::bigint AS scheduled,

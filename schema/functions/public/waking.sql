@@ -20,8 +20,8 @@ BEGIN
   END IF;
 
   SELECT least(due, min(fenceq.next_in_line(queue, k.lane, k.kind)), (
-           SELECT j.aside_until FROM fenceq.live_job j WHERE j.queue = queue AND j.aside_until < 'infinity'
-           ORDER BY j.aside_until LIMIT 1))
+           SELECT j.hidden_until FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until < 'infinity'
+           ORDER BY j.hidden_until LIMIT 1))
   INTO due FROM unnest(fenceq.lanes_of(queue, kinds), kinds) k (lane, kind);
   IF q.limited OR q.changed THEN
     -- In a queue that has just become ordered, no key is watched until the next claim.
@@ -48,7 +48,7 @@ BEGIN
   RETURN EXISTS (SELECT FROM fenceq.live_job j
                  WHERE fenceq.in_line(j, queue) AND j.run_at <= clock AND (kinds IS NULL OR j.kind = ANY (kinds)))
       OR EXISTS (SELECT FROM fenceq.live_job j
-                 WHERE j.queue = queue AND j.aside_until IS NOT NULL AND j.state IN ('pending', 'running')
+                 WHERE j.queue = queue AND j.hidden_until IS NOT NULL AND j.state IN ('pending', 'running')
                    AND (kinds IS NULL OR j.kind = ANY (kinds)));
 END $$;
 COMMENT ON FUNCTION fenceq.queue_busy IS 'Whether any job of those kinds is due or running in the queue. For workers that stop when it is empty.';
