@@ -17,6 +17,39 @@ const (
 	enoughRuns  = 3
 )
 
+// A row is one line of the report: one figure of one workload.
+type row struct{ label, workload, figure string }
+
+var rows = []row{
+	{"Drain, 2,000 at once", "drain2000", rate},
+	{"Drain, 100 at once", "drain100", rate},
+	{"The same under an old snapshot", "snapshot", rate},
+	{"The same among ended, future and long-running jobs", "crowded", rate},
+	{"The same beside a queue with limits and dependencies", "beside", rate},
+	{"Four worker processes", "four", rate},
+	{"A row written in each finishing transaction", "write", rate},
+	{"Bulk enqueue", "drain2000", bulkRate},
+	{"The same with jobs of two priorities", "mixed", bulkRate},
+	{"Single enqueues from 32 connections", "single", rate},
+	{"Enqueue to start, p50", "latency", p50},
+	{"Enqueue to start, p99", "latency", p99},
+	{"WAL from enqueue to finish", "drain2000", walBytes},
+	{"Worker memory, 2,000 at once", "drain2000", memory},
+	{"The same at ten times the backlog", "backlog", memory},
+	{"Drain with a limit for each of 1,000 keys", "keys", rate},
+	{"The same behind a key with 100,000 waiting jobs", "hotkey", rate},
+	{"The same while that key's jobs take 10 ms each", "busykey", rate},
+	{"`claim_job` and `finish_job` from pgbench", "pgbench", rate},
+	{"Pruning, from one connection", "prune", rate},
+	{"Server CPU for a job, 2,000 at once", "drain2000", serverMicros},
+	{"Worker CPU for a job, 2,000 at once", "drain2000", workerMicros},
+}
+
+var units = map[string]string{
+	rate: "jobs/s", bulkRate: "jobs/s", walBytes: "bytes a job", memory: "MB",
+	serverMicros: "µs", workerMicros: "µs", p50: "ms", p99: "ms",
+}
+
 // publish rewrites what lies between the markers of a page, and the chart beside it.
 func publish(r *results, path string) error {
 	if len(r.Samples) == 0 {
@@ -56,24 +89,19 @@ func (r *results) markdown() string {
 func (r *results) figureTable() string {
 	var lines [][]string
 	for _, row := range rows {
-		var cells, verdicts []string
+		var cells []string
 		for _, s := range systems {
 			cells = append(cells, r.summarize(row.workload, s.name, row.figure).String())
 		}
-		for _, t := range row.targets {
-			if v := t.verdict(r, row); v != "" {
-				verdicts = append(verdicts, v)
-			}
-		}
 		if strings.Join(cells, "") != "" {
-			lines = append(lines, append(append([]string{row.label, units[row.figure]}, cells...), strings.Join(verdicts, "; ")))
+			lines = append(lines, append([]string{row.label, units[row.figure]}, cells...))
 		}
 	}
 	header := []string{"Workload", "Unit"}
 	for _, s := range systems {
 		header = append(header, s.title)
 	}
-	return table("Medians, with the range of the runs in brackets.", append(header, "fenceq against its target"), lines)
+	return table("Medians, with the range of the runs in brackets.", header, lines)
 }
 
 func (r *results) staleTable() string {

@@ -27,12 +27,11 @@ func invented() *results {
 	return r
 }
 
-func TestTheReportJudgesMediansAndAdmitsThinEvidence(t *testing.T) {
+func TestTheReportGivesMediansAndAdmitsThinEvidence(t *testing.T) {
 	t.Parallel()
 	text := invented().markdown()
-	assert.Contains(t, text, "| 9,000 (1,000–30,000) | 3,000 (3,000–3,000) | 6,000 (5,000–7,000, 2 runs) | "+
-		"3.00× River (at least 3: met); 1.50× Graphile Worker (at least 2: **missed**) |")
-	assert.Contains(t, text, "| 740† (1 run) |  |  | 0.74× its clean rate (at least 0.75: **missed**) |")
+	assert.Contains(t, text, "| 9,000 (1,000–30,000) | 3,000 (3,000–3,000) | 6,000 (5,000–7,000, 2 runs) |\n")
+	assert.Contains(t, text, "| 740† (1 run) |  |  |\n")
 	assert.NotContains(t, text, "Bulk enqueue", "it was not measured")
 }
 
