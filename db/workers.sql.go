@@ -327,7 +327,7 @@ type HoldDeliveryParams struct {
 	Reason string
 }
 
-// HoldDelivery parks the job as uncertain until an operator resolves it.
+// HoldDelivery holds the job as uncertain until an operator resolves it.
 func (q *Queries) HoldDelivery(ctx context.Context, arg HoldDeliveryParams) error {
 	_, err := q.db.Exec(ctx, holdDelivery, arg.JobID, arg.Epoch, arg.Reason)
 	return err

@@ -93,7 +93,7 @@ SELECT * FROM fenceq.begin_delivery(job_id => sqlc.arg(job_id)::bigint, epoch =>
 SELECT fenceq.abort_delivery(job_id => sqlc.arg(job_id)::bigint, epoch => sqlc.arg(epoch)::bigint);
 
 -- name: HoldDelivery :exec
--- HoldDelivery parks the job as uncertain until an operator resolves it.
+-- HoldDelivery holds the job as uncertain until an operator resolves it.
 SELECT fenceq.hold_delivery(
   job_id => sqlc.arg(job_id)::bigint, epoch => sqlc.arg(epoch)::bigint, reason => sqlc.arg(reason)::text
 );

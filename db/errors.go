@@ -1,0 +1,27 @@
+package db
+
+import "errors"
+
+// IsLeaseLost says whether err is the fence's refusal of a claim that is over
+// (SQLSTATE QF001): its lease ran out, or its job was handed back, cancelled or
+// taken over. The transaction is aborted. Stop, and drop the work.
+func IsLeaseLost(err error) bool { return hasCode(err, "QF001") }
+
+// IsAlreadyFinished says whether err reports that this very claim has finished
+// its job in an earlier transaction (SQLSTATE QF002). That commit stands, so do
+// not repeat its writes.
+func IsAlreadyFinished(err error) bool { return hasCode(err, "QF002") }
+
+// [Queries.FinishJobs], [Queries.RenewJobs] and [Queries.CheckJob] answer with a
+// verdict instead of an error. Any verdict but these means that the lease is lost.
+const (
+	VerdictAccepted = "accepted" // the claim was live
+	VerdictBusy     = "busy"     // another transaction holds the job's row; ask again
+	VerdictFinished = "finished" // this claim has already finished the job
+)
+
+// hasCode reads the errors of pgx and of lib/pq, wrapped or not.
+func hasCode(err error, code string) bool {
+	var coded interface{ SQLState() string }
+	return errors.As(err, &coded) && coded.SQLState() == code
+}
