@@ -1,14 +1,14 @@
 package jobs
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/jobjson"
+	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
 // A Kind is a named sort of job whose args are a T, stored as JSON.
@@ -34,7 +34,7 @@ func (k Kind[T]) Enqueue(ctx context.Context, conn db.DBTX, args T, opts ...Opti
 		id, err = db.New(conn).EnqueueJob(ctx, arg)
 	}
 	if err != nil {
-		return 0, fmt.Errorf("enqueue %s: %w", k.name, explain(err))
+		return 0, fmt.Errorf("enqueue %s: %w", k.name, pgerr.Explain(err))
 	}
 	return id, nil
 }
@@ -64,16 +64,10 @@ func encode(what string, v any) (json.RawMessage, error) {
 	if err != nil {
 		return nil, fmt.Errorf("encode %s: %w", what, err)
 	}
-	for rest := encoded; ; {
-		i := bytes.IndexByte(rest, '\\')
-		if i < 0 {
-			return encoded, nil
-		}
-		if bytes.HasPrefix(rest[i:], []byte(`\u0000`)) {
-			return nil, fmt.Errorf("a string in %s holds NUL, which PostgreSQL cannot store; use []byte for binary data", what)
-		}
-		rest = rest[i+2:]
+	if jobjson.IndexNUL(encoded) >= 0 {
+		return nil, fmt.Errorf("a string in %s holds NUL, which PostgreSQL cannot store; use []byte for binary data", what)
 	}
+	return encoded, nil
 }
 
 func (r Request) params(ctx context.Context) (arg db.EnqueueJobParams, err error) {
@@ -93,10 +87,10 @@ func (r Request) params(ctx context.Context) (arg db.EnqueueJobParams, err error
 		arg.RunAt = &s.runAt
 	}
 	if s.priority != 0 {
-		arg.Priority = narrow(s.priority)
+		arg.Priority = jobjson.Int32(s.priority)
 	}
 	if s.maxAttempts != nil {
-		arg.MaxAttempts = narrow(*s.maxAttempts)
+		arg.MaxAttempts = jobjson.Int32(*s.maxAttempts)
 	}
 	if keys := s.metadataFor(ctx); len(keys) > 0 {
 		arg.Metadata, err = encode("metadata", keys)
@@ -110,6 +104,3 @@ func orNull[T comparable](v *T) *T {
 	}
 	return v
 }
-
-// narrow keeps a value that is out of range out of range.
-func narrow(n int) *int32 { return new(int32(min(max(n, math.MinInt32), math.MaxInt32))) } // clamped

@@ -5,19 +5,24 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
+
+	"github.com/fenceq/fenceq/internal/worker"
 )
 
 // A Handler is a function that [Run] calls for the jobs of a kind. Make one
 // with [Kind.Handle] or [HandleAny].
 type Handler struct {
-	kind    string
-	anyKind bool
-	queue   string
-	call    func(context.Context, *Job[json.RawMessage]) error
-	timeout time.Duration
-	backoff func(attempt int) time.Duration
+	handlerRef // what the worker runs when there is no middleware
+
+	call rawFunc // the same function, for middleware to wrap
 }
+
+type (
+	handlerRef = worker.Ref[worker.Handler]
+	rawFunc    = func(context.Context, *Job[json.RawMessage]) error
+)
 
 // Handle makes fn the handler of this kind.
 //
@@ -26,18 +31,29 @@ type Handler struct {
 // Args that do not decode into T are a failed attempt too. fn may run more than
 // once for a job: only what it writes in [Job.Finish] happens exactly once.
 func (k Kind[T]) Handle(fn func(context.Context, *Job[T]) error) Handler {
-	h := Handler{kind: k.name}
+	h := worker.Handler{Kind: k.name}
 	if fn == nil || k.defaults == nil {
-		return h
+		return Handler{handlerRef: worker.NewRef(h)} // which Run refuses
 	}
-	h.queue = k.defaults.queue
+	call := decoding(fn)
+	h.Queue = k.defaults.queue
+	h.Call = func(ctx context.Context, a *worker.Attempt) error { return call(ctx, rawJob(a)) }
+	return Handler{
+		handlerRef: worker.NewRef(h),
+		call:       func(ctx context.Context, raw *Job[json.RawMessage]) error { return call(ctx, *raw) },
+	}
+}
+
+// decoding returns a function that decodes a job's args and calls fn. It takes the
+// job by value, which spares an allocation.
+func decoding[T any](fn func(context.Context, *Job[T]) error) func(context.Context, Job[json.RawMessage]) error {
 	// enqueue_jobs reads null args as the default, {}, which a nil slice must survive.
 	kind := reflect.TypeFor[T]().Kind()
 	nilable := kind == reflect.Slice || kind == reflect.Pointer
-	h.call = func(ctx context.Context, raw *Job[json.RawMessage]) error {
+	return func(ctx context.Context, raw Job[json.RawMessage]) error {
 		job := &Job[T]{
 			ID: raw.ID, Kind: raw.Kind, Queue: raw.Queue, Metadata: raw.Metadata,
-			Attempt: raw.Attempt, MaxAttempts: raw.MaxAttempts, Waited: raw.Waited, claim: raw.claim,
+			Attempt: raw.Attempt, MaxAttempts: raw.MaxAttempts, Waited: raw.Waited, attemptRef: raw.attemptRef,
 		}
 		if err := json.Unmarshal(raw.Args, &job.Args); err != nil {
 			if !nilable || string(raw.Args) != "{}" {
@@ -47,19 +63,28 @@ func (k Kind[T]) Handle(fn func(context.Context, *Job[T]) error) Handler {
 		}
 		return fn(ctx, job)
 	}
-	return h
 }
 
 // HandleAny makes fn the handler of every kind that has none of its own.
 func HandleAny(fn func(context.Context, *Job[json.RawMessage]) error) Handler {
-	return Handler{anyKind: true, call: fn}
+	h := worker.Handler{AnyKind: true}
+	if fn != nil {
+		h.Call = withRawJob(fn)
+	}
+	return Handler{handlerRef: worker.NewRef(h), call: fn}
+}
+
+func withRawJob(fn rawFunc) func(context.Context, *worker.Attempt) error {
+	return func(ctx context.Context, a *worker.Attempt) error { return fn(ctx, new(rawJob(a))) }
 }
 
 // WithTimeout returns a handler whose context ends d after it starts. From then
 // on its lease is not renewed, so a handler that ignores this loses the job.
 // The default is no timeout.
 func (h Handler) WithTimeout(d time.Duration) Handler {
-	h.timeout = d
+	changed := worker.HandlerOf(h)
+	changed.Timeout = d
+	h.handlerRef = worker.NewRef(changed)
 	return h
 }
 
@@ -67,7 +92,9 @@ func (h Handler) WithTimeout(d time.Duration) Handler {
 // retried after delay(attempt). The default is the database's: exponential with
 // jitter, from about a second to an hour.
 func (h Handler) WithBackoff(delay func(attempt int) time.Duration) Handler {
-	h.backoff = delay
+	changed := worker.HandlerOf(h)
+	changed.Backoff = delay
+	h.handlerRef = worker.NewRef(changed)
 	return h
 }
 
@@ -75,13 +102,18 @@ func (h Handler) WithBackoff(delay func(attempt int) time.Duration) Handler {
 // error or another. The outcome is recorded after it returns: see [Job.OnEnd].
 type Middleware func(ctx context.Context, job *Job[json.RawMessage], next func(context.Context) error) error
 
-// wrap puts the first middleware outermost.
-func (h Handler) wrap(middleware []Middleware) *Handler {
-	for i := len(middleware) - 1; i >= 0; i-- {
-		outer, inner := middleware[i], h.call
-		h.call = func(ctx context.Context, job *Job[json.RawMessage]) error {
+// wrap returns the handler inside the middleware, the first outermost.
+func (h Handler) wrap(middleware []Middleware) worker.Handler {
+	wrapped, call := worker.HandlerOf(h), h.call
+	if len(middleware) == 0 || call == nil {
+		return wrapped
+	}
+	for _, outer := range slices.Backward(middleware) {
+		inner := call
+		call = func(ctx context.Context, job *Job[json.RawMessage]) error {
 			return outer(ctx, job, func(ctx context.Context) error { return inner(ctx, job) })
 		}
 	}
-	return &h
+	wrapped.Call = withRawJob(call)
+	return wrapped
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/worker"
 )
 
 // A Job is one attempt at a job, as its handler sees it. Its methods work until
@@ -21,54 +22,63 @@ type Job[T any] struct {
 	MaxAttempts int
 	Waited      time.Duration // from the job's run_at to this claim, on the database's clock
 
-	claim *claim
+	attemptRef
+}
+
+type attemptRef = worker.Ref[*worker.Attempt]
+
+// rawJob returns an attempt's job with its args still as JSON.
+func rawJob(a *worker.Attempt) Job[json.RawMessage] {
+	c := &a.Claim
+	return Job[json.RawMessage]{
+		ID: c.JobID, Kind: c.Kind, Queue: c.Queue, Args: c.Args, Metadata: c.Metadata,
+		Attempt: int(c.Attempt), MaxAttempts: int(c.MaxAttempts), Waited: a.Waited(), attemptRef: worker.NewRef(a),
+	}
 }
 
 // Epoch is this attempt's fencing token: greater than that of any earlier claim
 // of the job. An outside resource can keep the highest it has seen and refuse
 // lower ones.
 func (j *Job[T]) Epoch() int64 {
-	if j.claim == nil {
+	a, err := worker.AttemptOf(j)
+	if err != nil {
 		return 0
 	}
-	return j.claim.epoch
+	return a.Claim.Epoch
 }
 
 // SetResult sets the value, as JSON, that is stored when the job is finished.
 // Call it before [Job.Finish], not inside it. If the database refuses the value
 // (it holds NUL, or is over 1 MiB), the job fails for good with that reason.
 func (j *Job[T]) SetResult(result any) error {
-	c := j.claim
-	if c == nil {
-		return errNoClaim
-	}
-	encoded, err := json.Marshal(result)
+	a, err := worker.AttemptOf(j)
 	if err != nil {
-		return fmt.Errorf("job %d: encode the result: %w", j.ID, err)
+		return err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.ended != "" || c.concluded {
-		return fmt.Errorf("job %d: SetResult came after the end of the attempt", j.ID)
+	encoded, err := j.encode("result", result)
+	if err != nil {
+		return err
 	}
-	if c.finishing {
-		return fmt.Errorf("job %d: call SetResult before Finish, which stores the result before it runs its function", j.ID)
+	return a.SetResult(encoded)
+}
+
+func (j *Job[T]) encode(what string, v any) (json.RawMessage, error) {
+	encoded, err := json.Marshal(v)
+	if err != nil {
+		return nil, fmt.Errorf("job %d: encode the %s: %w", j.ID, what, err)
 	}
-	c.result = encoded
-	return nil
+	return encoded, nil
 }
 
 // LastCheckpoint decodes into state, a pointer, what the latest committed
 // [Job.Checkpoint] of any attempt stored. Without one it leaves state alone and
 // returns false.
 func (j *Job[T]) LastCheckpoint(state any) (found bool, err error) {
-	c := j.claim
-	if c == nil {
-		return false, errNoClaim
+	a, err := worker.AttemptOf(j)
+	if err != nil {
+		return false, err
 	}
-	c.mu.Lock()
-	stored := c.checkpoint
-	c.mu.Unlock()
+	stored := a.LastCheckpoint()
 	if stored == nil {
 		return false, nil
 	}
@@ -80,10 +90,11 @@ func (j *Job[T]) LastCheckpoint(state any) (found bool, err error) {
 
 // Dependencies returns the state and result of each job given to [DependsOn].
 func (j *Job[T]) Dependencies(ctx context.Context) ([]db.Dependency, error) {
-	if j.claim == nil {
-		return nil, errNoClaim
+	a, err := worker.AttemptOf(j)
+	if err != nil {
+		return nil, err
 	}
-	rows, err := db.New(j.claim.w.pool).DependencyResults(ctx, db.DependencyResultsParams{JobID: j.ID})
+	rows, err := db.New(a.Pool()).DependencyResults(ctx, db.DependencyResultsParams{JobID: j.ID})
 	if err != nil {
 		return nil, fmt.Errorf("job %d: read its dependencies: %w", j.ID, err)
 	}
@@ -94,12 +105,14 @@ func (j *Job[T]) Dependencies(ctx context.Context) ([]db.Dependency, error) {
 // the handler and all [Middleware] have returned, so it is how middleware learns
 // of a batched finish. fn must not block: other jobs' finishes wait for it.
 func (j *Job[T]) OnEnd(fn func(Outcome)) {
-	if c := j.claim; c != nil {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.onEnd = append(c.onEnd, fn)
+	if a, err := worker.AttemptOf(j); err == nil {
+		a.OnEnd(observer(fn))
 	}
 }
+
+type observer func(Outcome)
+
+func (fn observer) Ended(out worker.Outcome) { fn(Outcome(out)) }
 
 // An Outcome is how an attempt ended.
 type Outcome struct {
@@ -109,7 +122,7 @@ type Outcome struct {
 	//	retry     the attempt failed, and the job will run again
 	//	failed    the attempt failed, and so has the job
 	//	released  the job was snoozed, or handed back at shutdown
-	//	held      a delivery was parked for an operator
+	//	held      a delivery is held for an operator
 	//	lost      the lease was lost, and this attempt recorded no end
 	Status string
 
@@ -119,12 +132,3 @@ type Outcome struct {
 	// Refused says that the fence refused a write of this attempt.
 	Refused bool
 }
-
-const (
-	statusDone     = "done"
-	statusRetry    = "retry"
-	statusFailed   = "failed"
-	statusReleased = "released"
-	statusHeld     = "held"
-	statusLost     = "lost"
-)

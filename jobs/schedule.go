@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/internal/scheduler"
 )
 
@@ -34,7 +35,7 @@ func Every(d time.Duration) Timing { return Timing{every: &d} }
 // a tick adds nothing while the key is held. To pause or delete, use package db.
 func (k Kind[T]) Schedule(ctx context.Context, conn db.DBTX, name string, when Timing, args T, opts ...Option) error {
 	if err := setSchedule(ctx, conn, name, when, k.Request(args, opts...)); err != nil {
-		return fmt.Errorf("set schedule %q: %w", name, explain(err))
+		return fmt.Errorf("set schedule %q: %w", name, pgerr.Explain(err))
 	}
 	return nil
 }
@@ -71,16 +72,4 @@ func (j *Job[T]) Tick() time.Time {
 		return time.Time{}
 	}
 	return metadata.Tick
-}
-
-// fireSchedules fires those of every queue that the role may work, whatever
-// the worker's own queues and kinds are.
-func (w *worker) fireSchedules(ctx context.Context) {
-	for ctx.Err() == nil {
-		pass, err := scheduler.Pass(ctx, w.call, w.log)
-		if err != nil && ctx.Err() == nil {
-			w.report("fire schedules", err)
-		}
-		sleep(ctx, pass.Wait)
-	}
 }

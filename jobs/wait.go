@@ -10,6 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/pgerr"
+	"github.com/fenceq/fenceq/internal/retry"
 )
 
 // Wait blocks until the job has ended or ctx has. If the job is done it decodes
@@ -28,8 +30,8 @@ func Wait(ctx context.Context, conn db.DBTX, id int64, result any) error {
 			return fmt.Errorf("wait for job %d: there is no such job, or it was pruned: %w", id, err)
 		case err != nil && ctx.Err() == nil:
 			// A closed pool or a broken single connection never recovers.
-			if trouble, failures = err, failures+1; polls == 1 || !transient(err) || failures > 100 {
-				return fmt.Errorf("wait for job %d: %w", id, explain(err))
+			if trouble, failures = err, failures+1; polls == 1 || !pgerr.Transient(err) || failures > 100 {
+				return fmt.Errorf("wait for job %d: %w", id, pgerr.Explain(err))
 			}
 		case err != nil:
 		case job.State == "done":
@@ -49,7 +51,7 @@ func Wait(ctx context.Context, conn db.DBTX, id int64, result any) error {
 		default:
 			trouble, failures = nil, 0
 		}
-		if !sleep(ctx, backoff(polls/2+2, 500*time.Millisecond)) {
+		if !retry.Sleep(ctx, retry.Backoff(polls/2+2, 500*time.Millisecond)) {
 			return fmt.Errorf("wait for job %d: %w", id, errors.Join(context.Cause(ctx), trouble))
 		}
 	}

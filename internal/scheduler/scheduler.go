@@ -4,15 +4,13 @@ package scheduler
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
 const (
@@ -54,11 +52,10 @@ func Pass(ctx context.Context, call Caller, log *slog.Logger) (Result, error) {
 			verdict, err = q.AdvanceSchedule(ctx, step)
 			return err
 		})
-		refusal, refused := errors.AsType[*pgconn.PgError](err)
 		switch {
-		case verdict == "stale", refused && refusal.Code == "40001":
+		case verdict == "stale", pgerr.SerializationFailure(err):
 			result.Wait = min(result.Wait, lostRace)
-		case err != nil && !refused:
+		case err != nil && pgerr.Code(err) == "": // no answer from the server
 			result.Wait = poll
 			return result, err
 		case err != nil:

@@ -10,9 +10,9 @@ import (
 	"strconv"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
 // lockWaitMilliseconds is how long a change waits for a row before it says who holds it.
@@ -149,7 +149,7 @@ func (h *handler) commit(ctx context.Context, change func(*db.Queries) (bool, er
 		}
 		return err
 	})
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == "55P03" { // lock_not_available
+	if pgerr.LockTimeout(err) {
 		err = errLocked
 	}
 	return changed && err == nil, err

@@ -25,6 +25,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
 // Config adjusts the dashboard. The zero value works.
@@ -195,11 +196,11 @@ func diagnose(err error) *problem {
 		return problemf(http.StatusGatewayTimeout, "The database did not answer in time.")
 	case !ok:
 		return problemf(http.StatusServiceUnavailable, "The database cannot be reached."+seeLog)
-	case strings.HasPrefix(pgErr.Code, "22"), pgErr.Code == "54000": // data_exception, program_limit_exceeded
+	case pgerr.BadValue(err):
 		return problemf(http.StatusBadRequest, "Bad input: %s.", pgErr.Message)
-	case pgErr.Code == "42501": // insufficient_privilege
+	case pgerr.Denied(err):
 		return problemf(http.StatusForbidden, "The database refused: %s. Viewing needs monitor, reader or operator access, and changes need operator.", pgErr.Message)
-	case pgErr.Code == "3F000", pgErr.Code == "42P01", pgErr.Code == "42883": // no such schema, table or function
+	case pgerr.NotMigrated(err):
 		return problemf(http.StatusServiceUnavailable, "The fenceq schema is missing or too old: run fenceq migrate.")
 	}
 	return problemf(http.StatusInternalServerError, "The database reported error %s."+seeLog, pgErr.Code)

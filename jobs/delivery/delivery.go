@@ -20,11 +20,11 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"strings"
 	"time"
 
 	"github.com/fenceq/fenceq/db"
-	"github.com/fenceq/fenceq/internal/seam"
+	"github.com/fenceq/fenceq/internal/retry"
+	"github.com/fenceq/fenceq/internal/worker"
 	"github.com/fenceq/fenceq/jobs"
 )
 
@@ -65,7 +65,7 @@ func Resend[T any](send Send[T]) func(context.Context, *jobs.Job[T]) error {
 
 // Ask returns a handler that, after an uncertain send, has the next attempt ask
 // whether the key arrived, and send only if it did not. An error from ask fails
-// the attempt. If the last attempt ends in doubt, the job is parked as by [Hold].
+// the attempt. If the last attempt ends in doubt, the job is held as by [Hold].
 //
 // The job takes effect once only if the receiver, having said no, refuses the
 // earlier sends that are still on their way. [jobs.Job.Epoch] lets it.
@@ -102,7 +102,7 @@ func Ask[T any](send Send[T], ask func(ctx context.Context, job *jobs.Job[T], ke
 	}
 }
 
-// Hold returns a handler that never sends after an uncertain send. It parks the
+// Hold returns a handler that never sends after an uncertain send. It holds the
 // job in the state "uncertain", until an operator calls fenceq.resolve_delivery.
 func Hold[T any](send Send[T]) func(context.Context, *jobs.Job[T]) error {
 	return func(ctx context.Context, job *jobs.Job[T]) error {
@@ -153,7 +153,7 @@ func try[T any](ctx context.Context, job *jobs.Job[T], key string, send Send[T])
 
 // abort records that this attempt sent nothing, and returns cause. It outlasts
 // ctx, or every shutdown and timeout would leave a needless doubt.
-func abort(ctx context.Context, job any, cause error) error {
+func abort[T any](ctx context.Context, job *jobs.Job[T], cause error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
 	err := insist(ctx, job, func(ctx context.Context, q *db.Queries, id, epoch int64) error {
@@ -165,29 +165,33 @@ func abort(ctx context.Context, job any, cause error) error {
 	return cause
 }
 
-// hold parks the job, and returns the error for the attempt's outcome.
-func hold(job any, cause error) error {
-	reason := strings.ToValidUTF8(strings.ReplaceAll(fmt.Sprint(cause), "\x00", "\uFFFD"), "\uFFFD")
-	err := seam.Hold(job, func(ctx context.Context, q *db.Queries, id, epoch int64) error {
-		return q.HoldDelivery(ctx, db.HoldDeliveryParams{JobID: id, Epoch: epoch, Reason: reason})
-	})
+// hold leaves the job to an operator, and returns the error for the attempt's outcome.
+func hold[T any](job *jobs.Job[T], cause error) error {
+	attempt, err := worker.AttemptOf(job)
+	if err == nil {
+		err = attempt.Hold(func(ctx context.Context, q *db.Queries, id, epoch int64) error {
+			return q.HoldDelivery(ctx, db.HoldDeliveryParams{JobID: id, Epoch: epoch, Reason: worker.ErrorText(cause)})
+		})
+	}
 	if err != nil {
-		return fmt.Errorf("%w (and the job could not be parked: %w)", cause, err)
+		return fmt.Errorf("%w (and the job could not be held: %w)", cause, err)
 	}
 	return cause
 }
 
 // insist repeats a call that is safe to repeat, to get past broken connections.
-func insist(ctx context.Context, job any, call seam.Call) error {
+func insist[T any](ctx context.Context, job *jobs.Job[T], stmt worker.Statement) error {
+	attempt, err := worker.AttemptOf(job)
+	if err != nil {
+		return err
+	}
 	for pause := 10 * time.Millisecond; ; pause *= 2 {
-		err := seam.Fenced(ctx, job, call)
+		err := attempt.Fenced(ctx, stmt)
 		if err == nil || errors.Is(err, jobs.ErrLeaseLost) || pause > time.Second {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !retry.Sleep(ctx, pause) {
 			return err
-		case <-time.After(pause):
 		}
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fenceq/fenceq/db"
-	"github.com/fenceq/fenceq/internal/seam"
+	"github.com/fenceq/fenceq/internal/worker"
 	"github.com/fenceq/fenceq/jobs"
 )
 
@@ -69,7 +69,7 @@ type freezeKey struct{}
 type runner struct {
 	pool    *pgxpool.Pool
 	q       *db.Queries
-	handler jobs.Handler
+	handler worker.Handler
 	id      int64
 	log     *slog.Logger
 	what    string
@@ -77,7 +77,7 @@ type runner struct {
 
 func newRunner(t testing.TB, pool *pgxpool.Pool, handler jobs.Handler, id int64) runner {
 	log := slog.New(slog.NewTextHandler(t.Output(), nil))
-	return runner{pool, db.New(pool), handler, id, log, fmt.Sprintf("run job %d", id)}
+	return runner{pool, db.New(pool), worker.HandlerOf(handler), id, log, fmt.Sprintf("run job %d", id)}
 }
 
 func (r runner) takeover(t testing.TB, afterClaim func(context.Context)) (result Takeover) {
@@ -93,7 +93,7 @@ func (r runner) takeover(t testing.TB, afterClaim func(context.Context)) (result
 		freeze.Do(func() { result.Successor, successorErr = r.succeed(t.Context()) })
 	})
 	afterClaim(ctx)
-	result.Stale, err = r.work(ctx, stale, seam.Once{NoRenewal: true})
+	result.Stale, err = r.work(ctx, stale, worker.Once{NoRenewal: true})
 	freeze.Do(func() {}) // waits for a Freeze on another goroutine, and disarms later ones
 	must(t, r.what, errors.Join(err, successorErr))
 	return result
@@ -119,7 +119,7 @@ func (r runner) attempt(ctx context.Context, owner string) (jobs.Outcome, error)
 	if err != nil {
 		return jobs.Outcome{}, err
 	}
-	return r.work(ctx, claim, seam.Once{})
+	return r.work(ctx, claim, worker.Once{})
 }
 
 func (r runner) claim(ctx context.Context, owner string) (db.Claim, error) {
@@ -127,7 +127,7 @@ func (r runner) claim(ctx context.Context, owner string) (db.Claim, error) {
 	if errors.Is(err, pgx.ErrNoRows) {
 		err = errors.New("there is no such job; has its transaction committed?")
 	}
-	if kind, _ := seam.HandlerKind(r.handler); err == nil && kind != "" && kind != job.Kind {
+	if kind := r.handler.Kind; err == nil && kind != "" && kind != job.Kind {
 		err = fmt.Errorf("it is of kind %q, and the handler is for %q", job.Kind, kind)
 	}
 	if err == nil && job.State == "pending" {
@@ -146,9 +146,8 @@ func (r runner) claim(ctx context.Context, owner string) (db.Claim, error) {
 	return claim, fmt.Errorf("it is %s", job.State)
 }
 
-func (r runner) work(ctx context.Context, claim db.Claim, opts seam.Once) (jobs.Outcome, error) {
+func (r runner) work(ctx context.Context, claim db.Claim, opts worker.Once) (jobs.Outcome, error) {
 	opts.Lease, opts.Logger = lease, r.log
-	out, err := seam.RunOnce(ctx, r.pool, r.handler, claim, opts)
-	outcome, _ := out.(jobs.Outcome)
-	return outcome, err
+	out, err := worker.RunOnce(ctx, r.pool, r.handler, claim, opts)
+	return jobs.Outcome(out), err
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fenceq/fenceq/db"
-	"github.com/fenceq/fenceq/internal/seam"
 	"github.com/fenceq/fenceq/internal/testkit/testdb"
+	"github.com/fenceq/fenceq/internal/worker"
 	"github.com/fenceq/fenceq/jobs"
 )
 
@@ -66,7 +66,7 @@ func attempt(t *testing.T, pool *pgxpool.Pool, id int64, handler jobs.Handler) s
 
 func attemptIn(ctx context.Context, t *testing.T, pool *pgxpool.Pool, id int64, handler jobs.Handler) string {
 	t.Helper()
-	_, err := seam.RunOnce(ctx, pool, handler, claim(t, pool, id), seam.Once{Lease: time.Hour, Logger: quiet})
+	_, err := worker.RunOnce(ctx, pool, worker.HandlerOf(handler), claim(t, pool, id), worker.Once{Lease: time.Hour, Logger: quiet})
 	require.NoError(t, err)
 	return state(t, pool, id)
 }

@@ -94,6 +94,53 @@ func TestALostReplyToABatchOrAFailureIsNoLostLease(t *testing.T) {
 	}
 }
 
+// The worker's role has worker access alone, so it cannot read the job's state.
+func TestRetryOrFailIsReportedAlikeWhenTheReplyIsLost(t *testing.T) {
+	t.Parallel()
+	oops := jobs.RetryAfter(never, errors.New("oops"))
+	for name, c := range map[string]struct {
+		maxAttempts   int
+		end           error
+		state, status string
+	}{
+		"attempts left": {2, oops, "pending", "retry"},
+		"last attempt":  {1, oops, "failed", "failed"},
+		"permanent":     {2, jobs.Permanent(oops), "failed", "failed"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			pool := testdb.New(t)
+			role, url := testdb.Role(t, urlOf(pool))
+			testdb.Exec(t, pool, "SELECT fenceq.grant_access($1::text::regrole, 'worker')", role)
+			proxy := faultproxy.Start(t, url)
+			w := start(t, testdb.Open(t, proxy.URL), jobs.Config{Lease: never},
+				work.Handle(func(context.Context, *job) error { return c.end }))
+
+			enqueue(t, pool, jobs.MaxAttempts(c.maxAttempts))
+			w.expect(c.status)
+
+			sprung := proxy.LoseReply(string(rune(len(c.state))) + c.state) // a value follows its length
+			id := enqueue(t, pool, jobs.MaxAttempts(c.maxAttempts))
+			receive(t, sprung)
+			assert.False(t, w.expect(c.status).Refused)
+			assert.Equal(t, c.state+" 1", standing(t, pool, id))
+		})
+	}
+}
+
+func TestRetryOrFailIsTheDatabasesAnswer(t *testing.T) {
+	t.Parallel()
+	pool := testdb.New(t)
+	id := enqueue(t, pool, jobs.MaxAttempts(2))
+	w := drain(t, pool, jobs.Config{}, work.Handle(func(ctx context.Context, _ *job) error {
+		_, err := pool.Exec(ctx, "UPDATE fenceq.live_job SET max_attempts = 1")
+		assert.NoError(t, err)
+		return errors.New("oops")
+	}))
+	w.expect("failed")
+	assert.Equal(t, "failed 1", standing(t, pool, id))
+}
+
 func TestASilentNetworkCancelsTheHandlerAndWorkResumesAfterIt(t *testing.T) {
 	t.Parallel()
 	pool := testdb.New(t)

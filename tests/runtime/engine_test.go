@@ -10,17 +10,23 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fenceq/fenceq/db"
-	"github.com/fenceq/fenceq/internal/seam"
 	"github.com/fenceq/fenceq/internal/testkit/testdb"
+	engine "github.com/fenceq/fenceq/internal/worker"
 	"github.com/fenceq/fenceq/jobs"
 )
+
+func attemptOf(t *testing.T, j *job) *engine.Attempt {
+	attempt, err := engine.AttemptOf(j)
+	assert.NoError(t, err)
+	return attempt
+}
 
 func TestAfterHoldTheRuntimeLeavesTheJobAlone(t *testing.T) {
 	t.Parallel()
 	pool := testdb.New(t)
 	id := enqueue(t, pool)
 	w := drain(t, pool, jobs.Config{}, work.Handle(func(_ context.Context, j *job) error {
-		assert.NoError(t, seam.Hold(j, func(ctx context.Context, q *db.Queries, id, epoch int64) error {
+		assert.NoError(t, attemptOf(t, j).Hold(func(ctx context.Context, q *db.Queries, id, epoch int64) error {
 			return q.ReleaseJob(ctx, db.ReleaseJobParams{JobID: id, Epoch: epoch, Delay: never})
 		}))
 		return errors.New("ignored")
@@ -35,7 +41,7 @@ func TestRunOnceReportsTheOutcomeOfAGivenClaim(t *testing.T) {
 	pool := testdb.New(t)
 	id := enqueue(t, pool)
 	handler := work.Handle(func(ctx context.Context, j *job) error {
-		return seam.Fenced(ctx, j, func(ctx context.Context, q *db.Queries, id, epoch int64) error {
+		return attemptOf(t, j).Fenced(ctx, func(ctx context.Context, q *db.Queries, id, epoch int64) error {
 			_, err := q.RenewJob(ctx, db.RenewJobParams{JobID: id, Epoch: epoch})
 			return err
 		})
@@ -46,10 +52,10 @@ func TestRunOnceReportsTheOutcomeOfAGivenClaim(t *testing.T) {
 		if want == "lost" {
 			testdb.Exec(t, pool, "SELECT fenceq.expire_lease($1)", id)
 		}
-		out, err := seam.RunOnce(t.Context(), pool, handler, claim, seam.Once{NoRenewal: true, Logger: slog.New(slog.DiscardHandler)})
+		out, err := engine.RunOnce(t.Context(), pool, engine.HandlerOf(handler), claim, engine.Once{NoRenewal: true, Logger: slog.New(slog.DiscardHandler)})
 		require.NoError(t, err)
-		assert.Equal(t, want, out.(jobs.Outcome).Status)
-		assert.Equal(t, want == "lost", out.(jobs.Outcome).Refused)
+		assert.Equal(t, want, out.Status)
+		assert.Equal(t, want == "lost", out.Refused)
 	}
 	assert.Equal(t, "done 2", standing(t, pool, id))
 }

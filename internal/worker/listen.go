@@ -1,9 +1,13 @@
-package jobs
+package worker
 
 import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/fenceq/fenceq/internal/retry"
 )
 
 var errPooler = errors.New("a pooler is in between")
@@ -18,21 +22,21 @@ func (w *worker) listen(ctx context.Context) {
 			return
 		}
 		if errors.Is(err, errPooler) {
-			w.log.Info("fenceq: connected through a pooler, so polling instead of LISTEN", "poll", w.cfg.Poll)
+			w.cfg.Logger.Info("fenceq: connected through a pooler, so polling instead of LISTEN", "poll", w.cfg.Poll)
 			return
 		}
-		w.report("listen", err)
+		w.conns.report("listen", err)
 		if time.Since(started) > 10*time.Second {
 			failures = 1
 		}
-		sleep(ctx, backoff(failures+4, 5*time.Second))
+		retry.Sleep(ctx, retry.Backoff(failures+4, 5*time.Second))
 	}
 }
 
 func (w *worker) listenOnce(ctx context.Context) error {
-	setup, cancel := context.WithTimeout(ctx, w.callTimeout())
+	setup, cancel := context.WithTimeout(ctx, w.conns.timeout)
 	defer cancel()
-	pooled, err := w.own.Acquire(setup)
+	pooled, err := w.conns.own.Acquire(setup)
 	if err != nil {
 		return err
 	}
@@ -40,7 +44,7 @@ func (w *worker) listenOnce(ctx context.Context) error {
 	conn := pooled.Conn()
 	// In transaction mode LISTEN would stay behind on a server connection, and
 	// its notifications would pile up in other clients.
-	if conn.PgConn().CustomData()[directKey] != true {
+	if !isDirect(conn) {
 		return errPooler
 	}
 	defer conn.Close(ctx) // a listening connection must not go back to the pool
@@ -50,7 +54,11 @@ func (w *worker) listenOnce(ctx context.Context) error {
 	for _, q := range w.queues { // for what was announced while nobody listened
 		signal(q.wake)
 	}
+	return w.relayNotifications(ctx, conn)
+}
 
+// relayNotifications returns when ctx ends or conn is found broken.
+func (w *worker) relayNotifications(ctx context.Context, conn *pgx.Conn) error {
 	quiet := min(max(5*w.cfg.Poll, 2*time.Second), 30*time.Second)
 	for {
 		wait, cancel := context.WithTimeout(ctx, quiet)

@@ -1,0 +1,159 @@
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/fenceq/fenceq/db"
+)
+
+// An Attempt is one claim of a job, from the claim to its outcome. Its methods
+// are safe for concurrent use.
+type Attempt struct {
+	Claim db.Claim // as the database gave it; never changed
+
+	w       *worker
+	queue   *queue
+	handler *Handler
+	ctx     context.Context // the handler's
+	cancel  context.CancelCauseFunc
+
+	index        int // in w.attempts, under its lock
+	busyVerdicts int // from batched finishes, of which one runs at a time
+
+	mu         sync.Mutex
+	phase      phase
+	lease      lease
+	checkpoint checkpoint
+	result     json.RawMessage // fixed once the handler is over
+	finishErr  error           // of the last Finish
+	observers  []Observer
+}
+
+// A checkpoint is the latest one that the job has committed.
+type checkpoint struct {
+	state json.RawMessage // nil if there is none
+	ours  bool            // this attempt stored it
+}
+
+// newAttempt takes a claim that was asked for at the time sent.
+func newAttempt(q *queue, claim *db.Claim, sent time.Time) *Attempt {
+	a := &Attempt{
+		Claim: *claim, w: q.w, queue: q, handler: q.w.handlers.find(claim.Kind),
+		lease: lease{renewed: sent}, checkpoint: checkpoint{state: claim.Checkpoint},
+	}
+	a.ctx, a.cancel = context.WithCancelCause(q.w.values)
+	return a
+}
+
+// Waited is the time from the job's run_at to this claim, on the database's clock.
+func (a *Attempt) Waited() time.Duration {
+	return max(a.Claim.LeaseUntil.Sub(a.Claim.RunAt)-a.w.cfg.Lease, 0)
+}
+
+// Pool returns the pool that was given to [Run].
+func (a *Attempt) Pool() *pgxpool.Pool { return a.w.conns.user }
+
+// SetResult sets what is stored when the job is finished. It fails once that has begun.
+func (a *Attempt) SetResult(result json.RawMessage) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	switch a.phase {
+	case running, writing:
+		a.result = result
+		return nil
+	case finishing:
+		return fmt.Errorf("job %d: call SetResult before Finish, which stores the result before it runs its function", a.Claim.JobID)
+	default:
+		return fmt.Errorf("job %d: SetResult came after the end of the attempt", a.Claim.JobID)
+	}
+}
+
+// LastCheckpoint returns the latest committed checkpoint of any attempt, or nil.
+func (a *Attempt) LastCheckpoint() json.RawMessage {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.checkpoint.state
+}
+
+// An Observer is told an attempt's outcome, once. It must not block.
+type Observer interface{ Ended(Outcome) }
+
+// OnEnd adds an observer.
+func (a *Attempt) OnEnd(o Observer) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.observers = append(a.observers, o)
+}
+
+var errGoexit = errors.New("the handler called runtime.Goexit")
+
+// run calls the handler, and concludes the attempt however the handler ends.
+func (a *Attempt) run() {
+	err := errGoexit
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("panic: %v\n\n%s", p, debug.Stack())
+		}
+		a.queue.handlerReturned()
+		a.conclude(err)
+	}()
+	switch {
+	case a.ctx.Err() != nil:
+		err = context.Cause(a.ctx)
+	case a.handler.Timeout > 0:
+		err = a.callWithTimeout(a.handler.Timeout)
+	default:
+		err = a.handler.Call(a.ctx, a)
+	}
+}
+
+func (a *Attempt) callWithTimeout(timeout time.Duration) error {
+	deadline := time.Now().Add(timeout)
+	a.mu.Lock()
+	a.lease.handlerDeadline = deadline
+	a.mu.Unlock()
+
+	ctx, cancel := context.WithDeadline(a.ctx, deadline)
+	defer cancel()
+	err := a.handler.Call(ctx, a)
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fmt.Errorf("timed out after %v: %w", timeout, err)
+	}
+	return err
+}
+
+// abandon concludes for a handler that has outlived the grace period.
+func (a *Attempt) abandon() {
+	a.mu.Lock()
+	over := a.phase.handlerOver()
+	a.mu.Unlock()
+	if !over {
+		a.log(slog.LevelError, "the handler ignores cancellation; its job is handed back", errShutdown)
+		a.conclude(errShutdown)
+	}
+}
+
+// shield keeps a panic in the user's code out of the worker's goroutines.
+func (a *Attempt) shield(what string, fn func()) {
+	defer func() {
+		if p := recover(); p != nil {
+			a.log(slog.LevelError, "panic in "+what, fmt.Errorf("%v\n\n%s", p, debug.Stack()))
+		}
+	}()
+	fn()
+}
+
+func (a *Attempt) log(level slog.Level, msg string, err error) {
+	c := &a.Claim
+	a.w.cfg.Logger.Log(a.w.values, level, "fenceq: "+msg,
+		"job_id", c.JobID, "kind", c.Kind, "queue", c.Queue, "attempt", int(c.Attempt), "error", err)
+}

@@ -1,0 +1,19 @@
+// Package worker is the engine behind jobs.Run. Package jobs is its typed API, and
+// documents what users may rely on.
+//
+// [Run] makes one worker, which has these parts:
+//
+//	queue.go     claims jobs and starts their handlers, one goroutine for each queue
+//	renew.go     renews the leases of all attempts, and gives up those that run out
+//	finisher.go  finishes in batches the jobs whose handlers returned nil
+//	listen.go    wakes a queue when the database announces a job
+//	conns.go     makes the worker's own calls, on connections of its own
+//
+// Each claim becomes an [Attempt], which goes through these steps:
+//
+//	attempt.go   the handler runs; phase.go says where the attempt stands
+//	fenced.go    the handler writes behind the fence; write.go commits such a write
+//	end.go       the end is decided, recorded in the database and announced
+//
+// The sub-packages of jobs reach an attempt or a handler through a [Ref].
+package worker

@@ -1,0 +1,54 @@
+package worker
+
+import (
+	"context"
+
+	"github.com/fenceq/fenceq/db"
+)
+
+// awaitEmpty returns when no queue has a job that is due or running, or ctx ends.
+func (w *worker) awaitEmpty(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-w.idle:
+		}
+		before, settled := w.claimedSoFar()
+		if !settled || !w.queuesEmpty(ctx) {
+			continue
+		}
+		// A job that ran meanwhile may have fed a queue that was already asked about.
+		if after, settled := w.claimedSoFar(); settled && after == before {
+			return
+		}
+	}
+}
+
+// queuesEmpty asks the database about each queue in turn. Without an answer it says no.
+func (w *worker) queuesEmpty(ctx context.Context) bool {
+	for name := range w.queues {
+		var busy bool
+		err := w.conns.call(ctx, func(ctx context.Context, q *db.Queries) (err error) {
+			busy, err = q.QueueBusy(ctx, db.QueueBusyParams{Queue: &name, Kinds: w.handlers.kinds})
+			return err
+		})
+		if err != nil && ctx.Err() == nil {
+			w.conns.report("see whether a queue is empty", err)
+		}
+		if err != nil || busy {
+			return false
+		}
+	}
+	return true
+}
+
+// claimedSoFar also says whether all those claims are settled.
+func (w *worker) claimedSoFar() (claimed int64, settled bool) {
+	settled = true
+	for _, q := range w.queues {
+		claimed += q.claimed.Load()
+		settled = settled && q.unsettled.Load() == 0
+	}
+	return claimed, settled
+}

@@ -1,0 +1,169 @@
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/pgerr"
+)
+
+// errPanicked stands as a write's error until the write returns.
+var errPanicked = errors.New("the function given to Finish or Checkpoint panicked")
+
+// Finish marks the job done in the transaction that begin opens. jobs.Job.Finish states the contract.
+func (a *Attempt) Finish(ctx context.Context, begin Begin) (err error) {
+	if err := a.beginWrite(finishing); err != nil {
+		return err
+	}
+	err = errPanicked
+	defer func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.finishErr = err
+		a.endWrite(err, finished)
+	}()
+	_, err = a.commit(ctx, write{
+		begin: begin,
+		fence: func(ctx context.Context, q *db.Queries) error {
+			return a.finishJob(ctx, q, a.result) // which cannot change in this phase
+		},
+		check: func(ctx context.Context, q *db.Queries) (landed bool, verdict string, err error) {
+			row, err := q.CheckJob(ctx, db.CheckJobParams{JobID: a.Claim.JobID, Epoch: a.Claim.Epoch})
+			return row.Verdict == db.VerdictFinished, row.Verdict, err
+		},
+	})
+	return err
+}
+
+var errSameCheckpoint = errors.New("the stored checkpoint does not tell this write from the previous one")
+
+// Checkpoint stores state in the transaction that begin opens, and so renews the
+// lease. jobs.Job.Checkpoint states the contract.
+func (a *Attempt) Checkpoint(ctx context.Context, state json.RawMessage, begin Begin) (err error) {
+	if err := a.beginWrite(writing); err != nil {
+		return err
+	}
+	var sent time.Time
+	err = errPanicked
+	defer func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if err == nil {
+			a.checkpoint = checkpoint{state: state, ours: true}
+			a.lease.renewed = later(a.lease.renewed, sent)
+		}
+		a.endWrite(err, running)
+	}()
+	id, epoch := a.Claim.JobID, a.Claim.Epoch
+	sent, err = a.commit(ctx, write{
+		begin: begin,
+		fence: func(ctx context.Context, q *db.Queries) error {
+			_, err := q.CheckpointJob(ctx, db.CheckpointJobParams{JobID: id, Epoch: epoch, Checkpoint: state})
+			return err
+		},
+		check: func(ctx context.Context, q *db.Queries) (landed bool, verdict string, err error) {
+			row, err := q.CheckCheckpoint(ctx, db.CheckCheckpointParams{JobID: id, Epoch: epoch, Before: a.LastCheckpoint(), After: state})
+			live := row.Verdict == db.VerdictAccepted
+			if err == nil && live && row.IsBefore == row.IsAfter {
+				return false, "", errSameCheckpoint
+			}
+			return live && row.IsAfter, row.Verdict, err
+		},
+	})
+	return err
+}
+
+// checkpointStands gives the lease up if the database has lost a checkpoint of this
+// attempt. An asynchronous failover or a restore can keep a claim and drop its later
+// commits, and a handler that went on would skip their work.
+func (a *Attempt) checkpointStands(ctx context.Context, q *db.Queries) error {
+	a.mu.Lock()
+	last := a.checkpoint
+	a.mu.Unlock()
+	if !last.ours {
+		return nil
+	}
+	row, err := q.CheckCheckpoint(ctx, db.CheckCheckpointParams{JobID: a.Claim.JobID, Epoch: a.Claim.Epoch, After: last.state})
+	if err == nil && row.Verdict == db.VerdictAccepted && !row.IsAfter {
+		return a.giveUp(errors.New("the database no longer has this attempt's last checkpoint"))
+	}
+	return err
+}
+
+// A Statement is one fenced call for the attempt with that id and epoch.
+type Statement func(ctx context.Context, q *db.Queries, jobID, epoch int64) error
+
+// Fenced runs stmt, outside a transaction, on the pool that was given to [Run]. It
+// repeats it after a serialization failure or a deadlock, and after nothing else:
+// when any other error comes back, the statement may have landed. A refusal by the
+// fence cancels the handler and wraps [ErrLeaseLost].
+func (a *Attempt) Fenced(ctx context.Context, stmt Statement) error {
+	for failures := 1; ; failures++ {
+		err := stmt(ctx, db.New(a.Pool()), a.Claim.JobID, a.Claim.Epoch)
+		if db.IsLeaseLost(err) {
+			return a.refuse(err)
+		}
+		if pgerr.ReadOnly(err) {
+			a.w.conns.report("write", err)
+		}
+		if !pgerr.Conflict(err) || !a.w.pause(ctx, failures) {
+			return pgerr.Explain(err)
+		}
+	}
+}
+
+// Hold is Fenced for a statement that ends the attempt by holding the job. It is
+// repeated through an outage while the lease may be live, even if the handler's
+// context has ended. Once it returns nil, the worker neither renews, finishes nor
+// fails the job, whatever the handler returns, and the outcome is "held".
+func (a *Attempt) Hold(stmt Statement) (err error) {
+	if err := a.beginWrite(writing); err != nil {
+		return err
+	}
+	err = errPanicked
+	defer func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.endWrite(err, held)
+	}()
+	callErr := a.persist("hold a job", func(ctx context.Context, q *db.Queries) error {
+		return stmt(ctx, q, a.Claim.JobID, a.Claim.Epoch)
+	})
+	if rejection, ok := errors.AsType[*rejected](callErr); ok {
+		return rejection.err // the lease is not lost, so the attempt can still fail
+	}
+	return a.outcome(statusHeld, nil, callErr).Err
+}
+
+// beginWrite enters the phase of a write. An attempt has one in flight at a time.
+func (a *Attempt) beginWrite(write phase) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	switch {
+	case a.phase.endedByHandler():
+		return fmt.Errorf("job %d: this attempt has already ended the job", a.Claim.JobID)
+	case a.phase.handlerOver():
+		return a.leaseLost(errors.New("the attempt is over"))
+	case a.phase.writeInFlight():
+		return fmt.Errorf("job %d: another Finish or Checkpoint is in flight", a.Claim.JobID)
+	}
+	a.phase = write
+	return nil
+}
+
+// endWrite leaves the phase of a write, for next if err is nil. The caller holds a.mu.
+func (a *Attempt) endWrite(err error, next phase) {
+	a.lease.foundLocked = time.Time{}
+	if err != nil {
+		next = running
+	}
+	if !a.phase.handlerOver() {
+		a.phase = next
+	} else if next.endedByHandler() {
+		a.phase = recorded
+	}
+}

@@ -1,0 +1,246 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/pgerr"
+	"github.com/fenceq/fenceq/internal/retry"
+)
+
+const (
+	maxClaim = 1000 // jobs in one claim, so that the first start while the next are claimed
+	backlog  = 8    // attempts without an outcome, as a multiple of the concurrency
+)
+
+// A queue is the state of one claiming goroutine.
+type queue struct {
+	w           *worker
+	name        string
+	concurrency int64
+
+	running   atomic.Int64 // handlers
+	unsettled atomic.Int64 // handlers, and finishes behind them
+	claimed   atomic.Int64 // ever
+	need      atomic.Int64 // free slots that the claimer waits for
+
+	freed chan struct{} // need is met
+	wake  chan struct{} // there may be new work
+
+	// These belong to the claiming goroutine.
+	timer       *time.Timer
+	scan        scan
+	lastClaimed int // jobs in the latest claim
+	shortClaims int // claims that got less than they asked for, since one got any job
+}
+
+func newQueue(w *worker, name string, concurrency int) *queue {
+	return &queue{
+		w: w, name: name, concurrency: int64(min(concurrency, 1<<30)),
+		freed: make(chan struct{}, 1), wake: make(chan struct{}, 1),
+	}
+}
+
+// free is how many more attempts may start.
+func (q *queue) free() int64 {
+	return min(q.concurrency-q.running.Load(), backlog*q.concurrency-q.unsettled.Load())
+}
+
+func (q *queue) handlerReturned() {
+	q.running.Add(-1)
+	if q.free() >= q.need.Load() {
+		signal(q.freed)
+	}
+}
+
+func (q *queue) settled() {
+	q.unsettled.Add(-1)
+	if q.free() >= q.need.Load() {
+		signal(q.freed)
+	}
+	signal(q.wake) // its end may have lifted a limit or met a dependency
+	q.w.unsettled.Done()
+}
+
+// claimUntil claims and starts jobs until ctx ends or the database refuses outright.
+func (q *queue) claimUntil(ctx context.Context) error {
+	q.timer = time.NewTimer(0)
+	defer q.timer.Stop()
+	failures := 0
+	for q.awaitSlots(ctx, int64(q.lastClaimed)) {
+		rest, err := q.fillSlots(ctx)
+		switch {
+		case err == nil:
+			failures = 0
+			q.await(ctx, q.wake, rest)
+		case ctx.Err() != nil:
+		case pgerr.BadValue(err) || pgerr.Denied(err):
+			return fmt.Errorf("jobs: claim from queue %q: %w", q.name, err)
+		default:
+			failures++
+			q.w.conns.report("claim jobs", err)
+			retry.Sleep(ctx, retry.Backoff(failures, 2*time.Second))
+		}
+	}
+	return nil
+}
+
+// fillSlots makes one claim, starts its jobs, and says how long the queue can rest.
+func (q *queue) fillSlots(ctx context.Context) (rest time.Duration, err error) {
+	select {
+	case <-q.wake: // this claim answers it
+	default:
+	}
+	want := int(min(q.free(), maxClaim))
+	attempts, err := q.claim(want)
+	q.lastClaimed = len(attempts)
+	full := len(attempts) == want
+	if full {
+		q.w.finisher.expect(int(min(q.concurrency, fullFinish)) * backlog / 2)
+	} else {
+		q.w.finisher.expect(0)
+	}
+	if len(attempts) > 0 {
+		q.start(attempts)
+		q.shortClaims = 0
+	}
+	if err != nil || full {
+		return 0, err
+	}
+	q.shortClaims++
+	return q.idle(ctx)
+}
+
+// awaitSlots waits for a free slot, and says whether to go on. It then gives
+// the last batch a moment to end, as claiming each slot when it comes free would
+// cost a round trip for every few jobs.
+func (q *queue) awaitSlots(ctx context.Context, lastBatch int64) bool {
+	q.need.Store(1)
+	for q.free() < 1 && ctx.Err() == nil {
+		select {
+		case <-q.freed:
+		case <-ctx.Done():
+		}
+	}
+	q.need.Store(lastBatch)
+	for end := time.Now().Add(2 * time.Millisecond); q.free() < lastBatch; {
+		if !q.await(ctx, q.freed, time.Until(end)) {
+			break
+		}
+	}
+	q.need.Store(q.concurrency + 1) // never met: nobody waits now
+	return ctx.Err() == nil
+}
+
+// await waits up to d for a signal, and says whether it came.
+func (q *queue) await(ctx context.Context, ch <-chan struct{}, d time.Duration) bool {
+	if d <= 0 {
+		return false
+	}
+	q.timer.Reset(d)
+	defer q.timer.Stop()
+	select {
+	case <-ch:
+		return true
+	case <-q.timer.C:
+	case <-ctx.Done():
+	}
+	return false
+}
+
+// claim returns once the claim has committed. Shutdown does not interrupt it,
+// which would leave jobs leased to nobody.
+func (q *queue) claim(want int) (attempts []*Attempt, err error) {
+	w := q.w
+	arg := db.ClaimJobsParams{
+		Owner: w.cfg.Owner, Queue: &q.name, Lease: &w.cfg.Lease, Kinds: w.handlers.kinds,
+		MaxJobs: new(int32(want)), MaxSuspects: new(int32(0)),
+	}
+	var suspect *Attempt
+	if w.suspect.reserve() {
+		*arg.MaxSuspects = 1
+		defer func() { w.suspect.fill(suspect) }()
+	}
+	q.scan.resume(&arg)
+
+	var rows []db.Claim
+	sent := time.Now()
+	err = w.conns.call(w.ctx, func(ctx context.Context, dbq *db.Queries) error {
+		rows, err = dbq.ClaimJobs(ctx, arg)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	q.scan.advance(rows, want, sent)
+	attempts = make([]*Attempt, len(rows))
+	for i := range rows {
+		attempts[i] = newAttempt(q, &rows[i], sent)
+		if rows[i].Suspect {
+			suspect = attempts[i]
+		}
+	}
+	return attempts, nil
+}
+
+// idle says how long to sleep after a claim that got less than it asked for.
+func (q *queue) idle(ctx context.Context) (time.Duration, error) {
+	w := q.w
+	if len(q.wake) > 0 {
+		return 0, nil
+	}
+	signal(w.idle)
+	if q.scan.resumed { // it may have missed a job, and next_due costs as much as a claim from the head
+		return min(w.cfg.Poll, time.Until(q.scan.headDue)), nil
+	}
+	var due db.NextDueRow
+	sent := time.Now()
+	err := w.conns.call(ctx, func(ctx context.Context, dbq *db.Queries) (err error) {
+		due, err = dbq.NextDue(ctx, db.NextDueParams{Queue: &q.name, Kinds: w.handlers.kinds})
+		return err
+	})
+	q.scan.charge(time.Since(sent))
+	switch {
+	case errors.Is(err, pgx.ErrNoRows):
+		return w.cfg.Poll, nil
+	case due.DueIn > 0:
+		return min(w.cfg.Poll, due.DueIn), err
+	}
+	// Due, yet not claimed: it has just arrived, or its row is locked.
+	return min(w.cfg.Poll, retry.Backoff(q.shortClaims-1, 250*time.Millisecond)), err
+}
+
+// start runs a batch. Each goroutine makes sure that a spare one is on its way
+// before it calls a handler, so no job waits for another, and yet quick handlers
+// share a goroutine and reach the finisher together.
+func (q *queue) start(attempts []*Attempt) {
+	w, n := q.w, int64(len(attempts))
+	q.claimed.Add(n)
+	q.unsettled.Add(n)
+	q.running.Add(n)
+	w.unsettled.Add(len(attempts))
+	w.attempts.add(attempts)
+
+	var next atomic.Int64 // the first attempt that no goroutine has taken
+	var spare atomic.Bool // a goroutine is on its way
+	var work func()
+	work = func() {
+		defer w.finisher.flush()
+		spare.Store(false)
+		for i := next.Add(1) - 1; i < n; i = next.Add(1) - 1 {
+			if n > 1 && !spare.Load() && spare.CompareAndSwap(false, true) {
+				go work()
+			}
+			a := attempts[i]
+			attempts[i] = nil // a slow handler must not keep its batch's args alive
+			a.run()
+		}
+	}
+	go work()
+}

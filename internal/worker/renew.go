@@ -1,0 +1,119 @@
+package worker
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/retry"
+)
+
+// An attemptSet holds the attempts that have no outcome yet.
+type attemptSet struct {
+	mu        sync.Mutex
+	attempts  []*Attempt
+	cancelled bool
+}
+
+func (s *attemptSet) add(attempts []*Attempt) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, a := range attempts {
+		a.index = len(s.attempts)
+		s.attempts = append(s.attempts, a)
+		if s.cancelled {
+			a.cancel(errShutdown)
+		}
+	}
+}
+
+func (s *attemptSet) remove(a *Attempt) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	last := len(s.attempts) - 1
+	s.attempts[a.index] = s.attempts[last]
+	s.attempts[a.index].index = a.index
+	s.attempts[last] = nil
+	s.attempts = s.attempts[:last]
+}
+
+func (s *attemptSet) all() []*Attempt {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.attempts)
+}
+
+// cancelAll cancels the handler of each attempt, and of any that is added later.
+func (s *attemptSet) cancelAll() {
+	s.mu.Lock()
+	s.cancelled = true
+	s.mu.Unlock()
+	for _, a := range s.all() {
+		a.cancel(errShutdown)
+	}
+}
+
+// startRenewal starts two goroutines, since the one that renews may hang in a
+// silent network just when leases must be given up.
+func (w *worker) startRenewal() {
+	w.background.Go(w.renewLeases)
+	w.background.Go(w.watchLeases)
+}
+
+func (w *worker) renewLeases() {
+	ctx, cancel := context.WithTimeout(w.ctx, w.cfg.Lease/6)
+	_ = w.conns.renewals.Ping(ctx) // connect before it is urgent
+	cancel()
+	for retry.Sleep(w.ctx, w.cfg.Lease/12) {
+		for failures := 1; !w.renewDue(); failures++ {
+			if !w.pause(w.ctx, failures) {
+				return
+			}
+		}
+	}
+}
+
+func (w *worker) watchLeases() {
+	for next := w.cfg.Lease / 4; retry.Sleep(w.ctx, next); {
+		next = w.cfg.Lease / 4
+		now := time.Now()
+		for _, a := range w.attempts.all() {
+			next = min(next, a.watch(now))
+		}
+	}
+}
+
+// renewDue renews the leases that are a quarter spent, and says whether it got
+// an answer. A busy one stays due, and is asked about again in the next round.
+func (w *worker) renewDue() bool {
+	now := time.Now()
+	due := slices.DeleteFunc(w.attempts.all(), func(a *Attempt) bool { return !a.needsRenewal(now) })
+	timeout := min(max(w.cfg.Lease/3, time.Second), time.Minute) // leaves time for another connection
+	for batch := range slices.Chunk(due, MaxCallJobs) {
+		ids, epochs := idsAndEpochs(batch)
+		var rows []db.Renewal
+		sent := time.Now()
+		err := w.conns.callOn(w.ctx, w.conns.renewals, timeout, func(ctx context.Context, q *db.Queries) (err error) {
+			rows, err = q.RenewJobs(ctx, db.RenewJobsParams{JobIDs: ids, Epochs: epochs})
+			return err
+		})
+		if err != nil {
+			w.conns.report("renew leases", err)
+			return false
+		}
+		for i, row := range rows {
+			batch[i].noteRenewal(row.Verdict, sent)
+		}
+	}
+	return true
+}
+
+func idsAndEpochs(attempts []*Attempt) (ids, epochs []int64) {
+	ids, epochs = make([]int64, len(attempts)), make([]int64, len(attempts))
+	for i, a := range attempts {
+		ids[i], epochs[i] = a.Claim.JobID, a.Claim.Epoch
+	}
+	return ids, epochs
+}

@@ -1,0 +1,178 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/housekeeping"
+	"github.com/fenceq/fenceq/internal/pgerr"
+	"github.com/fenceq/fenceq/internal/retry"
+)
+
+// A worker is one call of Run.
+type worker struct {
+	cfg      Config
+	handlers *registry
+	queues   map[string]*queue
+
+	values context.Context // Run's values without its cancellation: the parent of handlers' contexts
+	ctx    context.Context // ends when the drain does
+	halt   context.CancelFunc
+
+	conns    *conns
+	attempts attemptSet
+	finisher finisher
+	suspect  suspectSlot
+
+	idle       chan struct{}  // a queue has run out of work
+	unsettled  sync.WaitGroup // attempts without an outcome
+	background sync.WaitGroup
+}
+
+// Run works jobs until ctx ends. jobs.Run states the contract.
+func Run(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers []Handler) error {
+	w, err := newWorker(ctx, pool, cfg, handlers)
+	if err != nil {
+		return err
+	}
+	defer w.close()
+	if err := w.checkSchema(ctx); err != nil {
+		if ctx.Err() != nil {
+			return nil // stopped before the start
+		}
+		return err
+	}
+	w.startFinishers()
+	w.startRenewal()
+	return w.work(ctx)
+}
+
+func newWorker(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers []Handler) (w *worker, err error) {
+	if pool == nil {
+		return nil, errors.New("jobs: the pool is nil")
+	}
+	w = &worker{cfg: cfg.withDefaults(), queues: map[string]*queue{}, idle: make(chan struct{}, 1)}
+	if err := w.cfg.check(); err != nil {
+		return nil, err
+	}
+	if w.handlers, err = newRegistry(handlers); err != nil {
+		return nil, err
+	}
+	for name, concurrency := range w.cfg.concurrencies(handlers) {
+		w.queues[name] = newQueue(w, name, concurrency)
+	}
+	w.values = context.WithoutCancel(ctx)
+	w.ctx, w.halt = context.WithCancel(w.values)
+	if w.conns, err = connect(w.ctx, pool, w.cfg); err != nil {
+		w.halt()
+		return nil, fmt.Errorf("jobs: %w", err)
+	}
+	return w, nil
+}
+
+// minSchema is the oldest schema that has every function this package calls.
+const minSchema = 16
+
+func (w *worker) checkSchema(ctx context.Context) error {
+	const remedy = "run `fenceq migrate` or call schema.Migrate"
+	var version int64
+	err := w.conns.call(ctx, func(ctx context.Context, q *db.Queries) (err error) {
+		version, err = q.SchemaVersion(ctx)
+		return err
+	})
+	switch {
+	case pgerr.NotMigrated(err):
+		return fmt.Errorf("jobs: this database has no fenceq schema; %s: %w", remedy, err)
+	case err != nil:
+		return fmt.Errorf("jobs: read the schema version: %w", pgerr.Explain(err))
+	case version < minSchema:
+		return fmt.Errorf("jobs: the fenceq schema is at version %d and this program needs %d; %s", version, minSchema, remedy)
+	}
+	return nil
+}
+
+// work claims until ctx ends or the database refuses a queue's claims, and then drains.
+func (w *worker) work(ctx context.Context) (err error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var claimers sync.WaitGroup
+	refusals := make(chan error, len(w.queues))
+	for _, q := range w.queues {
+		claimers.Go(func() {
+			refusals <- q.claimUntil(ctx)
+			stop()
+		})
+	}
+	keeper := housekeeping.Keeper{Call: w.conns.call, Log: w.cfg.Logger}
+	w.background.Go(func() { keeper.Run(ctx, w.conns.report) })
+	w.background.Go(func() { w.listen(ctx) })
+	if w.cfg.UntilEmpty {
+		w.awaitEmpty(ctx)
+		stop()
+	}
+	<-ctx.Done()
+
+	w.drain(&claimers)
+	for range w.queues {
+		err = cmp.Or(err, <-refusals)
+	}
+	return err
+}
+
+// drain returns when every attempt has its outcome, or the database has had a
+// fair chance to record it.
+func (w *worker) drain(claimers *sync.WaitGroup) {
+	drained := make(chan struct{})
+	go func() {
+		claimers.Wait()
+		w.unsettled.Wait()
+		close(drained)
+	}()
+	if !retry.Within(w.cfg.Grace, drained) {
+		w.handBack(drained)
+	}
+	w.halt()
+	<-drained
+}
+
+// handBack cancels the handlers, and releases the jobs of those that do not return.
+// The fence makes it safe to release a job whose handler still runs.
+func (w *worker) handBack(drained <-chan struct{}) {
+	w.attempts.cancelAll()
+	if retry.Within(time.Second, drained) {
+		return
+	}
+	left := w.attempts.all()
+	for _, a := range left {
+		w.background.Go(a.abandon)
+	}
+	retry.Within(5*time.Second+time.Duration(len(left))*2*time.Millisecond, drained)
+}
+
+func (w *worker) close() {
+	w.halt()
+	w.finisher.stop()
+	w.background.Wait()
+	w.conns.close()
+}
+
+// pause sleeps before the next try of a call that has a lease to beat. It says
+// whether ctx is still live.
+func (w *worker) pause(ctx context.Context, failures int) bool {
+	return retry.Sleep(ctx, retry.Backoff(failures, min(w.cfg.Lease/10, time.Second)))
+}
+
+// signal leaves a wake-up in a channel of capacity one.
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}

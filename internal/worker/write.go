@@ -1,0 +1,128 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/pgerr"
+)
+
+// A write is a transaction that passes the fence and then runs the handler's function.
+type write struct {
+	begin Begin
+	fence queryFunc
+
+	// check asks whether a try landed whose reply to COMMIT was lost, and how the claim stands.
+	check func(context.Context, *db.Queries) (landed bool, verdict string, err error)
+}
+
+// commit tries until the write has committed, has failed for a reason that will
+// not pass, or has been failing for a lease. sent is when the last try began.
+func (a *Attempt) commit(ctx context.Context, wr write) (sent time.Time, _ error) {
+	var deadline time.Time
+	for failures := 1; ; failures++ {
+		sent = time.Now()
+		again, err := a.tryWrite(ctx, wr)
+		if err == nil {
+			return sent, nil
+		}
+		if pgerr.ReadOnly(err) {
+			a.w.conns.report("write", err)
+		}
+		if failures == 1 {
+			deadline = time.Now().Add(a.w.cfg.Lease)
+		}
+		if !again || a.lost() != nil || time.Now().After(deadline) || !a.w.pause(ctx, failures) {
+			return sent, a.explain(err)
+		}
+	}
+}
+
+// explain makes the error of a write say so if the lease is lost.
+func (a *Attempt) explain(err error) error {
+	if lost := a.lost(); lost != nil && !errors.Is(err, ErrLeaseLost) {
+		return fmt.Errorf("%w: %w", lost, err)
+	}
+	return pgerr.Explain(err)
+}
+
+// tryWrite runs one transaction. again says that nothing was committed and
+// another try may succeed.
+func (a *Attempt) tryWrite(ctx context.Context, wr write) (again bool, err error) {
+	tx, err := wr.begin(ctx)
+	if err != nil {
+		return pgerr.Transient(err), fmt.Errorf("job %d: begin: %w", a.Claim.JobID, err)
+	}
+	defer tx.rollback() //nolint:errcheck // after a commit or a rollback it does nothing
+
+	q := db.New(tx.db)
+	if err := a.checkpointStands(ctx, q); err != nil {
+		return pgerr.Transient(err), err
+	}
+	if err := wr.fence(ctx, q); err != nil {
+		if db.IsLeaseLost(err) {
+			return false, a.refuse(err)
+		}
+		if pgerr.ReadOnly(err) && tx.discard != nil {
+			tx.discard()
+		}
+		return pgerr.Transient(err), fmt.Errorf("job %d: %w", a.Claim.JobID, err)
+	}
+	if err := tx.body(); err != nil {
+		rollbackErr := tx.rollback()
+		connectionBroke := rollbackErr != nil && !txClosed(rollbackErr)
+		return pgerr.Conflict(err) || connectionBroke, err
+	}
+	if err := tx.commit(); err != nil {
+		return a.commitFailed(wr, err)
+	}
+	return false, nil
+}
+
+// commitFailed is tryWrite's answer to an error from COMMIT.
+func (a *Attempt) commitFailed(wr write, err error) (again bool, _ error) {
+	if errors.Is(err, pgx.ErrTxCommitRollback) {
+		return false, fmt.Errorf("job %d: a statement failed and its error was not returned: %w", a.Claim.JobID, err)
+	}
+	err = fmt.Errorf("job %d: commit: %w", a.Claim.JobID, err)
+	if pgerr.Conflict(err) || !pgerr.Transient(err) { // the server's own answer
+		return pgerr.Conflict(err), err
+	}
+
+	landed, verdict, checkErr := a.checkCommit(wr)
+	switch {
+	case checkErr != nil: // the handler must not build on a write that may or may not exist
+		return false, a.giveUp(fmt.Errorf("it is unknown whether a COMMIT landed: %w", checkErr))
+	case landed:
+		return false, nil
+	case verdict == db.VerdictAccepted:
+		return !txClosed(err), err
+	default:
+		return false, a.giveUp(errors.New("a COMMIT got no answer, and the verdict is now " + verdict))
+	}
+}
+
+// checkCommit finds out what became of a COMMIT that got no answer. It goes on
+// after the handler's context has ended, since the answer decides the outcome.
+func (a *Attempt) checkCommit(wr write) (landed bool, verdict string, err error) {
+	w := a.w
+	deadline := time.Now().Add(w.cfg.Lease + w.conns.timeout)
+	for failures := 1; ; failures++ {
+		err = w.conns.callForJob(func(ctx context.Context, q *db.Queries) (err error) {
+			landed, verdict, err = wr.check(ctx, q)
+			return err
+		})
+		if err == nil || !pgerr.Transient(err) || errors.Is(err, errSameCheckpoint) {
+			return landed, verdict, err
+		}
+		w.conns.report("check a commit", err)
+		if time.Now().After(deadline) || !w.pause(w.ctx, failures) {
+			return false, "", err
+		}
+	}
+}
