@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
 // An action changes the jobs that its command line names or, if it has states, that filters match.
@@ -157,15 +158,15 @@ func (a *action) change(ctx context.Context, c *console, ids []int64, state *str
 		changed, err = a.apply(ctx, q, ids, state)
 		return err
 	})
-	held := serverError(err).Code == "55P03" // lock_not_available
+	held := pgerr.LockTimeout(err)
 	switch {
-	case (held || conflicted(err)) && len(ids) > 1:
+	case (held || pgerr.Conflict(err)) && len(ids) > 1:
 		if err := a.change(ctx, c, ids[:len(ids)/2], state, filtered, report); err != nil {
 			return err
 		}
 		return a.change(ctx, c, ids[len(ids)/2:], state, filtered, report)
-	case conflicted(err):
-		why := fmt.Sprintf("it conflicted with other transactions %d times: %s", conflictTries, serverError(err).Message)
+	case pgerr.Conflict(err):
+		why := fmt.Sprintf("it conflicted with other transactions %d times: %s", conflictTries, pgerr.Server(err).Message)
 		report.Refused = append(report.Refused, refusal{ids[0], why})
 		return nil
 	case held:

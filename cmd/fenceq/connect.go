@@ -14,6 +14,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/spf13/cobra"
+
+	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
 const databaseURLFlag = "database-url"
@@ -98,15 +100,15 @@ func withoutSecrets(err error) error {
 
 // explain adds what to do next to the errors that every subcommand can meet.
 func explain(err error) error {
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok || !strings.Contains(pgErr.Message, "fenceq") || strings.Contains(err.Error(), "fenceq migrate") {
+	message := pgerr.Server(err).Message
+	if !strings.Contains(message, "fenceq") || strings.Contains(err.Error(), "fenceq migrate") {
 		return err
 	}
-	switch pgErr.Code {
-	case "3F000": // invalid_schema_name
+	switch {
+	case pgerr.NoSchema(err):
 		return errors.New("this database has no fenceq schema: run fenceq migrate")
-	case "42P01", "42883": // undefined_table, undefined_function
-		return fmt.Errorf("the fenceq schema is missing or too old: run fenceq migrate (%s)", pgErr.Message)
+	case pgerr.NotMigrated(err):
+		return fmt.Errorf("the fenceq schema is missing or too old: run fenceq migrate (%s)", message)
 	}
 	return err
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/command/present"
+	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/schema"
 )
 
@@ -53,9 +54,8 @@ vacuum back, and bloat. It changes nothing, and exits with 3 if it finds any.`,
 
 // diagnose adds to the database's findings the one that it cannot know: that a newer schema exists.
 func diagnose(ctx context.Context, c *console, patience time.Duration) (findings []db.Finding, _ error) {
-	missing := func(err error) bool { return serverError(err).Code == "3F000" || serverError(err).Code == "42883" }
 	have, err := c.SchemaVersion(ctx)
-	if err != nil && !missing(err) {
+	if err != nil && !pgerr.NotMigrated(err) {
 		return nil, err
 	}
 	files, err := fs.Glob(schema.FS, "*.sql")
@@ -74,7 +74,7 @@ func diagnose(ctx context.Context, c *console, patience time.Duration) (findings
 		})
 	}
 	more, err := c.Diagnose(ctx, db.DiagnoseParams{Patience: &patience})
-	if have < want && missing(err) {
+	if have < want && pgerr.NotMigrated(err) {
 		err = nil
 	}
 	return append(findings, more...), err

@@ -16,16 +16,18 @@ import (
 	"github.com/fenceq/fenceq/internal/command/bulk"
 	"github.com/fenceq/fenceq/internal/command/jobfile"
 	"github.com/fenceq/fenceq/internal/command/present"
+	"github.com/fenceq/fenceq/internal/jobjson"
 )
 
 func init() { register(enqueueCommand) }
 
 type enqueueFlags struct {
-	job                     bulk.Template
-	file, format, delimiter string
-	delay, runAt, metadata  string
-	maxAttempts             int
-	uniqueKey, groupKey     string
+	template                         bulk.Template
+	file, format, delimiter          string
+	queue, delay, runAt, metadata    string
+	priority, maxAttempts            int
+	uniqueKey, uniqueWhile, groupKey string
+	runRegardless                    bool
 }
 
 func enqueueCommand() *cobra.Command {
@@ -51,19 +53,19 @@ line, in the order of the records.`,
 	flags.StringVarP(&f.file, "file", "f", "", "read records from `FILE`; - is standard input")
 	flags.StringVar(&f.format, "format", "", "the file's `FORMAT`: jsonl, json or csv (default: detected)")
 	flags.StringVar(&f.delimiter, "delimiter", "", "the `CHARACTER` between CSV cells, or tab (default: detected)")
-	flags.StringVarP(&f.job.Queue, "queue", "q", "default", "the `QUEUE` to add to")
-	flags.IntVar(&f.job.Priority, "priority", 0, "from -100 to 100; smaller runs first")
+	flags.StringVarP(&f.queue, "queue", "q", "default", "the `QUEUE` to add to")
+	flags.IntVar(&f.priority, "priority", 0, "from -100 to 100; smaller runs first")
 	flags.StringVar(&f.delay, "delay", "0", "run no sooner than `DURATION` from now, such as 90s, 12h or 7d")
 	flags.StringVar(&f.runAt, "run-at", "", "run no sooner than `TIME`, such as 2030-01-31T09:00:00+01:00")
 	flags.IntVar(&f.maxAttempts, "max-attempts", 20, "attempts before the job has failed for good")
 	flags.StringVar(&f.metadata, "metadata", "", "a `JSON` object to keep beside the args")
 	flags.StringVar(&f.uniqueKey, "unique-key", "", "add nothing if a job of this kind holds `KEY`, and print that job's id")
-	flags.StringVar(&f.job.UniqueField, "unique-field", "", "take each job's unique key from this `FIELD` of its args")
-	flags.StringVar(&f.job.UniqueWhile, "unique-while", "", "hold the key while the job is in `STATE`: pending, unfinished (default) or retained")
+	flags.StringVar(&f.template.UniqueField, "unique-field", "", "take each job's unique key from this `FIELD` of its args")
+	flags.StringVar(&f.uniqueWhile, "unique-while", "", "hold the key while the job is in `STATE`: pending, unfinished (default) or retained")
 	flags.StringVar(&f.groupKey, "concurrency-key", "", "the `KEY` for the queue's per-key limit and order")
-	flags.StringVar(&f.job.ConcurrencyField, "concurrency-field", "", "take each job's concurrency key from this `FIELD` of its args")
-	flags.Int64SliceVar(&f.job.DependsOn, "depends-on", nil, "wait until the jobs with these `IDS` are done")
-	flags.BoolVar(&f.job.RunRegardless, "run-regardless", false, "run once those jobs have ended, however they ended")
+	flags.StringVar(&f.template.ConcurrencyField, "concurrency-field", "", "take each job's concurrency key from this `FIELD` of its args")
+	flags.Int64SliceVar(&f.template.Job.DependsOn, "depends-on", nil, "wait until the jobs with these `IDS` are done")
+	flags.BoolVar(&f.runRegardless, "run-regardless", false, "run once those jobs have ended, however they ended")
 	flags.Lookup("depends-on").DefValue = ""
 	cmd.MarkFlagsMutuallyExclusive("delay", "run-at")
 	cmd.MarkFlagsMutuallyExclusive("unique-key", "unique-field")
@@ -77,7 +79,10 @@ line, in the order of the records.`,
 var fileFormats = []string{string(jobfile.JSONLines), string(jobfile.JSONArray), string(jobfile.CSV)}
 
 func (f *enqueueFlags) run(cmd *cobra.Command, args []string) error {
-	if err := f.fillTemplate(cmd, args); err != nil {
+	if err := f.check(cmd, args); err != nil {
+		return exitWith(exitUsage, err)
+	}
+	if err := f.fillTemplate(cmd, args[0]); err != nil {
 		return exitWith(exitUsage, err)
 	}
 	in, err := f.open(args[1:])
@@ -92,7 +97,7 @@ func (f *enqueueFlags) run(cmd *cobra.Command, args []string) error {
 	defer pool.Close()
 
 	progress := newProgressLine(cmd.ErrOrStderr())
-	added, err := bulk.Enqueue(cmd.Context(), pool, f.job, in.records, func(sent int) {
+	added, err := bulk.Enqueue(cmd.Context(), pool, f.template, in.records, func(sent int) {
 		if f.file != "" {
 			progress.update("enqueueing: %s%s", countOf(sent, "job"), in.percent())
 		}
@@ -124,8 +129,8 @@ func (f *enqueueFlags) run(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// fillTemplate checks only the form of the flags. Their limits are the database's to check.
-func (f *enqueueFlags) fillTemplate(cmd *cobra.Command, args []string) (err error) {
+// check looks only at the form of the flags. Their limits are the database's to check.
+func (f *enqueueFlags) check(cmd *cobra.Command, args []string) error {
 	given := cmd.Flags().Changed
 	switch {
 	case given("file") && f.file == "":
@@ -136,37 +141,50 @@ func (f *enqueueFlags) fillTemplate(cmd *cobra.Command, args []string) (err erro
 		return errors.New("--unique-key would make every record a duplicate of the first: use --unique-field")
 	case !given("file") && (given("format") || given("delimiter")):
 		return errors.New("--format and --delimiter describe a --file")
-	case given("unique-while") && !given("unique-key") && f.job.UniqueField == "":
+	case given("unique-while") && !given("unique-key") && f.template.UniqueField == "":
 		return errors.New("--unique-while needs --unique-key or --unique-field")
-	case !utf8.ValidString(args[0]) || !utf8.ValidString(f.job.Queue) || !utf8.ValidString(f.uniqueKey) || !utf8.ValidString(f.groupKey):
+	case !utf8.ValidString(args[0]) || !utf8.ValidString(f.queue) || !utf8.ValidString(f.uniqueKey) || !utf8.ValidString(f.groupKey):
 		return errors.New("the kind, the queue and keys must be valid UTF-8")
 	}
+	return nil
+}
 
-	f.job.Kind = args[0]
+func (f *enqueueFlags) fillTemplate(cmd *cobra.Command, kind string) error {
+	given, job := cmd.Flags().Changed, &f.template.Job
+	job.Kind, job.Queue = kind, &f.queue
 	delay, err := present.ParseDuration(f.delay)
 	if err != nil {
 		return fmt.Errorf("--delay: %w", err)
 	}
 	if delay > 0 {
-		// PostgreSQL 14 wants each field to fit in 32 bits.
-		f.job.Delay = fmt.Sprintf("%d minutes %d microseconds", int64(delay/time.Minute), (delay % time.Minute).Microseconds())
+		job.Delay = &delay
+	}
+	if f.priority != 0 {
+		job.Priority = jobjson.Int32(f.priority)
+	}
+	if f.uniqueWhile != "" {
+		job.UniqueWhile = &f.uniqueWhile
+	}
+	if f.runRegardless {
+		job.RunRegardless = &f.runRegardless
 	}
 	if given("max-attempts") {
-		f.job.MaxAttempts = &f.maxAttempts
+		job.MaxAttempts = jobjson.Int32(f.maxAttempts)
 	}
 	if given("unique-key") {
-		f.job.UniqueKey = &f.uniqueKey
+		job.UniqueKey = &f.uniqueKey
 	}
 	if given("concurrency-key") {
-		f.job.ConcurrencyKey = &f.groupKey
+		job.ConcurrencyKey = &f.groupKey
 	}
 	if given("run-at") {
-		if f.job.RunAt, err = time.Parse(time.RFC3339, f.runAt); err != nil {
+		job.RunAt = new(time.Time)
+		if *job.RunAt, err = time.Parse(time.RFC3339, f.runAt); err != nil {
 			return fmt.Errorf("--run-at %q is not a time with a zone, such as 2030-01-31T09:00:00+01:00 or 2030-01-31T08:00:00Z", f.runAt)
 		}
 	}
 	if given("metadata") {
-		if f.job.Metadata, err = jobfile.Value(f.metadata); err != nil {
+		if job.Metadata, err = jobfile.Value(f.metadata); err != nil {
 			return fmt.Errorf("--metadata: %w", err)
 		}
 	}

@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/spf13/cobra"
 
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/command/present"
+	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
 // A console is what the commands that inspect and steer queues have in common.
@@ -40,25 +40,17 @@ func operate(cmd *cobra.Command, run func(ctx context.Context, c *console, args 
 		defer c.pool.Close()
 		c.Queries = db.New(c.pool)
 		err = run(cmd.Context(), c, args)
-		switch pgErr := serverError(err); pgErr.Code {
-		case "22023", "54000", "22021": // a bad argument, one over a limit, or not text
-			return usageErrorf("%s", present.Text(pgErr.Message))
-		case "42704": // an unknown role
-			return errors.New(present.Text(pgErr.Message))
-		case "42501":
-			return fmt.Errorf("%s\nThe owner of schema fenceq gives access with fenceq grant", present.Text(pgErr.Message))
+		switch message := present.Text(pgerr.Server(err).Message); {
+		case pgerr.BadArgument(err):
+			return usageErrorf("%s", message)
+		case pgerr.UnknownObject(err): // a role
+			return errors.New(message)
+		case pgerr.Denied(err):
+			return fmt.Errorf("%s\nThe owner of schema fenceq gives access with fenceq grant", message)
 		}
 		return err
 	}
 	return cmd
-}
-
-// serverError returns PostgreSQL's part of err, which is blank if it has none.
-func serverError(err error) *pgconn.PgError {
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return pgErr
-	}
-	return &pgconn.PgError{}
 }
 
 // print writes value for --json, and otherwise the rows.
@@ -87,16 +79,10 @@ func (c *console) waitingAtMost(ctx context.Context, wait time.Duration, do func
 			}
 			return do(q)
 		})
-		if !conflicted(err) || try == conflictTries {
+		if !pgerr.Conflict(err) || try == conflictTries {
 			return err
 		}
 	}
-}
-
-// conflicted reports a serialization failure or a deadlock.
-func conflicted(err error) bool {
-	code := serverError(err).Code
-	return code == "40001" || code == "40P01"
 }
 
 // queue returns the queue's row, and false with a blank one if it has neither jobs nor settings.

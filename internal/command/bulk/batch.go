@@ -4,9 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"time"
 
+	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/command/jobfile"
+	"github.com/fenceq/fenceq/internal/jobjson"
 )
 
 // A batch is sent once it reaches either bound.
@@ -15,96 +16,89 @@ const (
 	batchBytes = 2 << 20
 )
 
-// A Template is what the jobs have in common, keyed as enqueue_jobs wants it.
+// A Template is what the jobs have in common.
 type Template struct {
-	Kind           string          `json:"kind"`
-	Queue          string          `json:"queue"`
-	Priority       int             `json:"priority,omitzero"`
-	RunAt          time.Time       `json:"run_at,omitzero"`
-	Delay          string          `json:"delay,omitzero"` // an interval, counted on the database's clock
-	MaxAttempts    *int            `json:"max_attempts,omitzero"`
-	Metadata       json.RawMessage `json:"metadata,omitzero"`
-	UniqueKey      *string         `json:"unique_key,omitzero"`
-	UniqueWhile    string          `json:"unique_while,omitzero"`
-	ConcurrencyKey *string         `json:"concurrency_key,omitzero"`
-	DependsOn      []int64         `json:"depends_on,omitzero"`
-	RunRegardless  bool            `json:"run_regardless,omitzero"`
+	Job db.EnqueueJobParams // without its Args
 
-	// The fields of each job's args that hold its keys.
-	UniqueField      string `json:"-"`
-	ConcurrencyField string `json:"-"`
+	// The fields of each job's args that hold its keys, or "".
+	UniqueField      string
+	ConcurrencyField string
 }
 
+func (t *Template) hasKeyFields() bool { return t.UniqueField != "" || t.ConcurrencyField != "" }
+
 type job struct {
+	jobjson.Job
 	line int
-	text []byte // one element of enqueue_jobs' array
 }
 
 type batch []job
 
 func (b batch) array() json.RawMessage {
-	size := 2
-	for _, j := range b {
-		size += len(j.text) + 1
-	}
-	array := append(make([]byte, 0, size), '[')
+	jobs := make([]jobjson.Job, len(b))
 	for i, j := range b {
-		if i > 0 {
-			array = append(array, ',')
-		}
-		array = append(array, j.text...)
+		jobs[i] = j.Job
 	}
-	return append(array, ']')
+	return jobjson.Array(jobs)
 }
 
 // An encoder turns records into jobs.
 type encoder struct {
-	shared []byte      // the template as JSON, without its closing brace
-	keys   [][2]string // an argument of enqueue_jobs, and the field that fills it
+	template Template
+	blank    job // has nothing from any record, to try the template by itself
 }
 
 func newEncoder(t Template) (*encoder, error) {
-	shared, err := json.Marshal(t)
+	if t.UniqueField != "" {
+		t.Job.UniqueKey = new("key")
+	}
+	if t.ConcurrencyField != "" {
+		t.Job.ConcurrencyKey = new("key")
+	}
+	head, err := jobjson.NewHead(&t.Job)
 	if err != nil {
 		return nil, err
 	}
-	e := &encoder{shared: shared[:len(shared)-1]}
-	if t.UniqueField != "" {
-		e.keys = append(e.keys, [2]string{"unique_key", t.UniqueField})
-	}
-	if t.ConcurrencyField != "" {
-		e.keys = append(e.keys, [2]string{"concurrency_key", t.ConcurrencyField})
-	}
-	return e, nil
+	return &encoder{template: t, blank: job{Job: jobjson.Job{Head: head, Args: json.RawMessage("{}")}}}, nil
 }
 
-func (e *encoder) encode(rec jobfile.Record) (job, error) {
-	text := append(make([]byte, 0, len(e.shared)+len(rec.Args)+16), e.shared...)
-	var fields map[string]json.RawMessage
-	if len(e.keys) > 0 {
-		_ = json.Unmarshal(rec.Args, &fields) // args that are no object have no fields
-	}
-	for _, key := range e.keys {
-		switch value := fields[key[1]]; {
-		case len(value) > 0 && value[0] == '"':
-			text = fmt.Appendf(text, `,"%s":%s`, key[0], value)
-		case len(value) > 0 && (value[0] == '-' || '0' <= value[0] && value[0] <= '9'):
-			text = fmt.Appendf(text, `,"%s":"%s"`, key[0], value)
-		default:
-			return job{}, &jobfile.Error{Line: rec.Line, Cause: fmt.Sprintf("the record has no field %q with text or a number, for its %s", key[1], key[0])}
+func (e *encoder) encode(rec jobfile.Record) (j job, err error) {
+	head := e.blank.Head
+	if e.template.hasKeyFields() {
+		if head, err = e.headWithKeys(rec.Args); err != nil {
+			return job{}, &jobfile.Error{Line: rec.Line, Cause: err.Error()}
 		}
 	}
-	text = append(append(append(text, `,"args":`...), rec.Args...), '}')
-	return job{rec.Line, text}, nil
+	return job{jobjson.Job{Head: head, Args: rec.Args}, rec.Line}, nil
 }
 
-// blank is a job with nothing from any record, to try the template by itself.
-func (e *encoder) blank() job {
-	text := string(e.shared)
-	for _, key := range e.keys {
-		text += fmt.Sprintf(`,"%s":"key"`, key[0])
+func (e *encoder) headWithKeys(args json.RawMessage) (_ jobjson.Head, err error) {
+	var fields map[string]json.RawMessage
+	_ = json.Unmarshal(args, &fields) // args that are no object have no fields
+	t := e.template
+	if t.UniqueField != "" {
+		if t.Job.UniqueKey, err = keyIn(fields, t.UniqueField, "unique_key"); err != nil {
+			return nil, err
+		}
 	}
-	return job{text: []byte(text + "}")}
+	if t.ConcurrencyField != "" {
+		if t.Job.ConcurrencyKey, err = keyIn(fields, t.ConcurrencyField, "concurrency_key"); err != nil {
+			return nil, err
+		}
+	}
+	return jobjson.NewHead(&t.Job)
+}
+
+// keyIn returns a field's text, or its number as it is written.
+func keyIn(fields map[string]json.RawMessage, field, purpose string) (*string, error) {
+	switch value := fields[field]; {
+	case len(value) > 0 && value[0] == '"':
+		key := new(string)
+		return key, json.Unmarshal(value, key)
+	case len(value) > 0 && (value[0] == '-' || '0' <= value[0] && value[0] <= '9'):
+		return new(string(value)), nil
+	}
+	return nil, fmt.Errorf("the record has no field %q with text or a number, for its %s", field, purpose)
 }
 
 // batches reads records into batches until they end or ctx does.
@@ -125,7 +119,7 @@ func (e *encoder) batches(ctx context.Context, records Source, out chan<- batch)
 		if err != nil {
 			return err
 		}
-		pending, size = append(pending, j), size+len(j.text)
+		pending, size = append(pending, j), size+j.Size()
 		if len(pending) < batchJobs && size < batchBytes {
 			return nil
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/command/jobfile"
+	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
 // A Source calls each for every record, and stops at its first error.
@@ -101,7 +101,7 @@ func commit(ctx context.Context, tx pgx.Tx) error {
 		return err
 	}
 	err := tx.Commit(context.WithoutCancel(ctx))
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); err != nil && (!ok || pgErr.SeverityUnlocalized != "ERROR") {
+	if err != nil && pgerr.Server(err).SeverityUnlocalized != "ERROR" {
 		return fmt.Errorf("the commit was not confirmed, so either all the jobs are in or none: look before you try again: %w", err)
 	}
 	return err
@@ -111,12 +111,8 @@ func rollback(ctx context.Context, tx pgx.Tx) { _ = tx.Rollback(ctx) } // if it 
 
 // refusal returns err if it is the database's refusal of a value: bad, against a constraint or over a limit.
 func refusal(err error) *pgconn.PgError {
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
-		for _, class := range []string{"22", "23", "54"} {
-			if strings.HasPrefix(pgErr.Code, class) {
-				return pgErr
-			}
-		}
+	if pgerr.BadValue(err) || pgerr.Violation(err) {
+		return pgerr.Server(err)
 	}
 	return nil
 }
@@ -124,7 +120,7 @@ func refusal(err error) *pgconn.PgError {
 // blame finds the first record of the refused batch that the database refuses by
 // itself, by halving. A message need not say which it was: jsonb's own do not.
 func (l *loader) blame(ctx context.Context, original error) error {
-	if refused := l.try(ctx, batch{l.enc.blank()}); refused != nil {
+	if refused := l.try(ctx, batch{l.enc.blank}); refused != nil {
 		return errors.New(reason(refused))
 	}
 	suspects := l.sending

@@ -16,6 +16,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/jobs"
 )
 
@@ -26,7 +28,6 @@ const (
 	urlVariable = "FENCEQ_DEMO_URL" // not DATABASE_URL, which may name a real database
 	staleWorker = "A"
 	staleLease  = 2 * time.Second
-	leaseLost   = "QF001"
 )
 
 type fileArgs struct {
@@ -105,8 +106,8 @@ func (w *worker) handle(ctx context.Context, job *jobs.Job[fileArgs]) error {
 	}
 
 	err = row.commit(ctx, w.pool)
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == leaseLost {
-		w.report(refused, job, refusal)
+	if db.IsLeaseLost(err) {
+		w.report(refused, job, pgerr.Server(err))
 	} else if err == nil {
 		w.report(committed, job, nil)
 	} else if w.name == staleWorker {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/fenceq/fenceq/internal/jobjson"
 )
 
 // readLines reads JSON values that each start a line. One may span several
@@ -72,7 +74,7 @@ func readValue(src *source) (Record, error) {
 	if len(text) > MaxRecord || !json.Valid(text) {
 		return Record{}, whyInvalid(line, text)
 	}
-	if at := escapedNUL(text); at >= 0 {
+	if at := jobjson.IndexNUL(text); at >= 0 {
 		return Record{}, errorAt(lineAt(line, text, at), `a NUL character (\u0000), which PostgreSQL cannot store`)
 	}
 	return Record{line, text}, nil
@@ -131,16 +133,3 @@ func whyInvalid(line int, text []byte) error {
 }
 
 func tooLarge(line int) error { return errorAt(line, "the record is over the limit of 1 MiB") }
-
-// escapedNUL returns the offset of the first \u0000 in valid JSON, or -1.
-func escapedNUL(text []byte) int {
-	for i := 0; i < len(text); i++ {
-		if text[i] == '\\' {
-			if bytes.HasPrefix(text[i:], []byte(`\u0000`)) {
-				return i
-			}
-			i++
-		}
-	}
-	return -1
-}
