@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strings"
 	"text/tabwriter"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/spf13/cobra"
 
 	"github.com/fenceq/fenceq/internal/migrate"
@@ -110,8 +108,8 @@ func migrateStatusCommand() *cobra.Command {
 
 func migrateDownCommand() *cobra.Command {
 	var (
-		to       int64
-		dropJobs bool
+		to                 int64
+		dropData, dropJobs bool
 	)
 	cmd := &cobra.Command{
 		Use:   "down --to VERSION",
@@ -119,9 +117,11 @@ func migrateDownCommand() *cobra.Command {
 		Long: `Roll the schema back to a version, wholly or not at all. Version 0 leaves only
 the empty schema and its version table. Stop the workers first.
 
-While there is any job, an ended one too, it refuses unless you pass --drop-jobs.`,
-		Example: "  fenceq migrate down --to 0",
-		Args:    cobra.NoArgs,
+A rollback that would lose data lists it, changes nothing, and names the flag
+that allows the loss.`,
+		Example: `  fenceq migrate down --to 18
+  fenceq migrate down --to 0 --drop-jobs`,
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if !cmd.Flags().Changed("to") || to < 0 {
 				return usageErrorf("--to must name the version to keep; 0 removes fenceq")
@@ -131,9 +131,20 @@ While there is any job, an ended one too, it refuses unless you pass --drop-jobs
 				return err
 			}
 			defer pool.Close()
-			undone, err := migrate.Down(cmd.Context(), pool, schema.FS, to, dropJobs)
-			if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && strings.Contains(pgErr.Message+pgErr.Hint, "fenceq.drop_jobs") {
-				return errors.New("this rollback would drop jobs, so nothing was changed: pass --drop-jobs to lose them")
+			mayLose := migrate.Nothing
+			switch {
+			case dropJobs:
+				mayLose = migrate.Everything
+			case dropData:
+				mayLose = migrate.AllButJobs
+			}
+			undone, err := migrate.Down(cmd.Context(), pool, schema.FS, to, mayLose)
+			if loss, ok := errors.AsType[*migrate.LossError](err); ok {
+				flag := "--drop-data"
+				if loss.Jobs {
+					flag = "--drop-jobs"
+				}
+				return fmt.Errorf("%w\nnothing was changed: pass %s to accept the loss", loss, flag)
 			}
 			for _, name := range undone {
 				fmt.Fprintln(cmd.OutOrStdout(), "rolled back", name)
@@ -145,6 +156,7 @@ While there is any job, an ended one too, it refuses unless you pass --drop-jobs
 		},
 	}
 	cmd.Flags().Int64Var(&to, "to", 0, "the `version` to keep")
-	cmd.Flags().BoolVar(&dropJobs, "drop-jobs", false, "go on even if jobs are lost")
+	cmd.Flags().BoolVar(&dropData, "drop-data", false, "go on even if data other than jobs is lost")
+	cmd.Flags().BoolVar(&dropJobs, "drop-jobs", false, "go on whatever is lost, jobs included")
 	return cmd
 }

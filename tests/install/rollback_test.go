@@ -77,7 +77,7 @@ func TestRollbackDoesNotMissAJobThatIsBeingEnqueued(t *testing.T) {
 	}
 	result := make(chan error, 1)
 	go func() {
-		_, err := migrate.Down(t.Context(), pool, files, 0, false)
+		_, err := migrate.Down(t.Context(), pool, files, 0, migrate.Nothing)
 		result <- err
 	}()
 	testdb.WaitBlocked(t, pool, 0)
@@ -99,7 +99,7 @@ func TestEachRollbackRestoresTheVersionBeforeIt(t *testing.T) {
 		dumps[i] = dump(t, url)
 	}
 	for i := len(names) - 1; i > 0; i-- {
-		undone, err := migrate.Down(t.Context(), pool, schema.FS, versions[i-1], false)
+		undone, err := migrate.Down(t.Context(), pool, schema.FS, versions[i-1], migrate.Nothing)
 		require.NoError(t, err)
 		require.Equal(t, names[i:i+1], undone)
 		require.Equal(t, dumps[i-1], dump(t, url), "the Down section of %s", names[i])

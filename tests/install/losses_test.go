@@ -1,0 +1,142 @@
+package install
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+	"testing/fstest"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fenceq/fenceq/internal/migrate"
+	"github.com/fenceq/fenceq/internal/testkit/testdb"
+)
+
+func TestARollbackThatLosesNothingNeedsNoFlag(t *testing.T) {
+	t.Parallel()
+	url := testdb.URL(t)
+	pool := testdb.Open(t, url)
+	run(t, pool, "SELECT fenceq.enqueue_job('a'), fenceq.cancel_job(fenceq.enqueue_job('b'))")
+
+	assert.Contains(t, mustFenceq(t, url, "migrate", "down", "--to", "17"), "rolled back 00018_")
+	assert.Contains(t, mustFenceq(t, url, "migrate", "down", "--to", "1"), "rolled back 00002_")
+
+	mustFenceq(t, url, "migrate")
+	assert.Equal(t, []string{"pending", "cancelled"}, column[string](t, pool, "SELECT state FROM fenceq.jobs ORDER BY kind"))
+}
+
+func TestARollbackListsWhatItWouldLoseAndChangesNothing(t *testing.T) {
+	t.Parallel()
+	url := testdb.URL(t)
+	pool := testdb.Open(t, url)
+	role, _ := testdb.Role(t, url)
+	run(t, pool, `
+		SELECT fenceq.set_schedule(name, 'a', every => '1 h') FROM unnest('{one,two}'::text[]) name;
+		SELECT fenceq.set_retention('default', 'done', '1 day');
+		SELECT fenceq.enqueue_job('b', depends_on => ARRAY[fenceq.enqueue_job('a', unique_key => 'k')]);
+		SELECT fenceq.begin_delivery(job_id, epoch) FROM fenceq.claim_job('w');
+		SELECT fenceq.cancel_job(fenceq.enqueue_job('c'));
+		SELECT fenceq.pause_queue('paused'), fenceq.set_queue_limits('limited', max_running => 1);
+		SELECT fenceq.pause_queue('resumed'), fenceq.resume_queue('resumed');
+		SELECT fenceq.grant_access('`+role+`', 'worker')`)
+	before := dump(t, url)
+
+	out, err := fenceq(t, url, "migrate", "down", "--to", "15")
+	require.EqualError(t, err, "exit status 1")
+	assert.Equal(t, `fenceq: this rollback would lose:
+  schedules: 2
+nothing was changed: pass --drop-data to accept the loss
+`, out)
+
+	out, err = fenceq(t, url, "migrate", "down", "--to", "0", "--drop-data")
+	require.EqualError(t, err, "exit status 1")
+	assert.Equal(t, `fenceq: this rollback would lose:
+  schedules: 2
+  retention settings: 1
+  delivery records: 1
+  dependencies: 1
+  queues with limits or a pause: 2
+  unique keys: 1
+  grants: 1
+  jobs: 3
+nothing was changed: pass --drop-jobs to accept the loss
+`, out)
+	assert.Equal(t, before, dump(t, url))
+
+	mustFenceq(t, url, "migrate", "down", "--to", "15", "--drop-data")
+	assert.Len(t, column[int64](t, pool, "SELECT id FROM fenceq.jobs"), 3)
+	mustFenceq(t, url, "migrate", "down", "--to", "0", "--drop-jobs")
+}
+
+// notes is a later migration that declares its losses.
+const notes = `-- +goose Up
+CREATE TABLE fenceq.note (pinned boolean);
+
+-- +goose Down
+LOCK TABLE fenceq.note;
+-- +goose StatementBegin
+DO $$
+DECLARE
+  notes bigint := (SELECT count(*) FROM fenceq.note);
+  pins bigint := (SELECT count(*) FROM fenceq.note WHERE pinned);
+BEGIN
+  IF notes > 0 AND current_setting('fenceq.drop_data', true) IS DISTINCT FROM 'on'
+               AND current_setting('fenceq.drop_jobs', true) IS DISTINCT FROM 'on' THEN
+    RAISE 'set fenceq.drop_data to on to lose notes: %, pins: %', notes, pins;
+  END IF;
+END $$;
+-- +goose StatementEnd
+DROP TABLE fenceq.note;
+`
+
+// withNotes returns a database that has that migration on top of the real ones, and all its files.
+func withNotes(t *testing.T) (*pgxpool.Pool, fstest.MapFS) {
+	t.Helper()
+	names, _ := migrations(t)
+	files := release(t, names)
+	files["99999_notes.sql"] = &fstest.MapFile{Data: []byte(notes)}
+	pool := testdb.New(t)
+	_, err := migrate.Up(t.Context(), pool, files)
+	require.NoError(t, err)
+	run(t, pool, "INSERT INTO fenceq.note VALUES (true), (false)")
+	return pool, files
+}
+
+func TestALaterMigrationAddsItsLossesToTheList(t *testing.T) {
+	t.Parallel()
+	pool, files := withNotes(t)
+	run(t, pool, "SELECT fenceq.set_schedule('one', 'a', every => '1 h')")
+
+	_, err := migrate.Down(t.Context(), pool, files, 15, migrate.Nothing)
+	var loss *migrate.LossError
+	require.ErrorAs(t, err, &loss)
+	assert.Equal(t, &migrate.LossError{Items: []string{"notes: 2", "pins: 1", "schedules: 1"}}, loss)
+	assert.Len(t, column[bool](t, pool, "SELECT pinned FROM fenceq.note"), 2)
+
+	undone, err := migrate.Down(t.Context(), pool, files, 15, migrate.AllButJobs)
+	require.NoError(t, err)
+	assert.Contains(t, undone, "99999_notes.sql")
+}
+
+func TestALaterMigrationsLossesStopStockGoose(t *testing.T) {
+	t.Parallel()
+	goose := testdb.Need(t, "goose")
+	pool, files := withNotes(t)
+	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, files))
+	down := func(options string) (string, error) {
+		out, err := exec.CommandContext(t.Context(), goose, "-dir", dir, "-table", "fenceq.goose_db_version",
+			"postgres", pool.Config().ConnString()+options, "down").CombinedOutput()
+		return string(out), err
+	}
+
+	out, err := down("")
+	require.Error(t, err, out)
+	assert.Contains(t, out, "to lose notes: 2, pins: 1")
+	assert.Len(t, column[bool](t, pool, "SELECT pinned FROM fenceq.note"), 2)
+
+	out, err = down("&options=-cfenceq.drop_data%3Don")
+	require.NoError(t, err, out)
+}
