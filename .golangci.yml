@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 15m
-  build-tags: [chaos]
+  build-tags: [chaos, compat]
 
 linters:
   default: standard

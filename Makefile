@@ -28,6 +28,12 @@ chaos: postgres
 soak: postgres
 	go test ./tests/chaos -tags chaos -count=1 -v -timeout 90m -run Soak $(TESTFLAGS)
 
+# Holds today's code to the two promises, against the release in git's history. See docs/upgrading.md.
+.PHONY: compat
+compat: postgres
+	go test ./tests/release -tags compat -count=1 -timeout 30m $(TESTFLAGS)
+	rm -r bin/compat
+
 # Weakens each condition of the fence in turn, and demands that a test fails. See docs/guarantees.md.
 mutate: postgres
 	go run ./tests/mutate
