@@ -4,6 +4,9 @@
 -- +goose Up
 SET LOCAL lock_timeout = '1s';
 
+-- Refuses any role but the owner. It changes nothing else.
+SELECT fenceq.publish('{}', 'grant_access');
+
 -- The next claim on each ordered queue watches its keys afresh, and so fills in blocks_key.
 -- This comes first because claims lock a queue's row before they lock live_job.
 UPDATE fenceq.queue_setting SET changed = true WHERE ordered;

@@ -29,6 +29,916 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
+DROP FUNCTION fenceq.screen_expired;
+DROP FUNCTION fenceq.pick_jobs;
+DROP FUNCTION fenceq.next_in_line;
+DROP FUNCTION fenceq.enter_queue;
+DROP FUNCTION fenceq.apply_new_limits;
+DROP FUNCTION fenceq.admit_by_key;
+
+-- From functions/internal/arguments.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.refuse(code text, reason text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RAISE USING ERRCODE = code, MESSAGE = reason;
+END $$;
+COMMENT ON FUNCTION fenceq.refuse IS 'Internal. Raises from inside an expression.';
+-- +goose StatementEnd
+
+-- From functions/internal/arguments.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.is_oversize(value jsonb) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  mebibyte CONSTANT int := 1048576;
+  numbers jsonb;
+  some_numbers jsonb;
+  bytes int := 0;
+BEGIN
+  value := value #> '{}'; -- the same value, uncompressed
+  -- No value takes five times the room of its text.
+  IF pg_column_size(value) > 5 * mebibyte THEN
+    RETURN true;
+  END IF;
+  -- But a number may take far less: 1e131071 prints in full. So print those first, a few at a time.
+  numbers := jsonb_path_query_array(value, 'strict $.**{last} ? (@.type() == "number")');
+  FOR i IN 0 .. jsonb_array_length(numbers) - 1 BY 100 LOOP
+    some_numbers := jsonb_path_query_array(numbers, '$[$i to $i + 99]', jsonb_build_object('i', i));
+    bytes := bytes + octet_length(some_numbers::text);
+    IF bytes > mebibyte THEN
+      RETURN true;
+    END IF;
+  END LOOP;
+  RETURN octet_length(value::text) > mebibyte;
+END $$;
+COMMENT ON FUNCTION fenceq.is_oversize IS
+  'Internal. Whether value is over 1 MiB as jsonb prints it, found without printing gigabytes.';
+-- +goose StatementEnd
+
+-- From functions/internal/arguments.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_size(what text, value jsonb) RETURNS boolean LANGUAGE sql STABLE
+RETURN CASE
+  WHEN value IS NULL THEN true
+  -- A small value is safe to print.
+  WHEN pg_column_size(value) <= 16384 AND pg_column_compression(value) IS NULL
+       AND octet_length(value::text) <= 1048576 THEN true
+  WHEN fenceq.is_oversize(value) THEN fenceq.refuse('54000', what || ' is over the limit of 1 MiB')
+  ELSE true
+END;
+COMMENT ON FUNCTION fenceq.check_size IS
+  'Internal. True, or raises if value is over 1 MiB as jsonb prints it.';
+-- +goose StatementEnd
+
+-- From functions/internal/concurrency_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.running_by_key(queue text, picked tid[]) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN (
+    WITH running AS MATERIALIZED (
+      SELECT j.concurrency_key FROM fenceq.live_job j
+      WHERE j.queue = queue AND j.hidden_until < 'infinity'
+      UNION ALL
+      SELECT j.concurrency_key FROM fenceq.live_job j WHERE j.ctid = ANY (picked))
+    SELECT jsonb_object_agg(k.concurrency_key, k.jobs)
+    FROM (SELECT r.concurrency_key, count(*) AS jobs FROM running r
+          WHERE r.concurrency_key IS NOT NULL GROUP BY 1) k);
+END $$;
+COMMENT ON FUNCTION fenceq.running_by_key IS
+  'Internal. An object that gives, for each concurrency key of a limited queue, the number of its '
+  'jobs that run or are picked to. NULL if there are none.';
+-- +goose StatementEnd
+
+-- From functions/internal/concurrency_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.first_of_key(queue text, concurrency_key text) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  -- Ordering by queue leaves the planner no index but live_job_key_order.
+  RETURN (SELECT CASE WHEN j.queue = queue THEN j.id END FROM fenceq.live_job j
+          WHERE j.concurrency_key = concurrency_key AND j.queue >= queue
+          ORDER BY j.queue, j.id LIMIT 1);
+END $$;
+COMMENT ON FUNCTION fenceq.first_of_key IS
+  'Internal. The oldest job with that key that has not ended: in an ordered queue, the only one '
+  'that may run.';
+-- +goose StatementEnd
+
+-- From functions/internal/concurrency_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.parked_with_room(q fenceq.queue_setting, kinds text[]) RETURNS tid[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  running jsonb;
+  parked_for record;
+  room int;
+  jobs tid[] := '{}'::tid[];
+BEGIN
+  IF q.ordered THEN
+    RETURN fenceq.parked_whose_turn_it_is(q.name, kinds);
+  END IF;
+  -- One index probe for each kind and key that has parked jobs, however many it has.
+  FOR parked_for IN
+    WITH RECURSIVE pairs AS (
+      (SELECT j.kind, j.concurrency_key FROM fenceq.live_job j
+       WHERE j.queue = q.name AND j.parked ORDER BY 1, 2 LIMIT 1)
+      UNION ALL
+      SELECT n.* FROM pairs p, LATERAL (
+        SELECT j.kind, j.concurrency_key FROM fenceq.live_job j
+        WHERE j.queue = q.name AND j.parked
+          AND (j.kind, j.concurrency_key) > (p.kind, p.concurrency_key)
+        ORDER BY 1, 2 LIMIT 1) n)
+    SELECT p.kind, p.concurrency_key AS key FROM pairs p WHERE kinds IS NULL OR p.kind = ANY (kinds)
+  LOOP
+    running := coalesce(running, fenceq.running_by_key(q.name, '{}'), '{}');
+    room := fenceq.key_limit(q) - coalesce((running -> parked_for.key)::int, 0);
+    CONTINUE WHEN room <= 0;
+    jobs := jobs || ARRAY(
+      SELECT j.ctid FROM fenceq.live_job j
+      WHERE j.queue = q.name AND j.parked
+        AND j.kind = parked_for.kind AND j.concurrency_key = parked_for.key
+      ORDER BY j.priority, j.run_at, j.id LIMIT room);
+  END LOOP;
+  RETURN jobs;
+END $$;
+COMMENT ON FUNCTION fenceq.parked_with_room IS
+  'Internal. The parked jobs of those kinds that their keys have room for now.';
+-- +goose StatementEnd
+
+-- From functions/internal/concurrency_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.parked_whose_turn_it_is(queue text, kinds text[]) RETURNS tid[]
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+DECLARE
+  running jsonb := fenceq.running_by_key(queue, '{}');
+BEGIN
+  RETURN ARRAY(
+    SELECT first.job
+    FROM (SELECT DISTINCT w.concurrency_key AS key FROM fenceq.watched_key w
+          WHERE w.queue = queue) w,
+         LATERAL (SELECT j.ctid AS job, j.parked, j.kind FROM fenceq.live_job j
+                  WHERE j.id = fenceq.first_of_key(queue, w.key) OFFSET 0) first
+    WHERE running -> w.key IS NULL AND first.parked
+      AND (kinds IS NULL OR first.kind = ANY (kinds)));
+END $$;
+COMMENT ON FUNCTION fenceq.parked_whose_turn_it_is IS
+  'Internal. parked_with_room for an ordered queue, where it looks only at the watched keys.';
+-- +goose StatementEnd
+
+-- From functions/internal/concurrency_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.unwatch_keys(q fenceq.queue_setting) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  watched record;
+BEGIN
+  FOR watched IN
+    SELECT w.ctid, fenceq.first_of_key(q.name, w.concurrency_key) AS first
+    FROM fenceq.watched_key w WHERE w.queue = q.name
+  LOOP
+    -- The write makes an end at this moment either come first or see the mark, at any isolation.
+    UPDATE fenceq.live_job j SET blocks_key = true
+    WHERE j.ctid = (SELECT l.ctid FROM fenceq.live_job l
+                    WHERE l.id = watched.first AND l.state <> 'running' AND l.parked IS NULL
+                    FOR UPDATE SKIP LOCKED);
+    IF FOUND OR watched.first IS NULL THEN
+      DELETE FROM fenceq.watched_key w WHERE w.ctid = watched.ctid;
+    END IF;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.unwatch_keys IS
+  'Internal. Stops watching the keys that have no job left, and those whose first job is neither '
+  'running nor parked, until that job ends.';
+-- +goose StatementEnd
+
+-- From functions/internal/concurrency_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.watch_keys_of(ended bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  -- watched_key has no unique index, so that no insert waits for another.
+  INSERT INTO fenceq.watched_key (queue, concurrency_key)
+  SELECT j.queue, j.concurrency_key
+  FROM unnest(ended) i, LATERAL (SELECT * FROM fenceq.ended_job e WHERE e.id = i OFFSET 0) j
+  WHERE (SELECT q.ordered FROM fenceq.queue_setting q WHERE q.name = j.queue);
+END $$;
+COMMENT ON FUNCTION fenceq.watch_keys_of IS
+  'Internal. Has claims look again at the keys that these ended jobs were blocking.';
+-- +goose StatementEnd
+
+-- From functions/internal/dependencies.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.hold_dependencies(job_ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+  this_transaction xid := pg_current_xact_id()::xid;
+  live int;
+  shortest interval;
+  ended bigint[];
+BEGIN
+  LOOP
+    SELECT count(*), min(h.lease) FILTER (WHERE h.state = 'running') INTO live, shortest
+    FROM (SELECT j.state, j.lease FROM fenceq.live_job j
+          WHERE j.id = ANY (job_ids) ORDER BY j.id FOR NO KEY UPDATE) h;
+    -- A running job can be neither renewed nor taken over while we hold it.
+    IF shortest IS NOT NULL THEN
+      PERFORM fenceq.limit_waits(shortest);
+    END IF;
+    -- The write makes a finish at this moment either come first or see the new dependent, at any
+    -- isolation level. Once in a transaction is enough, and each further version of the row would
+    -- slow the next enqueue.
+    UPDATE fenceq.live_job j SET awaited = true
+    WHERE j.id = ANY (job_ids) AND (j.awaited AND j.xmin = this_transaction) IS NOT TRUE;
+    -- Likewise for a pruner. A mere lock is forgotten at commit, and a pruner with an older
+    -- snapshot would go ahead.
+    ended := ARRAY(SELECT j.id FROM fenceq.ended_job j
+                   WHERE j.id = ANY (job_ids) ORDER BY j.id FOR NO KEY UPDATE);
+    UPDATE fenceq.ended_job j SET attempt = j.attempt
+    WHERE j.id = ANY (ended) AND j.xmin <> this_transaction;
+    -- The sum is short if a manual retry moved a job between the two tables meanwhile.
+    EXIT WHEN live + cardinality(ended)
+              = (SELECT count(*) FROM fenceq.any_job j WHERE j.id = ANY (job_ids));
+  END LOOP;
+  RETURN ended;
+END $$;
+COMMENT ON FUNCTION fenceq.hold_dependencies IS
+  'Internal. Keeps the jobs from ending, being retried or being pruned until the transaction ends. '
+  'Returns those that have ended.';
+-- +goose StatementEnd
+
+-- From functions/internal/dependencies.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.add_dependencies(job_ids bigint[], depends_on bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  ended bigint[] := fenceq.hold_dependencies(depends_on);
+  unknown bigint;
+BEGIN
+  SELECT e.parent INTO unknown FROM unnest(job_ids, depends_on) AS e (job_id, parent)
+  WHERE (SELECT j.id < e.job_id FROM fenceq.any_job j WHERE j.id = e.parent) IS NOT TRUE LIMIT 1;
+  IF FOUND THEN
+    RAISE invalid_parameter_value USING MESSAGE = format(
+      'depends_on names job %s, which is unknown or pruned', coalesce(unknown::text, 'NULL'));
+  END IF;
+  PERFORM fenceq.begin_waiting(array_agg(w.id), array_agg(w.blockers))
+  FROM (SELECT id, count(*)::int AS blockers FROM unnest(job_ids) id GROUP BY id) w;
+  INSERT INTO fenceq.dependency (job_id, depends_on, open)
+  SELECT e.job_id, e.parent, true FROM unnest(job_ids, depends_on) AS e (job_id, parent);
+  PERFORM fenceq.settle_dependents(ended);
+END $$;
+COMMENT ON FUNCTION fenceq.add_dependencies IS
+  'Internal. Makes each of the new jobs wait for the job beside it in depends_on.';
+-- +goose StatementEnd
+
+-- From functions/internal/dependencies.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.settle_dependents(ended bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  cancelled bigint[];
+  edge record;
+  job record;
+BEGIN
+  -- A cancellation goes down level by level, but everybody locks by id. So first lock all that it
+  -- will reach.
+  PERFORM FROM fenceq.live_job j WHERE j.id = ANY (ARRAY(
+    WITH RECURSIVE reached (id, cancels) AS (
+      SELECT e.id, true FROM fenceq.ended_job e WHERE e.id = ANY (ended) AND e.state <> 'done'
+      UNION
+      SELECT n.* FROM reached r, LATERAL (
+        SELECT d.job_id,
+               (SELECT w.run_regardless IS NOT TRUE FROM fenceq.live_job w WHERE w.id = d.job_id)
+        FROM fenceq.dependency d WHERE d.depends_on = r.id AND d.open OFFSET 0) n
+      WHERE r.cancels)
+    SELECT r.id FROM reached r))
+  ORDER BY j.id FOR NO KEY UPDATE;
+
+  -- A loop, not recursion: a cancellation may run down a chain of any length.
+  WHILE ended <> '{}' LOOP
+    cancelled := '{}';
+    FOR edge IN
+      WITH closed AS (
+        UPDATE fenceq.dependency d SET open = false WHERE d.depends_on = ANY (ended) AND d.open
+        RETURNING d.job_id,
+                  (SELECT format('dependency %s ended as %s', j.id, j.state) FROM fenceq.ended_job j
+                   WHERE j.id = d.depends_on AND j.state <> 'done') AS reason)
+      SELECT c.job_id, count(*)::int AS ended, min(c.reason) AS reason
+      FROM closed c GROUP BY c.job_id ORDER BY c.job_id
+    LOOP
+      SELECT ARRAY[j.ctid] AS rows, j.run_regardless INTO job FROM fenceq.live_job j
+      WHERE j.id = edge.job_id AND j.state = 'waiting' FOR NO KEY UPDATE;
+      CONTINUE WHEN NOT FOUND;
+      IF edge.reason IS NOT NULL AND job.run_regardless IS NOT TRUE THEN
+        cancelled := cancelled || fenceq.move_to_history(job.rows, 'cancelled', NULL, edge.reason);
+      ELSE
+        PERFORM fenceq.count_off(job.rows, edge.ended);
+      END IF;
+    END LOOP;
+    ended := cancelled;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.settle_dependents IS
+  'Internal. Counts the ended jobs off the jobs that wait for them, which become due or are '
+  'cancelled.';
+-- +goose StatementEnd
+
+-- From functions/internal/enqueue.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.add_jobs(
+  specs fenceq.job_spec[], access text = 'producer', OUT job_ids bigint[], OUT holders bigint[])
+LANGUAGE plpgsql AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  queues text[];
+  queue text;
+  have_keys boolean;
+  have_dependencies boolean;
+  edges record;
+BEGIN
+  SELECT array_agg(nextval('fenceq.job_id_seq')), array_agg(DISTINCT s.queue COLLATE "C"),
+         bool_or(s.unique_key IS NOT NULL), bool_or(cardinality(s.depends_on) > 0)
+  INTO job_ids, queues, have_keys, have_dependencies
+  FROM unnest(specs) given, fenceq.with_defaults(given) s WHERE fenceq.check_spec(given);
+  FOREACH queue IN ARRAY queues LOOP
+    PERFORM fenceq.check_access(access, queue), fenceq.wake(queue);
+  END LOOP;
+
+  holders := job_ids;
+  IF have_keys THEN
+    holders := fenceq.take_keys(specs, job_ids);
+  END IF;
+
+  INSERT INTO fenceq.live_job (
+    id, created_at, state, attempt, run_at, max_attempts, priority, queue, kind, args, metadata,
+    unique_key, unique_while, concurrency_key, run_regardless)
+  SELECT job_ids[n], clock, 'pending', 0, coalesce(s.run_at, clock + s.delay, clock),
+         s.max_attempts, s.priority, s.queue, s.kind, s.args, nullif(s.metadata, '{}'),
+         s.unique_key, s.unique_while, s.concurrency_key, nullif(s.run_regardless, false)
+  FROM (SELECT unnest(specs) AS spec, generate_series(1, cardinality(specs)) AS n) given,
+       fenceq.with_defaults(given.spec) s
+  WHERE job_ids[n] = holders[n];
+
+  IF have_dependencies THEN
+    SELECT array_agg(e.job_id) AS job_ids, array_agg(e.depends_on) AS depends_on INTO edges
+    FROM (SELECT DISTINCT job_ids[s.ordinality] AS job_id, d AS depends_on
+          FROM unnest(specs) WITH ORDINALITY s, unnest(s.depends_on) d
+          WHERE job_ids[s.ordinality] = holders[s.ordinality]) e;
+    IF edges.job_ids IS NOT NULL THEN
+      PERFORM fenceq.check_job_access('producer', VARIADIC edges.depends_on);
+      PERFORM fenceq.add_dependencies(edges.job_ids, edges.depends_on);
+    END IF;
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.add_jobs IS
+  'Internal. Checks and adds one or more jobs, for a caller with that access to their queues. '
+  'Where a holder differs from the id beside it, the job was a duplicate and was not added.';
+-- +goose StatementEnd
+
+-- From functions/internal/expiry.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.return_expired(queue text) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+BEGIN
+  -- One whose row is held stays hidden, and counts as running: the holder may be renewing it.
+  PERFORM fenceq.return_to_line(ARRAY(
+    SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until <= clock));
+END $$;
+COMMENT ON FUNCTION fenceq.return_expired IS
+  'Internal. Puts the hidden jobs whose leases are over back in their places in the line.';
+-- +goose StatementEnd
+
+-- From functions/internal/expiry.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.fail_expired(jobs tid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  in_doubt tid[];
+  with_dependents tid[];
+  others tid[];
+BEGIN
+  SELECT array_agg(c.job) FILTER (WHERE c.in_doubt),
+         array_agg(c.job) FILTER (WHERE NOT c.in_doubt AND c.awaited),
+         array_agg(c.job) FILTER (WHERE NOT c.in_doubt AND NOT c.awaited)
+  INTO in_doubt, with_dependents, others
+  FROM (SELECT j.ctid AS job, j.awaited IS TRUE AS awaited,
+               (SELECT d.in_doubt OR d.open_epoch IS NOT NULL FROM fenceq.delivery d
+                WHERE d.job_id = j.id) IS TRUE AS in_doubt
+        FROM fenceq.live_job j WHERE j.ctid = ANY (jobs)) c;
+  IF in_doubt IS NOT NULL THEN
+    PERFORM fenceq.begin_hold(fenceq.end_claims(in_doubt, 'expired', fenceq.expiry_error()));
+  END IF;
+  IF others IS NOT NULL THEN
+    PERFORM fenceq.end_jobs(fenceq.end_claims(others, 'expired', fenceq.expiry_error()), 'failed');
+  END IF;
+  PERFORM fenceq.try_fail_expired(job) FROM unnest(with_dependents) job;
+END $$;
+COMMENT ON FUNCTION fenceq.fail_expired IS
+  'Internal. Fails locked jobs whose last attempt has expired. A delivery that may have arrived '
+  'is held instead, since no attempt is left to hold it.';
+-- +goose StatementEnd
+
+-- From functions/internal/expiry.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.try_fail_expired(job tid) RETURNS void
+LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
+BEGIN
+  PERFORM fenceq.end_jobs(
+    fenceq.end_claims(ARRAY[job], 'expired', fenceq.expiry_error()), 'failed');
+EXCEPTION WHEN lock_not_available THEN
+  NULL; -- The next claim tries again.
+END $$;
+COMMENT ON FUNCTION fenceq.try_fail_expired IS
+  'Internal. Fails a locked job whose last attempt has expired, unless that means waiting for the '
+  'row of a job that depends on it.';
+-- +goose StatementEnd
+
+-- From functions/internal/fence.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.fence(job_id bigint, epoch bigint) RETURNS tid
+LANGUAGE plpgsql AS $$
+DECLARE
+  claim record := fenceq.lock_claim(job_id, epoch);
+BEGIN
+  IF claim.verdict = 'accepted' THEN
+    PERFORM fenceq.limit_waits(claim.lease);
+    RETURN claim.job;
+  END IF;
+  IF claim.verdict <> 'finished' THEN
+    RAISE USING ERRCODE = 'QF001', DETAIL = claim.verdict, HINT = 'Stop, and drop the work.',
+      MESSAGE = format('the lease on job %s is lost: epoch %s is %s', job_id, epoch, claim.verdict);
+  END IF;
+  IF EXISTS (SELECT FROM fenceq.ended_job j
+             WHERE j.id = job_id AND j.ended_by = pg_current_xact_id_if_assigned()
+               AND j.finished_at >= now()) THEN
+    RAISE invalid_parameter_value USING
+      MESSAGE = format('job_id %s was already finished in this transaction', job_id);
+  END IF;
+  RAISE USING ERRCODE = 'QF002', DETAIL = claim.verdict,
+    HINT = 'That commit stands. Do not repeat its writes.',
+    MESSAGE = format('job %s was already finished by epoch %s', job_id, epoch);
+END $$;
+COMMENT ON FUNCTION fenceq.fence IS
+  'Internal. The fence. Returns the job''s row, locked to the end of the transaction, if epoch is '
+  'its live claim. Otherwise raises, which aborts the transaction and all that the caller wrote.';
+-- +goose StatementEnd
+
+-- From functions/internal/fence.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.lock_claim(
+  job_id bigint, epoch bigint, OUT verdict text, OUT job tid, OUT lease interval)
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  held record;
+BEGIN
+  PERFORM fenceq.check_claim(job_id, epoch),
+          fenceq.check_job_access('worker', job_id);
+  LOOP
+    -- The epoch is in the WHERE clause so that a superseded claim locks nothing.
+    SELECT j.ctid, j.epoch, j.outcome, j.lease_until, j.lease INTO held
+    FROM fenceq.live_job j WHERE j.id = job_id AND j.epoch = epoch FOR UPDATE;
+    IF FOUND THEN
+      -- Only now is the clock read: the lease may have ended during the wait for the lock.
+      verdict := fenceq.verdict(epoch, held.epoch, held.outcome, held.lease_until,
+                                clock_timestamp());
+      job := held.ctid;
+      lease := held.lease;
+      RETURN;
+    END IF;
+    -- A statement of its own, so it sees a job that ended during that wait.
+    SELECT fenceq.unlocked_verdict(job_id, epoch) INTO verdict;
+    EXIT WHEN verdict <> 'busy';
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.lock_claim IS
+  'Internal. Waits for the job''s row if epoch is its latest, and then judges the claim.';
+-- +goose StatementEnd
+
+-- From functions/internal/fence.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.lock_claims(
+  job_ids bigint[], epochs bigint[], OUT verdicts text[], OUT jobs tid[], OUT awaited bigint[])
+LANGUAGE plpgsql AS $$
+DECLARE
+  shortest interval;
+BEGIN
+  PERFORM fenceq.check_that(cardinality(job_ids) = cardinality(epochs),
+                            'job_ids and epochs must be arrays of one length'),
+          fenceq.check_count('job_ids', cardinality(job_ids)),
+          fenceq.check_job_access('worker', VARIADIC job_ids);
+  -- The clock is read for each row once the subquery has locked it.
+  SELECT array_agg(c.verdict),
+         array_agg(CASE WHEN c.verdict = 'accepted' THEN c.job END),
+         array_agg(c.id) FILTER (WHERE c.awaited AND c.verdict = 'accepted'),
+         min(c.lease)
+  INTO verdicts, jobs, awaited, shortest
+  FROM (
+    SELECT i.id, held.job, held.awaited, held.lease,
+           CASE WHEN held.job IS NULL THEN fenceq.unlocked_verdict(i.id, i.epoch)
+                ELSE fenceq.verdict(i.epoch, held.epoch, held.outcome, held.lease_until,
+                                    clock_timestamp())
+           END AS verdict
+    FROM unnest(job_ids, epochs) AS i (id, epoch)
+    LEFT JOIN LATERAL (
+      SELECT j.ctid AS job, j.epoch, j.outcome, j.lease_until, j.lease, j.awaited
+      FROM fenceq.live_job j WHERE j.id = i.id AND j.epoch = i.epoch
+      FOR UPDATE SKIP LOCKED) held ON true
+  ) c;
+  -- A row that was taken over during that statement no longer matches, and yet it is locked.
+  IF shortest IS NULL THEN
+    shortest := (SELECT min(j.lease) FROM fenceq.live_job j WHERE j.id = ANY (job_ids));
+  END IF;
+  IF shortest IS NOT NULL THEN
+    PERFORM fenceq.limit_waits(shortest);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.lock_claims IS
+  'Internal. The fence for many claims. It never waits. Returns, in input order, each verdict and '
+  'the locked row of each accepted claim; and the ids of accepted jobs that others depend on.';
+-- +goose StatementEnd
+
+-- From functions/internal/fence.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.unlocked_verdict(job_id bigint, epoch bigint) RETURNS text
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  job record;
+BEGIN
+  PERFORM fenceq.check_claim(job_id, epoch);
+  SELECT j.epoch, j.state, j.outcome INTO job FROM fenceq.any_job j WHERE j.id = job_id;
+  IF NOT FOUND THEN
+    RETURN 'unknown';
+  END IF;
+  IF job.epoch = epoch AND job.state = 'running' THEN
+    RETURN 'busy';
+  END IF;
+  -- A finish whose wait for a synchronous replica was cancelled is visible, yet a failover would
+  -- lose it. A row lock, even one given up at once, writes WAL, so the caller's commit waits.
+  IF job.epoch = epoch AND job.outcome = 'finished' THEN
+    BEGIN
+      PERFORM FROM fenceq.ended_job j WHERE j.id = job_id FOR KEY SHARE SKIP LOCKED;
+      RAISE SQLSTATE 'QF999';
+    EXCEPTION WHEN SQLSTATE 'QF999' THEN
+      NULL;
+    END;
+  END IF;
+  RETURN fenceq.verdict(epoch, job.epoch, job.outcome, NULL, NULL);
+END $$;
+COMMENT ON FUNCTION fenceq.unlocked_verdict IS
+  'Internal. The verdict on a claim whose row could not be locked: final if the claim is over, '
+  'else busy.';
+-- +goose StatementEnd
+
+-- From functions/internal/fence.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.limit_waits(lease interval) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  setting text;
+BEGIN
+  FOREACH setting IN ARRAY '{idle_in_transaction_session_timeout,lock_timeout}'::text[] LOOP
+    IF current_setting(setting) = '0' OR current_setting(setting)::interval > lease THEN
+      -- An assignment, which PL/pgSQL runs much faster than a PERFORM.
+      setting := set_config(setting, ceil(date_part('epoch', lease) * 1000)::bigint::text, true);
+    END IF;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.limit_waits IS
+  'Internal. For the rest of the transaction, has the server cut the caller off if it idles or '
+  'waits on a lock for longer than lease, which frees the rows that it holds. Never loosens the '
+  'caller''s own settings.';
+-- +goose StatementEnd
+
+-- From functions/internal/history.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.record_claims(jobs tid[], outcome text, error text) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  INSERT INTO fenceq.past_claim (
+    job_id, epoch, started_at, attempt, queue, owner, outcome, error, ended_at)
+  SELECT j.id, j.epoch, j.started_at, j.attempt, j.queue, j.owner, outcome, error,
+         CASE WHEN outcome = 'expired' THEN j.lease_until ELSE clock_timestamp() END
+  FROM fenceq.live_job j WHERE j.ctid = ANY (jobs) AND j.state = 'running';
+END $$;
+COMMENT ON FUNCTION fenceq.record_claims IS
+  'Internal. Writes the claims on those of the locked jobs that are running to past_claim.';
+-- +goose StatementEnd
+
+-- From functions/internal/limits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.enter_queue(queue text) RETURNS fenceq.queue_setting
+LANGUAGE plpgsql AS $$
+DECLARE
+  q fenceq.queue_setting;
+BEGIN
+  -- set_queue_limits takes the same lock, exclusively.
+  PERFORM fenceq.check_access('worker', queue),
+          pg_advisory_xact_lock_shared(1717920769, hashtext(queue));
+  IF current_setting('transaction_isolation') <> 'read committed' THEN
+    -- Raises 40001 if the settings are newer than the caller's snapshot.
+    INSERT INTO fenceq.queue_setting (name) VALUES (queue) ON CONFLICT DO NOTHING;
+  END IF;
+  SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue;
+  q.name := queue;
+  IF q.limited OR q.changed THEN
+    SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue FOR UPDATE;
+    IF q.changed THEN
+      q := fenceq.apply_new_limits(q);
+    END IF;
+  END IF;
+  RETURN q;
+END $$;
+COMMENT ON FUNCTION fenceq.enter_queue IS
+  'Internal. Returns the queue''s settings, whose limits cannot change until the transaction ends. '
+  'On a limited queue it first waits for its turn.';
+-- +goose StatementEnd
+
+-- From functions/internal/limits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.apply_new_limits(INOUT q fenceq.queue_setting)
+LANGUAGE plpgsql AS $$
+DECLARE
+  running tid[] := ARRAY(SELECT j.ctid FROM fenceq.live_job j
+                         WHERE q.limited AND fenceq.in_line(j, q.name) AND j.state = 'running');
+  locked tid[] := fenceq.try_lock(running);
+BEGIN
+  PERFORM fenceq.hide_leases(locked);
+  q.changed := cardinality(locked) < cardinality(running);
+  q.paused := q.paused OR q.changed;
+
+  IF fenceq.key_limit(q) IS NULL THEN
+    PERFORM fenceq.return_to_line(
+      ARRAY(SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked));
+    q.changed := q.changed
+              OR EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked);
+  END IF;
+  DELETE FROM fenceq.watched_key w WHERE w.queue = q.name;
+  IF q.ordered THEN
+    INSERT INTO fenceq.watched_key (queue, concurrency_key)
+    SELECT DISTINCT j.queue, j.concurrency_key FROM fenceq.live_job j
+    WHERE j.queue = q.name AND j.parked;
+  END IF;
+  UPDATE fenceq.queue_setting s SET changed = q.changed WHERE s.name = q.name;
+END $$;
+COMMENT ON FUNCTION fenceq.apply_new_limits IS
+  'Internal. Brings jobs that were claimed or parked under earlier limits under the new ones. If a '
+  'running job cannot be counted yet, because its row is held, this claim sees the queue as paused.';
+-- +goose StatementEnd
+
+-- From functions/internal/limits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.queue_room(q fenceq.queue_setting, OUT room bigint, OUT opens_at timestamptz)
+LANGUAGE plpgsql AS $$
+DECLARE
+  since timestamptz := clock_timestamp() - q.per;
+  starts_left bigint;
+  frees_at timestamptz;
+BEGIN
+  IF q.max_running IS NOT NULL THEN
+    SELECT q.max_running - count(*), min(j.hidden_until) INTO room, frees_at
+    FROM fenceq.live_job j WHERE j.queue = q.name AND j.hidden_until < 'infinity';
+    IF room <= 0 THEN
+      opens_at := frees_at;
+    END IF;
+  END IF;
+  IF q.max_starts IS NOT NULL THEN
+    -- The oldest claim that still counts says how many jobs have started since.
+    SELECT q.max_starts - (q.starts - s.starts_before), s.started_at + q.per
+    INTO starts_left, frees_at
+    FROM fenceq.queue_start s WHERE s.queue = q.name AND s.started_at > since
+    ORDER BY s.started_at, s.starts_before LIMIT 1;
+    room := least(room, coalesce(starts_left, q.max_starts));
+    IF starts_left <= 0 THEN
+      opens_at := greatest(opens_at, frees_at);
+    END IF;
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.queue_room IS
+  'Internal. How many more jobs max_running and max_starts let start now (NULL is any number) and, '
+  'if none, when time alone may change that.';
+-- +goose StatementEnd
+
+-- From functions/internal/line.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.is_of_kind(job fenceq.live_job, kind_hash int, kind text) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN hashtext((job).kind) = kind_hash AND (kind IS NULL OR (job).kind = kind COLLATE "C");
+COMMENT ON FUNCTION fenceq.is_of_kind IS
+  'Internal. Whether the job''s kind has that hash, and that name unless it is NULL.';
+-- +goose StatementEnd
+
+-- From functions/internal/line.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.kind_hashes(queue text, kinds text[]) RETURNS int[]
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+DECLARE
+  hashes int[] := '{}'::int[];
+  kind text;
+BEGIN
+  IF kinds IS NOT NULL THEN
+    FOREACH kind IN ARRAY kinds LOOP
+      hashes := hashes || hashtext(kind COLLATE "C");
+    END LOOP;
+    RETURN hashes;
+  END IF;
+  -- One index probe for each kind. Backwards, since a kind's dead entries lie at its head.
+  RETURN ARRAY(
+    WITH RECURSIVE found (hash) AS (
+      (SELECT hashtext(j.kind) FROM fenceq.live_job j
+       WHERE fenceq.in_line(j, queue) ORDER BY 1 DESC LIMIT 1)
+      UNION ALL
+      SELECT n.* FROM found f, LATERAL (
+        SELECT hashtext(j.kind) FROM fenceq.live_job j
+        WHERE fenceq.in_line(j, queue) AND hashtext(j.kind) < f.hash ORDER BY 1 DESC LIMIT 1) n)
+    SELECT f.hash FROM found f);
+END $$;
+COMMENT ON FUNCTION fenceq.kind_hashes IS
+  'Internal. The hash of each kind, in order. For NULL, of every kind in the queue''s line.';
+-- +goose StatementEnd
+
+-- From functions/internal/line.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.try_lock(jobs tid[]) RETURNS tid[]
+LANGUAGE plpgsql AS $$
+BEGIN
+  -- A row that has changed since the caller read it has another ctid, and is left out.
+  RETURN ARRAY(
+    SELECT j.ctid FROM fenceq.live_job j WHERE j.ctid = ANY (jobs) FOR UPDATE SKIP LOCKED);
+END $$;
+COMMENT ON FUNCTION fenceq.try_lock IS
+  'Internal. Locks and returns those of the rows that nobody else holds.';
+-- +goose StatementEnd
+
+-- From functions/internal/line.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.hide_leases(jobs tid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  UPDATE fenceq.live_job j SET hidden_until = j.lease_until WHERE j.ctid = ANY (jobs);
+END $$;
+COMMENT ON FUNCTION fenceq.hide_leases IS
+  'Internal. Hides locked, running jobs until their leases end, which makes limits count them.';
+-- +goose StatementEnd
+
+-- From functions/internal/line.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.park_jobs(jobs tid[]) RETURNS text[]
+LANGUAGE plpgsql AS $$
+DECLARE
+  keys text[];
+BEGIN
+  WITH moved AS (
+    UPDATE fenceq.live_job j SET parked = true, hidden_until = 'infinity'
+    WHERE j.ctid = ANY (jobs) RETURNING j.concurrency_key)
+  SELECT array_agg(DISTINCT m.concurrency_key) INTO keys FROM moved m;
+  RETURN keys;
+END $$;
+COMMENT ON FUNCTION fenceq.park_jobs IS
+  'Internal. Hides locked jobs whose concurrency keys have no room, and returns those keys.';
+-- +goose StatementEnd
+
+-- From functions/internal/line.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.return_to_line(jobs tid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  IF jobs = '{}' THEN
+    RETURN;
+  END IF;
+  jobs := fenceq.try_lock(jobs);
+  UPDATE fenceq.live_job j SET hidden_until = NULL, parked = NULL WHERE j.ctid = ANY (jobs);
+END $$;
+COMMENT ON FUNCTION fenceq.return_to_line IS
+  'Internal. Puts those of the rows that nobody holds back where claims find them.';
+-- +goose StatementEnd
+
+-- From functions/internal/migrations.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.publish(accesses text[], VARIADIC names text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  owner name := (SELECT pg_get_userbyid(c.relowner) FROM pg_class c
+                 WHERE c.oid = 'fenceq.live_job'::regclass);
+  object text;
+  privilege text;
+  role_name name;
+BEGIN
+  -- Another role's functions would run with its rights, and its tables be closed to ours.
+  IF current_user <> owner THEN
+    RAISE object_not_in_prerequisite_state USING MESSAGE = format(
+      'fenceq belongs to role %I: migrate as that role, not as %I', owner, current_user);
+  END IF;
+  FOREACH object IN ARRAY names LOOP
+    INSERT INTO fenceq.public_object VALUES (object, accesses)
+    ON CONFLICT (name) DO UPDATE SET accesses = excluded.accesses;
+    IF to_regclass(format('fenceq.%I', object)) IS NOT NULL THEN
+      privilege := 'SELECT ON';
+    ELSE
+      privilege := 'EXECUTE ON FUNCTION';
+      -- Queue tables swing between empty and huge, so their statistics lie. Leave the planner
+      -- only index scans and nested loops, and let it plan once.
+      EXECUTE format('ALTER FUNCTION fenceq.%I SET plan_cache_mode = force_generic_plan '
+                     'SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off '
+                     'SET enable_hashjoin = off SET enable_mergejoin = off', object);
+    END IF;
+    FOR role_name IN
+      SELECT DISTINCT r.rolname FROM fenceq.role_access a JOIN pg_roles r ON r.oid = a.grantee
+      WHERE a.access = ANY (accesses)
+    LOOP
+      EXECUTE format('GRANT %s fenceq.%I TO %I', privilege, object, role_name);
+    END LOOP;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.publish IS
+  'For migrations, which only the role that owns the tables may run. Opens the named functions and '
+  'views to those kinds of access, and pins the functions'' plans.';
+-- +goose StatementEnd
+
+-- From functions/internal/migrations.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.begin_rollback() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  LOCK TABLE fenceq.live_job, fenceq.ended_job IN SHARE MODE;
+  IF current_setting('fenceq.drop_jobs', true) IS DISTINCT FROM 'on'
+     AND EXISTS (SELECT FROM fenceq.any_job) THEN
+    RAISE object_not_in_prerequisite_state USING MESSAGE =
+      'refusing to roll back: fenceq holds jobs, and drops them only if fenceq.drop_jobs is on';
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.begin_rollback IS
+  'For the rollbacks of migrations 1 to 18, which are refused while there are jobs unless '
+  'fenceq.drop_jobs is on.';
+-- +goose StatementEnd
+
+-- From functions/internal/operators.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.lock_job(
+  job_id bigint, OUT job tid, OUT state text, OUT queue text, OUT lease_until timestamptz)
+LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL'),
+          fenceq.check_job_access('operator', job_id);
+  SELECT j.ctid, j.state, j.queue, j.lease_until INTO job, state, queue, lease_until
+  FROM fenceq.live_job j WHERE j.id = job_id FOR UPDATE;
+END $$;
+COMMENT ON FUNCTION fenceq.lock_job IS
+  'Internal. Waits for a live job''s row on behalf of an operator. All NULL if the job has ended '
+  'or is unknown.';
+-- +goose StatementEnd
+
+-- From functions/internal/operators.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.revive_job(job_id bigint, keep_checkpoint boolean) RETURNS boolean
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  job record;
+  parents bigint[];
+  ended bigint[];
+BEGIN
+  SELECT j.kind, j.unique_key, j.run_regardless INTO job
+  FROM fenceq.ended_job j WHERE j.id = job_id AND j.state <> 'done' FOR UPDATE;
+  IF NOT FOUND THEN
+    RETURN false;
+  END IF;
+  parents := ARRAY(SELECT d.depends_on FROM fenceq.dependency d WHERE d.job_id = job_id);
+  ended := fenceq.hold_dependencies(parents);
+  IF job.run_regardless IS NOT TRUE
+     AND EXISTS (SELECT FROM fenceq.ended_job j WHERE j.id = ANY (ended) AND j.state <> 'done') THEN
+    RETURN false;
+  END IF;
+  IF job.unique_key IS NOT NULL THEN
+    IF fenceq.take_key(job.kind, job.unique_key, job_id) <> job_id THEN
+      RETURN false;
+    END IF;
+  END IF;
+
+  PERFORM fenceq.move_from_history(job_id, keep_checkpoint);
+  -- It waits again, for the dependencies that have not been pruned.
+  DELETE FROM fenceq.dependency d WHERE d.job_id = job_id;
+  parents := ARRAY(SELECT j.id FROM fenceq.any_job j WHERE j.id = ANY (parents));
+  IF parents <> '{}' THEN
+    PERFORM fenceq.add_dependencies(array_fill(job_id, ARRAY[cardinality(parents)]), parents);
+  END IF;
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.revive_job IS
+  'Internal. Brings a failed or cancelled job back, if its key and its dependencies allow it.';
+-- +goose StatementEnd
+
 -- From functions/internal/retention.sql
 -- +goose StatementBegin
 CREATE OR REPLACE VIEW fenceq.history_group AS
@@ -42,6 +952,1441 @@ SELECT s.queue::text AS queue, s.state::text AS state FROM shelves s;
 
 COMMENT ON VIEW fenceq.history_group IS 'Private. Each queue and state that has ended jobs, for one index probe each.';
 SELECT fenceq.copy_comments('fenceq.history_group', 'fenceq.ended_job');
+-- +goose StatementEnd
+
+-- From functions/internal/scan.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.line_scan AS
+SELECT NULL::text AS queue, NULL::text[] AS kinds, NULL::int[] AS kind_hashes,
+       NULL::timestamptz AS clock,
+       NULL::int AS priority, NULL::timestamptz AS run_at, NULL::bigint AS id,
+       NULL::boolean AS at_end, NULL::tid[] AS locked, NULL::tid[] AS picked,
+       NULL::boolean AS met_expired, NULL::int AS max_suspects,
+       NULL::int AS parked, NULL::jsonb AS full_keys, NULL::int AS share
+WHERE false;
+COMMENT ON VIEW fenceq.line_scan IS 'Private, and always empty. Names the state of one claim.';
+COMMENT ON COLUMN fenceq.line_scan.queue IS 'The queue.';
+COMMENT ON COLUMN fenceq.line_scan.kinds IS 'The kinds that the worker handles. NULL is all.';
+COMMENT ON COLUMN fenceq.line_scan.kind_hashes IS 'The hashes of the kinds to look at.';
+COMMENT ON COLUMN fenceq.line_scan.clock IS 'The time by which jobs and leases are judged.';
+COMMENT ON COLUMN fenceq.line_scan.priority IS 'With run_at and id, how far the scan has come.';
+COMMENT ON COLUMN fenceq.line_scan.run_at IS 'Infinity once a priority has no more jobs.';
+COMMENT ON COLUMN fenceq.line_scan.id IS 'The last job that was looked at.';
+COMMENT ON COLUMN fenceq.line_scan.at_end IS 'True once there is nothing more to look at.';
+COMMENT ON COLUMN fenceq.line_scan.locked IS 'The jobs that the latest step has locked, in order.';
+COMMENT ON COLUMN fenceq.line_scan.picked IS 'The jobs that the claim will start, in order.';
+COMMENT ON COLUMN fenceq.line_scan.met_expired IS 'True once a job with an expired lease is locked.';
+COMMENT ON COLUMN fenceq.line_scan.max_suspects IS 'How many more suspect jobs may be picked.';
+COMMENT ON COLUMN fenceq.line_scan.parked IS 'How many jobs the claim has parked.';
+COMMENT ON COLUMN fenceq.line_scan.full_keys IS 'The concurrency keys whose jobs are stepped over.';
+COMMENT ON COLUMN fenceq.line_scan.share IS 'Which 64th of those jobs is parked all the same.';
+-- +goose StatementEnd
+
+-- From functions/internal/claim.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.pick_jobs(
+  scan fenceq.line_scan, job_id bigint, max_jobs int, lease interval,
+  OUT q fenceq.queue_setting, OUT jobs tid[])
+LANGUAGE plpgsql AS $$
+DECLARE
+  from_head boolean := job_id IS NULL AND scan.id IS NULL;
+  room int := max_jobs;
+BEGIN
+  q := fenceq.enter_queue(scan.queue);
+  PERFORM fenceq.limit_waits(lease);
+  IF from_head OR q.limited THEN
+    PERFORM fenceq.return_expired(scan.queue);
+  END IF;
+  IF q.limited THEN
+    room := least(room, (fenceq.queue_room(q)).room);
+  END IF;
+  IF q.paused OR room <= 0 THEN
+    jobs := '{}';
+    RETURN;
+  END IF;
+
+  scan.clock := clock_timestamp();
+  IF job_id IS NOT NULL THEN
+    scan := fenceq.pick_by_id(scan, q, job_id);
+  ELSIF fenceq.key_limit(q) IS NULL THEN
+    scan := fenceq.pick_in_order(scan, room);
+  ELSE
+    scan := fenceq.pick_by_key(scan, q, room);
+  END IF;
+  jobs := scan.picked[:room];
+  IF scan.met_expired THEN
+    PERFORM fenceq.record_claims(jobs, 'expired', fenceq.expiry_error());
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.pick_jobs IS
+  'Internal. Locks up to max_jobs jobs that may start, or the one with job_id, and records the '
+  'expired claims on them. Returns them in order, with the settings of their queue.';
+-- +goose StatementEnd
+
+-- From functions/internal/claim.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.pick_in_order(INOUT scan fenceq.line_scan, room int)
+LANGUAGE plpgsql AS $$
+BEGIN
+  scan.kind_hashes := fenceq.kind_hashes(scan.queue, scan.kinds);
+  WHILE cardinality(scan.picked) < room AND NOT scan.at_end LOOP
+    scan := fenceq.advance_scan(scan, room - cardinality(scan.picked));
+    scan.picked := scan.picked || scan.locked;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.pick_in_order IS 'Internal. Picks the next room jobs of the line.';
+-- +goose StatementEnd
+
+-- From functions/internal/claim.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.pick_by_id(
+  INOUT scan fenceq.line_scan, q fenceq.queue_setting, job_id bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+  SELECT ARRAY[j.ctid], j.state = 'running' INTO scan.locked, scan.met_expired
+  FROM fenceq.live_job j
+  WHERE j.id = job_id AND fenceq.may_run(j.state, j.run_at, j.lease_until, scan.clock)
+  FOR UPDATE SKIP LOCKED;
+  IF NOT FOUND THEN
+    RETURN;
+  END IF;
+  IF scan.met_expired THEN
+    scan := fenceq.screen_expired(scan);
+  END IF;
+  IF fenceq.key_limit(q) IS NULL THEN
+    scan.picked := scan.locked;
+  ELSE
+    scan := fenceq.admit_by_key(scan, q);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.pick_by_id IS 'Internal. Picks that job, if it may start.';
+-- +goose StatementEnd
+
+-- From functions/internal/claim.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.pick_by_key(INOUT scan fenceq.line_scan, q fenceq.queue_setting, room int)
+LANGUAGE plpgsql AS $$
+DECLARE
+  asked fenceq.line_scan := scan;
+  returned tid[];
+BEGIN
+  IF q.ordered THEN
+    PERFORM fenceq.unwatch_keys(q);
+  END IF;
+  returned := fenceq.parked_with_room(q, scan.kinds);
+  PERFORM fenceq.return_to_line(returned);
+  scan.kind_hashes := fenceq.kind_hashes(scan.queue, scan.kinds);
+
+  -- The places of the returned jobs are behind any position, so take as many from the head first.
+  IF returned <> '{}' AND asked.id IS NOT NULL THEN
+    scan.priority := -101;
+    scan.run_at := 'infinity';
+    scan := fenceq.admit_from_line(scan, q, least(room, cardinality(returned)));
+    IF (asked.priority, asked.run_at, asked.id) > (scan.priority, scan.run_at, scan.id) THEN
+      scan.priority := asked.priority;
+      scan.run_at := asked.run_at;
+      scan.id := asked.id;
+    END IF;
+  END IF;
+  scan := fenceq.admit_from_line(scan, q, room);
+
+  -- If this claim has failed the first job of a key, it is now the next one's turn.
+  IF q.ordered AND scan.met_expired AND cardinality(scan.picked) < room THEN
+    scan.locked := ARRAY(
+      SELECT j.ctid
+      FROM unnest(fenceq.parked_with_room(q, scan.kinds)) p JOIN fenceq.live_job j ON j.ctid = p
+      WHERE j.state = 'pending' FOR UPDATE OF j SKIP LOCKED);
+    scan := fenceq.admit_by_key(scan, q);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.pick_by_key IS
+  'Internal. Picks the next room jobs whose concurrency keys have room, parked ones among them.';
+-- +goose StatementEnd
+
+-- From functions/internal/claim.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.admit_from_line(
+  INOUT scan fenceq.line_scan, q fenceq.queue_setting, room int)
+LANGUAGE plpgsql AS $$
+DECLARE
+  want int;
+BEGIN
+  WHILE cardinality(scan.picked) < room AND NOT scan.at_end LOOP
+    -- Get through a run of blocked jobs in growing steps.
+    want := greatest(room - cardinality(scan.picked), least(scan.parked * 2, 1000));
+    scan := fenceq.advance_scan(scan, want);
+    CONTINUE WHEN scan.locked = '{}';
+    scan := fenceq.admit_by_key(scan, q);
+    -- Parking a job costs some 40 times more than stepping over it, so leave most of a long run
+    -- to later claims.
+    IF scan.parked >= 1000 THEN
+      scan.share := coalesce(scan.share, floor(random() * 64));
+      scan.full_keys := (
+        SELECT jsonb_object_agg(r.key, r.value)
+        FROM jsonb_each(fenceq.running_by_key(q.name, scan.picked)) r
+        WHERE r.value::int >= fenceq.key_limit(q));
+    END IF;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.admit_from_line IS
+  'Internal. Scans until at least room jobs are picked, and parks the blocked jobs on the way.';
+-- +goose StatementEnd
+
+-- From functions/internal/concurrency_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.admit_by_key(INOUT scan fenceq.line_scan, q fenceq.queue_setting)
+LANGUAGE plpgsql AS $$
+DECLARE
+  running jsonb := fenceq.running_by_key(q.name, scan.picked);
+  admitted tid[];
+  blocked tid[];
+  keys text[];
+BEGIN
+  SELECT array_agg(c.job ORDER BY c.priority, c.run_at, c.id) FILTER (WHERE c.has_room),
+         array_agg(c.job) FILTER (WHERE NOT c.has_room)
+  INTO admitted, blocked
+  FROM (SELECT j.ctid AS job, j.priority, j.run_at, j.id,
+               CASE WHEN j.concurrency_key IS NULL THEN true
+                    WHEN q.ordered THEN running -> j.concurrency_key IS NULL
+                                        AND j.id = fenceq.first_of_key(q.name, j.concurrency_key)
+                    ELSE coalesce((running -> j.concurrency_key)::int, 0) + row_number() OVER key
+                         <= q.max_running_per_key
+               END AS has_room
+        FROM fenceq.live_job j WHERE j.ctid = ANY (scan.locked)
+        WINDOW key AS (PARTITION BY j.concurrency_key ORDER BY j.priority, j.run_at, j.id)) c;
+  scan.picked := scan.picked || admitted;
+  IF blocked IS NULL THEN
+    RETURN;
+  END IF;
+
+  keys := fenceq.park_jobs(blocked);
+  scan.parked := scan.parked + cardinality(blocked);
+  IF q.ordered THEN
+    INSERT INTO fenceq.watched_key (queue, concurrency_key)
+    SELECT q.name, key FROM unnest(keys) key
+    WHERE (SELECT true FROM fenceq.watched_key w
+           WHERE w.queue = q.name AND w.concurrency_key = key LIMIT 1) IS NULL;
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.admit_by_key IS
+  'Internal. Picks those of the locked jobs whose keys have room, and parks the others.';
+-- +goose StatementEnd
+
+-- From functions/internal/expiry.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.screen_expired(INOUT scan fenceq.line_scan)
+LANGUAGE plpgsql AS $$
+DECLARE
+  out_of_attempts tid[];
+BEGIN
+  WITH judged AS (
+    SELECT i.job, i.n, j.state = 'running' AND j.attempt >= j.max_attempts AS spent,
+           fenceq.is_suspect(j.state, j.attempt, j.max_attempts) AS suspect
+    FROM unnest(scan.locked) WITH ORDINALITY i (job, n) JOIN fenceq.live_job j ON j.ctid = i.job
+  ), ranked AS (
+    SELECT *, suspect AND row_number() OVER (PARTITION BY suspect ORDER BY n) > scan.max_suspects
+              AS one_too_many
+    FROM judged)
+  SELECT coalesce(array_agg(job ORDER BY n) FILTER (WHERE NOT spent AND NOT one_too_many), '{}'),
+         array_agg(job) FILTER (WHERE spent),
+         greatest(scan.max_suspects - count(*) FILTER (WHERE suspect), 0)
+  INTO scan.locked, out_of_attempts, scan.max_suspects FROM ranked;
+  IF out_of_attempts IS NOT NULL THEN
+    PERFORM fenceq.fail_expired(out_of_attempts);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.screen_expired IS
+  'Internal. Drops from the locked jobs those whose last attempt has expired, which it fails, and '
+  'the suspects beyond max_suspects, which it counts down.';
+-- +goose StatementEnd
+
+-- From functions/internal/scan.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.new_scan(
+  queue text, kinds text[], max_suspects int,
+  after_priority int = NULL, after_run_at timestamptz = NULL, after_id bigint = NULL)
+RETURNS fenceq.line_scan LANGUAGE sql IMMUTABLE
+RETURN ROW(queue, kinds, NULL, NULL,
+           coalesce(after_priority, -101), coalesce(after_run_at, 'infinity'), after_id,
+           false, '{}', '{}', false, max_suspects, 0, NULL, NULL)::fenceq.line_scan;
+COMMENT ON FUNCTION fenceq.new_scan IS
+  'Internal. A scan that starts after that position, or at the head of the line if it is NULL.';
+-- +goose StatementEnd
+
+-- From functions/internal/scan.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.worth_locking(
+  job fenceq.live_job, clock timestamptz, max_suspects int, full_keys jsonb, share int)
+RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN fenceq.may_run((job).state, (job).run_at, (job).lease_until, clock)
+   AND (max_suspects > 0 OR NOT fenceq.is_suspect((job).state, (job).attempt, (job).max_attempts))
+   AND ((full_keys ? (job).concurrency_key) IS NOT TRUE
+        OR (job).state = 'running'
+        OR (job).id / 64 % 64 = share); -- runs of 64 ids, which lie on few pages
+COMMENT ON FUNCTION fenceq.worth_locking IS
+  'Internal. Whether a claim stops at a job in the line. Of the pending jobs of full_keys it '
+  'stops at only one share of 64, to park it.';
+-- +goose StatementEnd
+
+-- From functions/internal/scan.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.advance_scan(INOUT scan fenceq.line_scan, want int)
+LANGUAGE plpgsql AS $$
+DECLARE
+  head record;
+BEGIN
+  scan.locked := '{}';
+  IF scan.run_at = 'infinity' THEN
+    -- On to the first job of the next priority.
+    SELECT h.priority, h.run_at INTO head
+    FROM unnest(scan.kind_hashes, scan.kinds) k (hash, kind), LATERAL (
+      SELECT j.priority, j.run_at FROM fenceq.live_job j
+      WHERE fenceq.in_line(j, scan.queue) AND fenceq.is_of_kind(j, k.hash, k.kind)
+        AND j.priority > scan.priority
+      ORDER BY j.priority, j.run_at LIMIT 1) h
+    ORDER BY h.priority, h.run_at LIMIT 1;
+    IF NOT FOUND THEN
+      scan.at_end := true;
+      RETURN;
+    END IF;
+    scan.priority := head.priority;
+    scan.run_at := head.run_at;
+    scan.id := 0;
+  END IF;
+
+  IF cardinality(scan.kind_hashes) = 1 THEN
+    scan := fenceq.lock_in_one_kind(scan, want);
+  ELSE
+    scan := fenceq.lock_across_kinds(scan, want);
+  END IF;
+  IF scan.met_expired THEN
+    scan := fenceq.screen_expired(scan);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.advance_scan IS
+  'Internal. One step: locks up to want of the next jobs that may run, all of one priority.';
+-- +goose StatementEnd
+
+-- From functions/internal/scan.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.lock_in_one_kind(INOUT scan fenceq.line_scan, want int)
+LANGUAGE plpgsql AS $$
+BEGIN
+  SELECT coalesce(array_agg(c.job), '{}'),
+         scan.met_expired OR bool_or(c.state = 'running') IS TRUE,
+         CASE WHEN count(*) = want THEN max(c.run_at) ELSE 'infinity' END,
+         (array_agg(c.id))[want]
+  INTO scan.locked, scan.met_expired, scan.run_at, scan.id
+  FROM (SELECT j.ctid AS job, j.run_at, j.id, j.state FROM fenceq.live_job j
+        WHERE fenceq.in_line(j, scan.queue)
+          AND fenceq.is_of_kind(j, scan.kind_hashes[1], scan.kinds[1])
+          AND j.priority = scan.priority
+          AND (j.run_at, j.id) > (scan.run_at, scan.id) AND j.run_at <= scan.clock
+          AND fenceq.worth_locking(j, scan.clock, scan.max_suspects, scan.full_keys, scan.share)
+        ORDER BY j.run_at, j.id LIMIT want FOR UPDATE SKIP LOCKED) c;
+END $$;
+COMMENT ON FUNCTION fenceq.lock_in_one_kind IS
+  'Internal. The step of a scan of one kind, which finds and locks jobs in one pass.';
+-- +goose StatementEnd
+
+-- From functions/internal/scan.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.lock_across_kinds(INOUT scan fenceq.line_scan, want int)
+LANGUAGE plpgsql AS $$
+DECLARE
+  enough int := want + 16; -- the extra ones stand in for those that other claims hold
+  seen tid[];
+  got record;
+BEGIN
+  SELECT array_agg(c.job),
+         CASE WHEN count(*) = enough THEN max(c.run_at) ELSE 'infinity' END,
+         (array_agg(c.id))[enough]
+  INTO seen, scan.run_at, scan.id
+  FROM (SELECT c.* FROM unnest(scan.kind_hashes, scan.kinds) k (hash, kind), LATERAL (
+          SELECT j.ctid AS job, j.run_at, j.id FROM fenceq.live_job j
+          WHERE fenceq.in_line(j, scan.queue) AND fenceq.is_of_kind(j, k.hash, k.kind)
+            AND j.priority = scan.priority
+            AND (j.run_at, j.id) > (scan.run_at, scan.id) AND j.run_at <= scan.clock
+            AND fenceq.worth_locking(j, scan.clock, scan.max_suspects, scan.full_keys, scan.share)
+          ORDER BY j.run_at, j.id LIMIT enough) c
+        ORDER BY c.run_at, c.id LIMIT enough) c;
+  IF seen IS NULL THEN
+    RETURN;
+  END IF;
+
+  SELECT coalesce(array_agg(c.job), '{}') AS jobs, bool_or(c.state = 'running') AS expired,
+         max(c.run_at) AS run_at, (array_agg(c.id))[want] AS id
+  INTO got
+  FROM (SELECT j.ctid AS job, j.run_at, j.id, j.state FROM fenceq.live_job j
+        WHERE j.ctid = ANY (seen) AND fenceq.may_run(j.state, j.run_at, j.lease_until, scan.clock)
+        ORDER BY j.run_at, j.id LIMIT want FOR UPDATE SKIP LOCKED) c;
+  scan.locked := got.jobs;
+  scan.met_expired := scan.met_expired OR got.expired IS TRUE;
+  IF cardinality(got.jobs) = want THEN
+    scan.run_at := got.run_at;
+    scan.id := got.id;
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.lock_across_kinds IS
+  'Internal. The step of a scan of several kinds. It merges them first, and so locks no more '
+  'jobs than are wanted.';
+-- +goose StatementEnd
+
+-- From functions/internal/specs.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_options(s fenceq.job_spec) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN fenceq.check_that(
+           s.run_at IS NULL OR s.run_at BETWEEN '0001-01-01 00:00Z' AND '9999-12-31 00:00Z',
+           'run_at must be in the years 1 to 9999')
+     AND fenceq.check_that(s.run_at IS NULL OR s.delay IS NULL,
+                           'run_at and delay must not both be given')
+     AND fenceq.check_delay('delay', s.delay)
+     AND (s.unique_key IS NULL OR fenceq.check_name('unique_key', s.unique_key))
+     AND fenceq.check_that(
+           s.unique_while IS NULL OR s.unique_while IN ('pending', 'unfinished', 'retained'),
+           'unique_while must be pending, unfinished or retained')
+     AND (s.concurrency_key IS NULL OR fenceq.check_name('concurrency_key', s.concurrency_key))
+     AND fenceq.check_count('depends_on', cardinality(s.depends_on));
+END $$;
+COMMENT ON FUNCTION fenceq.check_options IS
+  'Internal. The part of check_spec for the arguments that most jobs leave out.';
+-- +goose StatementEnd
+
+-- From functions/internal/specs.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_spec(spec fenceq.job_spec) RETURNS boolean LANGUAGE sql STABLE
+RETURN fenceq.check_name('kind', (spec).kind)
+   AND fenceq.check_size('args', (spec).args)
+   AND fenceq.check_size('metadata', (spec).metadata)
+   AND fenceq.check_that((spec).metadata IS NULL OR jsonb_typeof((spec).metadata) = 'object',
+                         'metadata must be a JSON object')
+   AND fenceq.check_that(coalesce((spec).priority, 0) BETWEEN -100 AND 100,
+                         'priority must be from -100 to 100')
+   AND CASE WHEN (spec).max_attempts < 1
+              THEN fenceq.refuse('22023', 'max_attempts must be at least 1')
+            WHEN (spec).max_attempts > 1000000
+              THEN fenceq.refuse('54000', 'max_attempts is over the limit of 1000000')
+            ELSE true END
+   AND CASE WHEN num_nonnulls((spec).run_at, (spec).delay, (spec).unique_key, (spec).unique_while,
+                              (spec).concurrency_key, (spec).depends_on) > 0
+              THEN fenceq.check_options(spec)
+            ELSE true END;
+COMMENT ON FUNCTION fenceq.check_spec IS 'Internal. True, or raises if the job cannot be stored.';
+-- +goose StatementEnd
+
+-- From functions/internal/specs.sql
+-- +goose StatementBegin
+-- It returns a set so that PostgreSQL inlines it in a FROM clause.
+CREATE OR REPLACE FUNCTION fenceq.with_defaults(spec fenceq.job_spec) RETURNS SETOF fenceq.job_spec
+LANGUAGE sql STABLE ROWS 1
+BEGIN ATOMIC
+  SELECT (spec).kind,
+         coalesce((spec).args, '{}'),
+         coalesce((spec).queue, 'default'),
+         (spec).run_at,
+         coalesce((spec).priority, 0),
+         coalesce((spec).max_attempts, 20),
+         (spec).unique_key,
+         coalesce((spec).metadata, '{}'),
+         CASE WHEN (spec).unique_key IS NOT NULL
+              THEN coalesce((spec).unique_while, 'unfinished') END,
+         (spec).concurrency_key,
+         (spec).depends_on,
+         (spec).delay,
+         coalesce((spec).run_regardless, false);
+END;
+COMMENT ON FUNCTION fenceq.with_defaults IS
+  'Internal. One row: the job with a default for each NULL that has one.';
+-- +goose StatementEnd
+
+-- From functions/internal/specs.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.read_specs(jobs jsonb) RETURNS fenceq.job_spec[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  known CONSTANT text[] := ARRAY[
+    'kind', 'queue', 'run_at', 'priority', 'max_attempts', 'unique_key', 'unique_while',
+    'concurrency_key', 'depends_on', 'delay', 'run_regardless'];
+  bad record;
+BEGIN
+  -- The options are read by printing them, so their size is checked first.
+  SELECT e.n, e.options INTO bad
+  FROM (SELECT n, CASE WHEN jsonb_typeof(job) = 'object'
+                       THEN job - '{args,metadata}'::text[] END AS options
+        FROM jsonb_array_elements(jobs) WITH ORDINALITY AS j (job, n) OFFSET 0) e
+  WHERE e.options IS NULL OR e.options - known <> '{}'
+     OR NOT fenceq.check_size(format('job %s of jobs, less its args and metadata,', e.n), e.options)
+  LIMIT 1;
+  IF FOUND THEN
+    PERFORM fenceq.check_that(bad.options IS NOT NULL,
+                              format('job %s of jobs is not a JSON object', bad.n));
+    RAISE invalid_parameter_value USING MESSAGE = format(
+      'job %s of jobs has the unknown key %L',
+      bad.n, (SELECT left(key, 255) FROM jsonb_object_keys(bad.options - known) key LIMIT 1));
+  END IF;
+  BEGIN
+    RETURN ARRAY(SELECT s FROM jsonb_populate_recordset(NULL::fenceq.job_spec, jobs) s);
+  EXCEPTION WHEN data_exception THEN
+    PERFORM fenceq.name_bad_value(jobs);
+    RAISE;
+  END;
+END $$;
+COMMENT ON FUNCTION fenceq.read_specs IS
+  'Internal. Reads the JSON array of enqueue_jobs, or raises 22023 and names the job and the key.';
+-- +goose StatementEnd
+
+-- From functions/internal/specs.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.name_bad_value(jobs jsonb) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  field record;
+BEGIN
+  FOR field IN
+    SELECT j.n, f.key, f.value
+    FROM jsonb_array_elements(jobs) WITH ORDINALITY AS j (job, n), jsonb_each(j.job) f
+    WHERE f.key IN ('run_at', 'priority', 'max_attempts', 'depends_on', 'delay', 'run_regardless')
+  LOOP
+    BEGIN
+      PERFORM jsonb_populate_record(
+        NULL::fenceq.job_spec, jsonb_build_object(field.key, field.value));
+    EXCEPTION WHEN data_exception THEN
+      RAISE invalid_parameter_value USING MESSAGE = format(
+        'job %s of jobs has a bad %s: %s', field.n, field.key, left(SQLERRM, 255));
+    END;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.name_bad_value IS
+  'Internal. Raises for the first value that does not fit its type. PostgreSQL''s own error names '
+  'neither the job nor the key.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
+-- pending -> waiting
+CREATE OR REPLACE FUNCTION fenceq.begin_waiting(job_ids bigint[], blockers int[]) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  FOR i IN 1 .. cardinality(job_ids) LOOP
+    UPDATE fenceq.live_job j
+    SET state = 'waiting', hidden_until = 'infinity', blockers = blockers[i]
+    WHERE j.id = job_ids[i];
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.begin_waiting IS
+  'Internal. Makes each of the new jobs wait for the number of dependencies beside it.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
+-- waiting -> pending, with the last dependency
+CREATE OR REPLACE FUNCTION fenceq.count_off(jobs tid[], ended int) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  queues text[];
+BEGIN
+  UPDATE fenceq.live_job j SET blockers = j.blockers - ended
+  WHERE j.ctid = ANY (jobs) AND j.blockers > ended;
+  WITH due AS (
+    UPDATE fenceq.live_job j
+    SET state = 'pending', hidden_until = NULL, blockers = 0, run_at = greatest(j.run_at, clock)
+    WHERE j.ctid = ANY (jobs) RETURNING j.queue)
+  SELECT array_agg(DISTINCT d.queue) INTO queues FROM due d;
+  PERFORM fenceq.wake(q) FROM unnest(queues) q;
+END $$;
+COMMENT ON FUNCTION fenceq.count_off IS
+  'Internal. Counts that many ended dependencies off each waiting job. With none left it is due.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
+-- running -> running
+CREATE OR REPLACE FUNCTION fenceq.extend_leases(jobs tid[], lease interval) RETURNS timestamptz
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+  earliest timestamptz;
+BEGIN
+  -- A job that runs long enough to be renewed leaves the line, so claims need not step over it.
+  WITH renewed AS (
+    UPDATE fenceq.live_job j
+    SET (lease_until, hidden_until) = (
+      SELECT deadline, deadline
+      FROM coalesce(clock + lease, greatest(j.lease_until, clock + j.lease)) deadline)
+    WHERE j.ctid = ANY (jobs) RETURNING j.lease_until)
+  SELECT min(r.lease_until) INTO earliest FROM renewed r;
+  RETURN earliest;
+END $$;
+COMMENT ON FUNCTION fenceq.extend_leases IS
+  'Internal. Renews running jobs, and returns the earliest of their deadlines.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
+-- running -> running
+CREATE OR REPLACE FUNCTION fenceq.store_checkpoint(job tid, checkpoint jsonb) RETURNS tid
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  UPDATE fenceq.live_job j SET checkpoint = checkpoint WHERE j.ctid = job
+  RETURNING j.ctid INTO job;
+  RETURN job;
+END $$;
+COMMENT ON FUNCTION fenceq.store_checkpoint IS 'Internal. Replaces the job''s checkpoint.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
+-- running -> running, with the lease over
+CREATE OR REPLACE FUNCTION fenceq.cut_lease(job tid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  job_queue text;
+BEGIN
+  UPDATE fenceq.live_job j
+  SET lease_until = least(j.lease_until, clock_timestamp() - interval '1 microsecond'),
+      hidden_until = NULL, parked = NULL
+  WHERE j.ctid = job RETURNING j.queue INTO job_queue;
+  PERFORM fenceq.wake(job_queue);
+END $$;
+COMMENT ON FUNCTION fenceq.cut_lease IS 'Internal. Moves a running job''s deadline into the past.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
+-- running -> pending
+CREATE OR REPLACE FUNCTION fenceq.end_claims(jobs tid[], outcome text, error text, delay interval = NULL)
+RETURNS tid[] LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  refund int := CASE WHEN outcome = 'released' THEN 1 ELSE 0 END;
+  queues text[];
+BEGIN
+  PERFORM fenceq.record_claims(jobs, outcome, error);
+  WITH ended AS (
+    UPDATE fenceq.live_job j
+    SET state = 'pending', outcome = outcome, owner = NULL, lease_until = NULL,
+        hidden_until = NULL, parked = NULL, attempt = j.attempt - refund,
+        last_error = coalesce(error, j.last_error),
+        run_at = coalesce(clock_timestamp() + delay, j.run_at)
+    WHERE j.ctid = ANY (jobs) RETURNING j.ctid, j.queue)
+  SELECT array_agg(e.ctid), array_agg(DISTINCT e.queue) INTO jobs, queues FROM ended e;
+  PERFORM fenceq.wake(q) FROM unnest(queues) q;
+  RETURN jobs;
+END $$;
+COMMENT ON FUNCTION fenceq.end_claims IS
+  'Internal. Ends the claims on running jobs without finishing them. With no delay, each job '
+  'keeps its place in the line.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
+-- pending -> pending
+CREATE OR REPLACE FUNCTION fenceq.make_due(job tid, keep_checkpoint boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  job_queue text;
+BEGIN
+  UPDATE fenceq.live_job j
+  SET run_at = least(j.run_at, clock_timestamp()),
+      checkpoint = CASE WHEN keep_checkpoint THEN j.checkpoint END
+  WHERE j.ctid = job RETURNING j.queue INTO job_queue;
+  PERFORM fenceq.wake(job_queue);
+END $$;
+COMMENT ON FUNCTION fenceq.make_due IS 'Internal. Makes a pending job due now.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
+-- pending -> uncertain
+CREATE OR REPLACE FUNCTION fenceq.begin_hold(jobs tid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  UPDATE fenceq.live_job j SET state = 'uncertain', hidden_until = 'infinity'
+  WHERE j.ctid = ANY (jobs);
+END $$;
+COMMENT ON FUNCTION fenceq.begin_hold IS
+  'Internal. Holds deliveries whose claims have just ended, until an operator decides.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
+-- uncertain -> pending
+CREATE OR REPLACE FUNCTION fenceq.end_hold(job tid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  job_queue text;
+BEGIN
+  UPDATE fenceq.live_job j
+  SET state = 'pending', hidden_until = NULL, run_at = clock_timestamp(),
+      attempt = least(j.attempt, j.max_attempts - 1)
+  WHERE j.ctid = job RETURNING j.queue INTO job_queue;
+  PERFORM fenceq.wake(job_queue);
+END $$;
+COMMENT ON FUNCTION fenceq.end_hold IS
+  'Internal. Makes a held delivery due now, with at least one attempt left.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
+-- running -> done; any other live state -> done, failed or cancelled
+CREATE OR REPLACE FUNCTION fenceq.move_to_history(jobs tid[], state text, results jsonb, error text)
+RETURNS bigint[] LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+  xact xid8 := pg_current_xact_id();
+  awaited bigint[];
+  blocking bigint[];
+  queues text[];
+BEGIN
+  WITH gone AS (
+    DELETE FROM fenceq.live_job j WHERE j.ctid = ANY (jobs) RETURNING j.*
+  ), kept AS (
+    INSERT INTO fenceq.ended_job (
+      id, run_at, created_at, started_at, epoch, attempt, max_attempts, priority, queue, kind,
+      owner, args, metadata, unique_key, unique_while, concurrency_key, run_regardless, checkpoint,
+      finished_at, ended_by, state, outcome, result, last_error)
+    SELECT g.id, g.run_at, g.created_at, g.started_at, g.epoch, g.attempt, g.max_attempts,
+           g.priority, g.queue, g.kind, g.owner, g.args, g.metadata, g.unique_key, g.unique_while,
+           g.concurrency_key, g.run_regardless, g.checkpoint,
+           clock, xact, state, CASE WHEN g.state = 'running' THEN 'finished' ELSE g.outcome END,
+           CASE WHEN results IS NOT NULL THEN results -> g.id::text END,
+           coalesce(error, g.last_error)
+    FROM gone g)
+  SELECT array_agg(g.id) FILTER (WHERE g.awaited),
+         array_agg(g.id) FILTER (WHERE g.blocks_key),
+         array_agg(DISTINCT g.queue)
+           FILTER (WHERE g.hidden_until IS NOT NULL OR g.concurrency_key IS NOT NULL)
+  INTO awaited, blocking, queues FROM gone g;
+
+  -- Under a limit, the end of one job lets another start.
+  IF blocking IS NOT NULL THEN
+    PERFORM fenceq.watch_keys_of(blocking);
+  END IF;
+  IF queues IS NOT NULL THEN
+    PERFORM fenceq.wake(q.name) FROM fenceq.queue_setting q
+    WHERE q.name = ANY (queues) AND q.limited;
+  END IF;
+  RETURN awaited;
+END $$;
+COMMENT ON FUNCTION fenceq.move_to_history IS
+  'Internal. Moves jobs to ended_job, with results from an object keyed by id. Returns the ids of '
+  'those that others depend on, or NULL. A job that is still running is finished by its claim.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
+-- failed or cancelled -> pending
+CREATE OR REPLACE FUNCTION fenceq.move_from_history(job_id bigint, keep_checkpoint boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  job_queue text;
+BEGIN
+  -- The epoch and its outcome stay: the next epoch is greater, and the last claim keeps its verdict.
+  WITH gone AS (DELETE FROM fenceq.ended_job j WHERE j.id = job_id RETURNING j.*)
+  INSERT INTO fenceq.live_job AS j (
+    id, created_at, max_attempts, priority, queue, kind, args, metadata, unique_key, unique_while,
+    concurrency_key, run_regardless, last_error, outcome, epoch,
+    run_at, state, attempt, checkpoint)
+  SELECT g.id, g.created_at, g.max_attempts, g.priority, g.queue, g.kind, g.args, g.metadata,
+         g.unique_key, g.unique_while, g.concurrency_key, g.run_regardless, g.last_error,
+         g.outcome, g.epoch,
+         clock_timestamp(), 'pending', 0, CASE WHEN keep_checkpoint THEN g.checkpoint END
+  FROM gone g RETURNING j.queue INTO job_queue;
+  PERFORM fenceq.wake(job_queue);
+END $$;
+COMMENT ON FUNCTION fenceq.move_from_history IS
+  'Internal. Moves an ended job back to live_job, due now and with fresh attempts.';
+-- +goose StatementEnd
+
+-- From functions/internal/unique_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.key_is_held(
+  unique_while text, started_at timestamptz, finished_at timestamptz)
+RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN CASE unique_while
+  WHEN 'pending' THEN started_at IS NULL AND finished_at IS NULL
+  WHEN 'unfinished' THEN finished_at IS NULL
+  WHEN 'retained' THEN true
+  ELSE false
+END;
+COMMENT ON FUNCTION fenceq.key_is_held IS
+  'Internal. Whether the job that last took a unique key still holds it, given the job''s row.';
+-- +goose StatementEnd
+
+-- From functions/internal/unique_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.holds_key(job_id bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+  job record;
+BEGIN
+  SELECT j.unique_while, j.started_at, j.finished_at INTO job
+  FROM fenceq.any_job j WHERE j.id = job_id;
+  IF job.unique_while IS DISTINCT FROM 'pending' THEN
+    RETURN fenceq.key_is_held(job.unique_while, job.started_at, job.finished_at);
+  END IF;
+  -- The lock keeps claims off the job until the duplicate has committed, so that the job sees
+  -- what the duplicate's transaction has changed.
+  SELECT j.queue INTO job FROM fenceq.live_job j
+  WHERE j.id = job_id AND fenceq.key_is_held(j.unique_while, j.started_at, NULL) FOR SHARE;
+  IF NOT FOUND THEN
+    RETURN false;
+  END IF;
+  PERFORM fenceq.wake(job.queue);
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.holds_key IS
+  'Internal. key_is_held, for a transaction that will count as a duplicate of the job if so.';
+-- +goose StatementEnd
+
+-- From functions/internal/unique_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.take_key(kind text, unique_key text, job_id bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  holder bigint;
+BEGIN
+  LOOP
+    -- Waits for a transaction that is taking the same key.
+    INSERT INTO fenceq.job_key VALUES (kind, unique_key, job_id) ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+      RETURN job_id;
+    END IF;
+    -- First without a lock, so that duplicates do not queue up behind one another.
+    SELECT k.job_id INTO holder FROM fenceq.job_key k
+    WHERE k.kind = kind AND k.unique_key = unique_key;
+    IF fenceq.holds_key(holder) THEN
+      RETURN holder;
+    END IF;
+    SELECT k.job_id INTO holder FROM fenceq.job_key k
+    WHERE k.kind = kind AND k.unique_key = unique_key FOR UPDATE;
+    EXIT WHEN FOUND; -- or else the row has just been pruned
+  END LOOP;
+  IF fenceq.holds_key(holder) THEN
+    RETURN holder;
+  END IF;
+  UPDATE fenceq.job_key k SET job_id = job_id WHERE k.kind = kind AND k.unique_key = unique_key;
+  RETURN job_id;
+END $$;
+COMMENT ON FUNCTION fenceq.take_key IS
+  'Internal. Gives the key to job_id unless a job holds it. Returns the id of the holder.';
+-- +goose StatementEnd
+
+-- From functions/internal/unique_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.take_keys(specs fenceq.job_spec[], job_ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+  holders bigint[] := job_ids;
+  spec record;
+  holder bigint;
+BEGIN
+  -- In one order, so that two batches with the same keys cannot deadlock.
+  FOR spec IN
+    SELECT s.kind, s.unique_key, s.ordinality AS n,
+           row_number() OVER (PARTITION BY s.kind, s.unique_key ORDER BY s.ordinality) = 1 AS first
+    FROM unnest(specs) WITH ORDINALITY s WHERE s.unique_key IS NOT NULL ORDER BY 1, 2, 3
+  LOOP
+    IF spec.first THEN
+      holder := fenceq.take_key(spec.kind, spec.unique_key, job_ids[spec.n]);
+    END IF;
+    holders[spec.n] := holder;
+  END LOOP;
+  RETURN holders;
+END $$;
+COMMENT ON FUNCTION fenceq.take_keys IS
+  'Internal. take_key for a batch. Returns the holder of each job''s key: the job itself if it has '
+  'taken the key, or has none.';
+-- +goose StatementEnd
+
+-- From functions/internal/upgrade.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.end_claim(job tid, outcome text, error text, delay interval = NULL)
+RETURNS tid LANGUAGE plpgsql AS $$
+BEGIN
+  -- The old hold_delivery goes on to a column that has been renamed.
+  IF outcome = 'held' THEN
+    RAISE serialization_failure USING MESSAGE = 'fenceq was upgraded during this call: repeat it';
+  END IF;
+  RETURN (fenceq.end_claims(ARRAY[job], outcome, error, delay))[1];
+END $$;
+COMMENT ON FUNCTION fenceq.end_claim IS 'Internal. end_claims, as schema 18 calls it.';
+-- +goose StatementEnd
+
+-- From functions/internal/waking.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.set_wakeup(queue text, wanted boolean) RETURNS boolean
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  was_wanted boolean;
+BEGIN
+  -- The table is only appended to, and read from its end, so nobody waits for a row here.
+  SELECT w.wanted INTO was_wanted FROM fenceq.wakeup w
+  WHERE w.queue = queue ORDER BY w.seq DESC LIMIT 1;
+  IF coalesce(was_wanted, false) = wanted THEN
+    RETURN false;
+  END IF;
+  INSERT INTO fenceq.wakeup (queue, wanted) VALUES (queue, wanted);
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.set_wakeup IS
+  'Internal. Records whether a worker wants to hear of the queue''s next job. True if that is a '
+  'change.';
+-- +goose StatementEnd
+
+-- From functions/internal/waking.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.wake(queue text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  -- A worker may go idle between this check and our commit. The shared lock lets its next_due see
+  -- that a silent transaction is still open. An older snapshot may miss a worker's wish, so above
+  -- READ COMMITTED we always notify.
+  IF pg_try_advisory_xact_lock_shared(1717920770, hashtext(queue) & 63)
+     AND current_setting('transaction_isolation') = 'read committed' THEN
+    IF NOT fenceq.set_wakeup(queue, false) THEN
+      RETURN;
+    END IF;
+  END IF;
+  PERFORM pg_notify('fenceq', queue);
+END $$;
+COMMENT ON FUNCTION fenceq.wake IS
+  'Internal. Tells waiting workers, at commit, that the queue may have a job for them.';
+-- +goose StatementEnd
+
+-- From functions/internal/waking.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.silent_commit_ahead(queue text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+  free boolean;
+BEGIN
+  free := pg_try_advisory_xact_lock(1717920770, hashtext(queue) & 63);
+  RAISE SQLSTATE 'QF999'; -- rolls this block back, which gives up the lock
+EXCEPTION WHEN SQLSTATE 'QF999' THEN
+  RETURN NOT free;
+END $$;
+COMMENT ON FUNCTION fenceq.silent_commit_ahead IS
+  'Internal. Whether an open transaction has called wake, and may commit without a NOTIFY.';
+-- +goose StatementEnd
+
+-- From functions/internal/waking.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.next_in_line(queue text, kind_hash int, kind text) RETURNS timestamptz
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+DECLARE
+  due timestamptz;
+  passed int := -101;
+  job record;
+BEGIN
+  -- Within a priority: the leases at its head, and then its first pending job.
+  <<priorities>>
+  LOOP
+    FOR job IN
+      SELECT j.priority, j.run_at, j.lease_until FROM fenceq.live_job j
+      WHERE fenceq.in_line(j, queue) AND fenceq.is_of_kind(j, kind_hash, kind)
+        AND j.priority > passed
+      ORDER BY j.priority, j.run_at
+    LOOP
+      due := least(due, coalesce(job.lease_until, job.run_at));
+      passed := job.priority;
+      CONTINUE priorities WHEN job.lease_until IS NULL;
+    END LOOP;
+    RETURN due;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.next_in_line IS
+  'Internal. The earliest time at which a job of that kind in the line may run.';
+-- +goose StatementEnd
+
+-- From functions/internal/waking.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.parked_job_may_run(q fenceq.queue_setting, kinds text[]) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  IF fenceq.parked_with_room(q, kinds) <> '{}' THEN
+    RETURN true;
+  END IF;
+  -- In a queue that has just become ordered, no key is watched until the next claim.
+  RETURN q.changed AND q.ordered
+     AND NOT EXISTS (SELECT FROM fenceq.watched_key w WHERE w.queue = q.name)
+     AND EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked);
+END $$;
+COMMENT ON FUNCTION fenceq.parked_job_may_run IS
+  'Internal. Whether the next claim may find a parked job whose key has room.';
+-- +goose StatementEnd
+
+-- From functions/public/batches.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.renew_jobs(job_ids bigint[], epochs bigint[])
+RETURNS SETOF fenceq.renewal_row
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  claims record := fenceq.lock_claims(job_ids, epochs);
+BEGIN
+  PERFORM fenceq.extend_leases(claims.jobs, NULL);
+  RETURN QUERY
+  SELECT i.id, i.verdict,
+         (SELECT j.lease_until FROM fenceq.live_job j WHERE j.id = i.id AND i.verdict = 'accepted')
+  FROM unnest(job_ids, claims.verdicts) AS i (id, verdict);
+END $$;
+COMMENT ON FUNCTION fenceq.renew_jobs IS
+  'Renews each live claim by its own lease length, and returns a verdict for each input, in input '
+  'order.';
+SELECT fenceq.publish('{worker}', 'renew_jobs');
+-- +goose StatementEnd
+
+-- From functions/public/batches.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.finish_jobs(job_ids bigint[], epochs bigint[], results jsonb[] = NULL)
+RETURNS SETOF fenceq.verdict_row
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  claims record;
+  busy bigint[]; -- jobs with a dependent that another transaction holds
+  results_by_id jsonb;
+BEGIN
+  IF results IS NOT NULL THEN
+    PERFORM fenceq.check_that(cardinality(results) = cardinality(job_ids),
+                              'job_ids and results must be arrays of one length'),
+            fenceq.check_count('job_ids', cardinality(job_ids));
+    PERFORM fenceq.check_size('the result of job ' || i.id, i.result)
+    FROM unnest(job_ids, results) AS i (id, result);
+  END IF;
+  claims := fenceq.lock_claims(job_ids, epochs);
+  IF claims.awaited IS NOT NULL THEN
+    busy := fenceq.lock_dependents(claims.awaited);
+  END IF;
+
+  -- A job that is named twice is accepted once, so a write fed by the verdicts happens once.
+  IF busy IS NOT NULL
+     OR cardinality(job_ids) > (SELECT count(DISTINCT id) FROM unnest(job_ids) id) THEN
+    SELECT array_agg(c.verdict ORDER BY c.n),
+           array_agg(CASE WHEN c.verdict = 'accepted' THEN c.job END ORDER BY c.n)
+    INTO claims.verdicts, claims.jobs
+    FROM (SELECT i.n, i.job,
+                 CASE WHEN i.job IS NULL THEN i.verdict
+                      WHEN i.id = ANY (busy) THEN 'busy'
+                      WHEN row_number() OVER (PARTITION BY i.job ORDER BY i.n) > 1 THEN 'finished'
+                      ELSE i.verdict
+                 END AS verdict
+          FROM unnest(job_ids, claims.verdicts, claims.jobs)
+               WITH ORDINALITY AS i (id, verdict, job, n)) c;
+  END IF;
+
+  IF results IS NOT NULL THEN
+    SELECT jsonb_object_agg(i.id, i.result) INTO results_by_id
+    FROM unnest(job_ids, results, claims.jobs) AS i (id, result, job)
+    WHERE i.job IS NOT NULL AND i.result IS NOT NULL;
+  END IF;
+  PERFORM fenceq.end_jobs(claims.jobs, 'done', results_by_id);
+  RETURN QUERY SELECT i.id, i.verdict FROM unnest(job_ids, claims.verdicts) AS i (id, verdict);
+END $$;
+COMMENT ON FUNCTION fenceq.finish_jobs IS
+  'Ends each live claim''s job as done, and returns a verdict for each input, in input order. A '
+  'refusal does not raise, so a write in the same transaction must depend on the verdict.';
+SELECT fenceq.publish('{worker}', 'finish_jobs');
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
+-- pending -> running, and running -> running for a takeover
+CREATE OR REPLACE FUNCTION fenceq.start_jobs(q fenceq.queue_setting, jobs tid[], owner text, lease interval)
+RETURNS SETOF fenceq.claim_row LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+  -- A counter would go back with a restored database. The clock does not.
+  micros bigint := extract(epoch FROM clock) * 1000000;
+  deadline timestamptz := clock + lease;
+BEGIN
+  IF q.limited THEN
+    PERFORM fenceq.record_starts(q, cardinality(jobs), clock);
+  END IF;
+  RETURN QUERY
+  UPDATE fenceq.live_job j
+  SET state = 'running', outcome = NULL, owner = owner, attempt = j.attempt + 1,
+      epoch = greatest(j.epoch + 1, micros),
+      started_at = clock, lease_until = deadline, lease = lease, parked = NULL,
+      -- Limits count the hidden leases. Elsewhere no indexed column changes: a HOT update.
+      hidden_until = CASE WHEN q.limited THEN deadline END,
+      last_error = CASE WHEN j.state = 'running' THEN fenceq.expiry_error() ELSE j.last_error END
+  WHERE j.ctid = ANY (jobs)
+  RETURNING j.id, j.epoch, j.queue COLLATE "default", j.kind COLLATE "default", j.args,
+            coalesce(j.metadata, '{}'), j.checkpoint, j.attempt, j.max_attempts, j.lease_until,
+            j.priority, j.run_at,
+            j.attempt = j.max_attempts AND j.attempt > 1 AND (
+              SELECT c.outcome = 'expired' FROM fenceq.past_claim c
+              WHERE c.job_id = j.id ORDER BY c.epoch DESC LIMIT 1) IS TRUE AS suspect;
+END $$;
+COMMENT ON FUNCTION fenceq.start_jobs IS
+  'Internal. Gives each job a lease and a new epoch, and returns the claims.';
+-- +goose StatementEnd
+
+-- From functions/public/claim.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.claim_jobs(
+  owner text, queue text = 'default', lease interval = '30 s', kinds text[] = NULL,
+  max_jobs int = 100, after_priority int = NULL, after_run_at timestamptz = NULL,
+  after_id bigint = NULL, max_suspects int = NULL)
+RETURNS SETOF fenceq.claim_row
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  picked record;
+BEGIN
+  queue := coalesce(queue, 'default');
+  lease := coalesce(lease, '30 s');
+  max_jobs := coalesce(max_jobs, 100);
+  max_suspects := coalesce(max_suspects, max_jobs);
+  PERFORM fenceq.check_name('owner', owner),
+          fenceq.check_lease(lease),
+          fenceq.check_count('max_jobs', max_jobs),
+          fenceq.check_that(max_jobs >= 1, 'max_jobs must be at least 1'),
+          fenceq.check_that(max_suspects >= 0, 'max_suspects must not be negative'),
+          fenceq.check_that(num_nulls(after_priority, after_run_at, after_id) IN (0, 3),
+                            'after_priority, after_run_at and after_id must be given together'),
+          fenceq.check_count('kinds', cardinality(kinds));
+  IF kinds IS NOT NULL THEN
+    kinds := ARRAY(SELECT DISTINCT k COLLATE "C" FROM unnest(kinds) k
+                   WHERE fenceq.check_name('a name in kinds', k));
+  END IF;
+
+  picked := fenceq.pick_jobs(
+    fenceq.new_scan(queue, kinds, max_suspects, after_priority, after_run_at, after_id),
+    NULL, max_jobs, lease);
+  IF cardinality(picked.jobs) < max_jobs THEN
+    PERFORM fenceq.set_wakeup((picked.q).name, true);
+  END IF;
+  IF picked.jobs <> '{}' THEN
+    RETURN QUERY SELECT * FROM fenceq.start_jobs(picked.q, picked.jobs, owner, lease) c
+                 ORDER BY c.priority, c.run_at, c.job_id;
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.claim_jobs IS
+  'Claims up to max_jobs jobs, and returns them by priority, run_at and id. Start none before the '
+  'claim has committed. Given the priority, run_at and job_id of an earlier claim''s last row, it '
+  'looks only beyond them; call it without them about once a second. It takes at most '
+  'max_suspects suspect jobs.';
+SELECT fenceq.publish('{worker}', 'claim_jobs');
+-- +goose StatementEnd
+
+-- From functions/public/claim.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.claim_job(
+  owner text, queue text = 'default', lease interval = '30 s', kinds text[] = NULL,
+  job_id bigint = NULL)
+RETURNS SETOF fenceq.claim_row
+LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  picked record;
+BEGIN
+  IF job_id IS NULL THEN
+    RETURN QUERY SELECT * FROM fenceq.claim_jobs(owner, queue, lease, kinds, 1);
+    RETURN;
+  END IF;
+  lease := coalesce(lease, '30 s');
+  PERFORM fenceq.check_name('owner', owner),
+          fenceq.check_lease(lease);
+  SELECT j.queue INTO queue FROM fenceq.live_job j
+  WHERE j.id = job_id AND (kinds IS NULL OR j.kind = ANY (kinds));
+  IF NOT FOUND THEN
+    RETURN;
+  END IF;
+  picked := fenceq.pick_jobs(fenceq.new_scan(queue, kinds, 1), job_id, 1, lease);
+  IF picked.jobs <> '{}' THEN
+    RETURN QUERY SELECT * FROM fenceq.start_jobs(picked.q, picked.jobs, owner, lease);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.claim_job IS
+  'Claims the next job that may run, or the job with job_id whatever its queue. Returns no row if '
+  'there is none. Never waits for a job''s row. Start the job only after the claim has committed.';
+SELECT fenceq.publish('{worker}', 'claim_job');
+-- +goose StatementEnd
+
+-- From functions/public/deliveries.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.begin_delivery(job_id bigint, epoch bigint)
+RETURNS SETOF fenceq.delivery_row
+LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  job tid := fenceq.fence(job_id, epoch);
+  digest bytea;
+  answer fenceq.delivery_row;
+BEGIN
+  -- If a crash could forget this commit, the next attempt would send again without a doubt.
+  IF current_setting('synchronous_commit') = 'off' THEN
+    PERFORM set_config('synchronous_commit', 'on', true);
+  END IF;
+  INSERT INTO fenceq.delivery AS d VALUES (job_id, epoch, false)
+  ON CONFLICT ON CONSTRAINT delivery_pkey DO UPDATE
+  SET open_epoch = epoch, in_doubt = d.in_doubt OR (d.open_epoch <> epoch) IS TRUE
+  RETURNING d.in_doubt INTO answer.uncertain;
+
+  -- The key comes from what was fixed at the enqueue, so a backup from before this call gives the
+  -- same one. created_at tells apart two jobs that got one id, on either side of a restore.
+  SELECT sha256(uuid_send(i.id) || int8send(j.id) || timestamptz_send(j.created_at))
+  INTO STRICT digest FROM fenceq.live_job j, fenceq.installation i WHERE j.ctid = job;
+  answer.idempotency_key := encode(substr(digest, 1, 16), 'hex')::uuid::text;
+  RETURN NEXT answer;
+END $$;
+COMMENT ON FUNCTION fenceq.begin_delivery IS
+  'Records that this attempt is about to send. Commit it before sending. Raises QF001 if the lease '
+  'is lost.';
+SELECT fenceq.publish('{worker}', 'begin_delivery');
+-- +goose StatementEnd
+
+-- From functions/public/deliveries.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.hold_delivery(job_id bigint, epoch bigint, reason text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  job tid := fenceq.fence(job_id, epoch);
+BEGIN
+  PERFORM fenceq.begin_hold(fenceq.end_claims(ARRAY[job], 'held', fenceq.cut_error(reason)));
+END $$;
+COMMENT ON FUNCTION fenceq.hold_delivery IS
+  'Ends the claim and holds the job as uncertain, never claimed or pruned, until resolve_delivery '
+  'or cancel_job. Raises QF001 if the lease is lost.';
+SELECT fenceq.publish('{worker}', 'hold_delivery');
+-- +goose StatementEnd
+
+-- From functions/public/deliveries.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.resolve_delivery(job_id bigint, delivered boolean) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  live record;
+BEGIN
+  PERFORM fenceq.check_that(delivered IS NOT NULL, 'delivered must be true or false');
+  live := fenceq.lock_job(job_id);
+  IF live.state IS DISTINCT FROM 'uncertain' THEN
+    RETURN false;
+  END IF;
+  DELETE FROM fenceq.delivery d WHERE d.job_id = job_id;
+  IF delivered THEN
+    PERFORM fenceq.end_jobs(ARRAY[live.job], 'done');
+  ELSE
+    PERFORM fenceq.end_hold(live.job);
+  END IF;
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.resolve_delivery IS
+  'Ends an uncertain job''s doubt: it is done if delivered, else it is sent again under the same '
+  'key, with at least one attempt left. False if the job is not uncertain.';
+SELECT fenceq.publish('{operator}', 'resolve_delivery');
+-- +goose StatementEnd
+
+-- From functions/public/dependencies.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.dependency_results(job_id bigint) RETURNS SETOF fenceq.dependency_row
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL'),
+          fenceq.check_job_access('worker', job_id);
+  RETURN QUERY
+  SELECT j.id, j.state COLLATE "default", j.result, j.last_error FROM fenceq.any_job j
+  WHERE j.id = ANY (ARRAY(SELECT d.depends_on FROM fenceq.dependency d WHERE d.job_id = job_id))
+  ORDER BY j.id;
+END $$;
+COMMENT ON FUNCTION fenceq.dependency_results IS
+  'The state and result of each job that this one depends on, by id. None of them is pruned before '
+  'this job has ended.';
+SELECT fenceq.publish('{worker}', 'dependency_results');
+-- +goose StatementEnd
+
+-- From functions/public/enqueue.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.enqueue_job(
+  kind text, args jsonb = '{}', queue text = 'default', run_at timestamptz = NULL,
+  priority int = 0, max_attempts int = 20, unique_key text = NULL, metadata jsonb = '{}',
+  unique_while text = 'unfinished', concurrency_key text = NULL, depends_on bigint[] = NULL,
+  delay interval = NULL, run_regardless boolean = false)
+RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  RETURN (fenceq.add_jobs(ARRAY[
+    (kind, args, queue, run_at, priority, max_attempts, unique_key, metadata, unique_while,
+     concurrency_key, depends_on, delay, run_regardless)::fenceq.job_spec])).holders[1];
+END $$;
+COMMENT ON FUNCTION fenceq.enqueue_job IS
+  'Adds a job in the caller''s transaction and returns its id, or the id of the job of that kind '
+  'that holds unique_key.';
+SELECT fenceq.publish('{producer}', 'enqueue_job');
+-- +goose StatementEnd
+
+-- From functions/public/enqueue.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.enqueue_jobs(jobs jsonb) RETURNS SETOF fenceq.enqueued_row
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  added record;
+BEGIN
+  PERFORM fenceq.check_that(jsonb_typeof(jobs) = 'array', 'jobs must be a JSON array of objects');
+  PERFORM fenceq.check_count('jobs', jsonb_array_length(jobs));
+  IF jsonb_array_length(jobs) = 0 THEN
+    RETURN;
+  END IF;
+  added := fenceq.add_jobs(fenceq.read_specs(jobs));
+  RETURN QUERY SELECT a.holder, a.holder <> a.id
+               FROM unnest(added.job_ids, added.holders) AS a (id, holder);
+END $$;
+COMMENT ON FUNCTION fenceq.enqueue_jobs IS
+  'Adds up to 10,000 jobs, all or none, from a JSON array of objects keyed like the arguments of '
+  'enqueue_job. Returns a row for each, in input order.';
+SELECT fenceq.publish('{producer}', 'enqueue_jobs');
+-- +goose StatementEnd
+
+-- From functions/public/enqueue.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.enqueue_each(
+  kind text, args jsonb, queue text = 'default', run_at timestamptz = NULL, priority int = 0,
+  max_attempts int = 20, metadata jsonb = '{}', concurrency_key text = NULL, delay interval = NULL)
+RETURNS bigint[]
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  first bigint;
+  job fenceq.live_job;
+  others bigint[];
+BEGIN
+  PERFORM fenceq.check_that(jsonb_typeof(args) = 'array',
+                            'args must be a JSON array with the args of each job');
+  PERFORM fenceq.check_count('args', jsonb_array_length(args));
+  IF jsonb_array_length(args) = 0 THEN
+    RETURN '{}'::bigint[];
+  END IF;
+  -- The first job is checked and given its defaults like any other. The rest are copies of it.
+  first := fenceq.enqueue_job(kind, args -> 0, queue, run_at, priority, max_attempts,
+                              metadata => metadata, concurrency_key => concurrency_key,
+                              delay => delay);
+  SELECT * INTO job FROM fenceq.live_job j WHERE j.id = first;
+  WITH added AS (
+    INSERT INTO fenceq.live_job AS j (
+      id, args, run_at, created_at, max_attempts, priority, queue, kind, metadata,
+      concurrency_key, state, attempt)
+    SELECT nextval('fenceq.job_id_seq'), a.value, job.run_at, job.created_at, job.max_attempts,
+           job.priority, job.queue, job.kind, job.metadata, job.concurrency_key, job.state,
+           job.attempt
+    FROM (SELECT jsonb_array_elements(args) AS value OFFSET 1) a
+    WHERE fenceq.check_size('args', a.value)
+    RETURNING j.id)
+  SELECT ARRAY(SELECT a.id FROM added a) INTO others;
+  RETURN first || others;
+END $$;
+COMMENT ON FUNCTION fenceq.enqueue_each IS
+  'Adds a job for each of up to 10,000 elements of the JSON array args, all or none, and returns '
+  'their ids in that order. Faster than enqueue_jobs for jobs that differ only in their args.';
+SELECT fenceq.publish('{producer}', 'enqueue_each');
+-- +goose StatementEnd
+
+-- From functions/public/fence.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.checkpoint_job(job_id bigint, epoch bigint, checkpoint jsonb)
+RETURNS timestamptz
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  job tid;
+BEGIN
+  PERFORM fenceq.check_size('checkpoint', checkpoint);
+  job := fenceq.fence(job_id, epoch);
+  job := fenceq.store_checkpoint(job, checkpoint);
+  RETURN fenceq.extend_leases(ARRAY[job], NULL);
+END $$;
+COMMENT ON FUNCTION fenceq.checkpoint_job IS
+  'Stores progress for later attempts, renews the lease and returns its deadline. Raises QF001 if '
+  'the lease is lost.';
+SELECT fenceq.publish('{worker}', 'checkpoint_job');
+-- +goose StatementEnd
+
+-- From functions/public/fence.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.finish_job(job_id bigint, epoch bigint, result jsonb = NULL) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  job tid;
+  results jsonb;
+BEGIN
+  PERFORM fenceq.check_size('result', result);
+  job := fenceq.fence(job_id, epoch);
+  IF result IS NOT NULL THEN
+    results := jsonb_build_object(job_id, result);
+  END IF;
+  PERFORM fenceq.end_jobs(ARRAY[job], 'done', results);
+  RETURN job_id;
+END $$;
+COMMENT ON FUNCTION fenceq.finish_job IS
+  'Ends the job as done and returns its id. Call it first in the transaction that writes the '
+  'job''s effect. Raises QF001 if the lease is lost, and QF002 if this claim has finished the job '
+  'before.';
+SELECT fenceq.publish('{worker}', 'finish_job');
+-- +goose StatementEnd
+
+-- From functions/public/fence.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.fail_job(
+  job_id bigint, epoch bigint, error text, retry_in interval = NULL, permanent boolean = false)
+RETURNS text
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  job tid;
+  attempts record;
+BEGIN
+  PERFORM fenceq.check_delay('retry_in', retry_in);
+  job := fenceq.fence(job_id, epoch);
+  error := fenceq.cut_error(error);
+  SELECT j.attempt AS used, j.max_attempts AS allowed INTO attempts
+  FROM fenceq.live_job j WHERE j.ctid = job;
+  IF permanent OR attempts.used >= attempts.allowed THEN
+    PERFORM fenceq.end_jobs(fenceq.end_claims(ARRAY[job], 'failed', error), 'failed');
+    RETURN 'failed';
+  END IF;
+  IF retry_in IS NULL THEN
+    -- 1 s, 2 s, 4 s and so on up to an hour, each less up to a quarter at random.
+    retry_in := least(2 ^ least(attempts.used - 1, 12), 3600) * (1 - random() / 4) * interval '1 s';
+  END IF;
+  PERFORM fenceq.end_claims(ARRAY[job], 'failed', error, retry_in);
+  RETURN 'pending';
+END $$;
+COMMENT ON FUNCTION fenceq.fail_job IS
+  'Ends the attempt as failed, and returns the job''s new state: pending, due after retry_in or an '
+  'exponential backoff, or failed, if permanent or out of attempts. Raises QF001 if the lease is '
+  'lost.';
+SELECT fenceq.publish('{worker}', 'fail_job');
+-- +goose StatementEnd
+
+-- From functions/public/fence.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.release_job(job_id bigint, epoch bigint, delay interval = '0') RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  job tid;
+BEGIN
+  PERFORM fenceq.check_delay('delay', delay);
+  job := fenceq.fence(job_id, epoch);
+  PERFORM fenceq.end_claims(ARRAY[job], 'released', NULL, nullif(delay, '0'));
+  -- Releases cost no attempt, so nothing else bounds their history.
+  DELETE FROM fenceq.past_claim c
+  WHERE c.job_id = job_id AND c.outcome = 'released' AND c.epoch <= (
+    SELECT o.epoch FROM fenceq.past_claim o WHERE o.job_id = job_id AND o.outcome = 'released'
+    ORDER BY o.epoch DESC OFFSET 20 LIMIT 1);
+END $$;
+COMMENT ON FUNCTION fenceq.release_job IS
+  'Hands the job back, due after delay, at no cost in attempts. Its last 20 releases are kept in '
+  'attempts. Raises QF001 if the lease is lost.';
+SELECT fenceq.publish('{worker}', 'release_job');
 -- +goose StatementEnd
 
 -- From functions/internal/inspection.sql
@@ -102,6 +2447,126 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.queue_activity IS 'Jobs done, failed attempts and takeovers in each of the latest buckets of time, by queue and oldest first. A queue with no activity in any of them is left out. Pruned jobs are not counted.';
 SELECT fenceq.publish('{monitor,reader,operator}', 'queue_activity');
+-- +goose StatementEnd
+
+-- From functions/public/limits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.pause_queue(queue text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM fenceq.check_access('operator', queue);
+  INSERT INTO fenceq.queue_setting (name, paused) VALUES (queue, true)
+  ON CONFLICT (name) DO UPDATE SET paused = true;
+END $$;
+COMMENT ON FUNCTION fenceq.pause_queue IS
+  'Stops all claims on the queue, those by id too. Running jobs go on, and jobs can still be '
+  'enqueued.';
+SELECT fenceq.publish('{operator}', 'pause_queue');
+-- +goose StatementEnd
+
+-- From functions/public/limits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.set_queue_limits(
+  queue text, max_running int = NULL, max_running_per_key int = NULL, max_starts int = NULL,
+  per interval = NULL, ordered boolean = false)
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+  ordered := coalesce(ordered, false);
+  PERFORM fenceq.check_access('operator', queue),
+          fenceq.check_that(coalesce(max_running, 1) >= 1, 'max_running must be at least 1'),
+          fenceq.check_that(coalesce(max_running_per_key, 1) >= 1,
+                            'max_running_per_key must be at least 1'),
+          fenceq.check_that(coalesce(max_starts, 1) >= 1, 'max_starts must be at least 1'),
+          fenceq.check_that((max_starts IS NULL) = (per IS NULL),
+                            'max_starts and per must be given together'),
+          fenceq.check_that(per IS NULL OR per > '0', 'per must be positive'),
+          fenceq.check_delay('per', per),
+          fenceq.check_that(NOT ordered OR coalesce(max_running_per_key, 1) = 1,
+                            'max_running_per_key must be 1 or NULL in an ordered queue');
+  -- Waits for the claims that began under the old limits: see enter_queue.
+  PERFORM pg_advisory_xact_lock(1717920769, hashtext(queue));
+  INSERT INTO fenceq.queue_setting (name) VALUES (queue) ON CONFLICT DO NOTHING;
+  UPDATE fenceq.queue_setting q
+  SET max_running = max_running, max_running_per_key = max_running_per_key,
+      max_starts = max_starts, per = per, ordered = ordered, changed = true,
+      limited = ordered OR num_nonnulls(max_running, max_running_per_key, max_starts) > 0
+  WHERE q.name = queue;
+  PERFORM fenceq.wake(queue);
+END $$;
+COMMENT ON FUNCTION fenceq.set_queue_limits IS
+  'Replaces all of a queue''s limits. NULL is no limit. Jobs that are running count against the '
+  'new limits, and are not stopped.';
+SELECT fenceq.publish('{operator}', 'set_queue_limits');
+-- +goose StatementEnd
+
+-- From functions/public/operators.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cancel_job(job_id bigint) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  live record := fenceq.lock_job(job_id);
+  jobs tid[] := ARRAY[live.job];
+BEGIN
+  IF live.job IS NULL THEN
+    RETURN false;
+  END IF;
+  IF live.lease_until > clock_timestamp() THEN
+    jobs := fenceq.end_claims(jobs, 'cancelled', NULL);
+  ELSIF live.state = 'running' THEN
+    jobs := fenceq.end_claims(jobs, 'expired', fenceq.expiry_error());
+  END IF;
+  PERFORM fenceq.end_jobs(jobs, 'cancelled');
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.cancel_job IS
+  'Ends the job as cancelled, at once and also if it is running: its worker can commit nothing '
+  'more. Waits for an accepted write. False if the job had ended or is unknown.';
+SELECT fenceq.publish('{operator}', 'cancel_job');
+-- +goose StatementEnd
+
+-- From functions/public/operators.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.expire_lease(job_id bigint) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  live record := fenceq.lock_job(job_id);
+BEGIN
+  IF live.state IS DISTINCT FROM 'running' THEN
+    RETURN false;
+  END IF;
+  PERFORM fenceq.cut_lease(live.job);
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.expire_lease IS
+  'Moves a running job''s deadline into the past, which evicts its worker and costs the attempt. '
+  'Waits for an accepted write. False if the job is not running.';
+SELECT fenceq.publish('{operator}', 'expire_lease');
+-- +goose StatementEnd
+
+-- From functions/public/operators.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.retry_job(job_id bigint, keep_checkpoint boolean = true) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  live record := fenceq.lock_job(job_id);
+BEGIN
+  keep_checkpoint := coalesce(keep_checkpoint, true);
+  IF live.job IS NULL THEN
+    RETURN fenceq.revive_job(job_id, keep_checkpoint);
+  END IF;
+  IF live.state <> 'pending' THEN
+    RETURN false;
+  END IF;
+  PERFORM fenceq.make_due(live.job, keep_checkpoint);
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.retry_job IS
+  'Makes a pending job due now, and gives a failed or cancelled one fresh attempts. False in any '
+  'other state, if another job has taken its unique key, or if a job that it needs is still failed '
+  'or cancelled.';
+SELECT fenceq.publish('{operator}', 'retry_job');
 -- +goose StatementEnd
 
 -- From functions/public/retention.sql
@@ -176,6 +2641,76 @@ SELECT fenceq.copy_comments('fenceq.queues', 'fenceq.queue_setting');
 SELECT fenceq.publish('{monitor,reader,operator}', 'queues');
 -- +goose StatementEnd
 
+-- From functions/public/waking.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.next_due(queue text = 'default', kinds text[] = NULL) RETURNS timestamptz
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  q fenceq.queue_setting;
+  due timestamptz;
+BEGIN
+  queue := coalesce(queue, 'default');
+  PERFORM fenceq.check_access('worker', queue),
+          fenceq.check_count('kinds', cardinality(kinds));
+  IF fenceq.silent_commit_ahead(queue) THEN
+    due := clock_timestamp() + interval '100 ms';
+  END IF;
+  SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue;
+  IF q.paused THEN
+    RETURN due;
+  END IF;
+
+  due := least(
+    due,
+    (SELECT min(fenceq.next_in_line(queue, k.hash, k.kind))
+     FROM unnest(fenceq.kind_hashes(queue, kinds), kinds) k (hash, kind)),
+    (SELECT j.hidden_until FROM fenceq.live_job j
+     WHERE j.queue = queue AND j.hidden_until < 'infinity' ORDER BY j.hidden_until LIMIT 1));
+  IF q.limited OR q.changed THEN
+    IF fenceq.parked_job_may_run(q, kinds) THEN
+      due := least(due, clock_timestamp());
+    END IF;
+    IF due IS NOT NULL THEN
+      due := greatest(due, (fenceq.queue_room(q)).opens_at);
+    END IF;
+  END IF;
+  RETURN due;
+END $$;
+COMMENT ON FUNCTION fenceq.next_due IS
+  'How long a worker whose claim came back short may sleep, if it listens: until a job is due, a '
+  'lease ends or a limit has room. It may be in the past. NULL if nothing is in sight.';
+SELECT fenceq.publish('{worker}', 'next_due');
+-- +goose StatementEnd
+
+-- From functions/public/waking.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.queue_busy(queue text = 'default', kinds text[] = NULL) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+BEGIN
+  queue := coalesce(queue, 'default');
+  PERFORM fenceq.check_access('worker', queue),
+          fenceq.check_count('kinds', cardinality(kinds));
+  RETURN EXISTS (SELECT FROM fenceq.live_job j
+                 WHERE fenceq.in_line(j, queue) AND j.run_at <= clock
+                   AND (kinds IS NULL OR j.kind = ANY (kinds)))
+      OR EXISTS (SELECT FROM fenceq.live_job j
+                 WHERE j.queue = queue AND j.hidden_until IS NOT NULL
+                   AND j.state IN ('pending', 'running')
+                   AND (kinds IS NULL OR j.kind = ANY (kinds)));
+END $$;
+COMMENT ON FUNCTION fenceq.queue_busy IS
+  'Whether any job of those kinds is due or running in the queue. For workers that stop when it is '
+  'empty.';
+SELECT fenceq.publish('{worker}', 'queue_busy');
+-- +goose StatementEnd
+
+DROP FUNCTION fenceq.lanes_of;
+DROP FUNCTION fenceq.in_lane;
+DROP FUNCTION fenceq.hold_if_in_doubt;
 DROP VIEW fenceq.history_shelf;
 
 REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM PUBLIC;
@@ -195,6 +2730,7 @@ BEGIN
       PERFORM set_config('lock_timeout', milliseconds::text, true);
       ALTER VIEW fenceq.queues RESET (check_option); -- only locks it
       ALTER VIEW fenceq.history_group RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.line_scan RESET (check_option); -- only locks it
       LOCK TABLE fenceq.live_job IN ACCESS EXCLUSIVE MODE;
       RETURN;
     EXCEPTION WHEN lock_not_available THEN
@@ -206,8 +2742,725 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
+DROP FUNCTION fenceq.screen_expired;
+DROP FUNCTION fenceq.pick_jobs;
+DROP FUNCTION fenceq.next_in_line;
+DROP FUNCTION fenceq.enter_queue;
+DROP FUNCTION fenceq.apply_new_limits;
+DROP FUNCTION fenceq.admit_by_key;
+
 -- The order below does not follow the types that a function's body names.
 SET LOCAL check_function_bodies = off;
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.add_dependencies(job_ids bigint[], depends_on bigint[])
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  ended bigint[] := fenceq.hold_dependencies(depends_on);
+  edge record;
+BEGIN
+  FOR edge IN
+    SELECT e.job_id, count(*) AS blockers,
+           (array_agg(coalesce(e.parent::text, 'NULL')) FILTER (
+              WHERE (SELECT j.id < e.job_id FROM fenceq.any_job j WHERE j.id = e.parent) IS NOT TRUE))[1] AS unknown
+    FROM unnest(job_ids, depends_on) AS e (job_id, parent) GROUP BY e.job_id
+  LOOP
+    PERFORM fenceq.check_that(edge.unknown IS NULL, format('depends_on names job %s, which is unknown or pruned', edge.unknown));
+    UPDATE fenceq.live_job j SET state = 'waiting', hidden_until = 'infinity', blockers = edge.blockers WHERE j.id = edge.job_id;
+  END LOOP;
+  INSERT INTO fenceq.dependency SELECT e.job_id, e.parent, true FROM unnest(job_ids, depends_on) AS e (job_id, parent);
+  PERFORM fenceq.settle_dependents(ended);
+END $function$;
+COMMENT ON FUNCTION fenceq.add_dependencies IS 'Internal. Makes each of the new jobs wait for the job beside it in depends_on.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.add_jobs(specs fenceq.job_spec[], access text DEFAULT 'producer'::text, OUT job_ids bigint[], OUT holders bigint[])
+ RETURNS record
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  queues text[];
+  queue text;
+  keyed boolean;
+  dependent boolean;
+  spec record;
+  holder bigint;
+BEGIN
+  SELECT array_agg(nextval('fenceq.job_id_seq')), array_agg(DISTINCT coalesce(s.queue, 'default') COLLATE "C"),
+         bool_or(s.unique_key IS NOT NULL), bool_or(cardinality(s.depends_on) > 0)
+  INTO job_ids, queues, keyed, dependent
+  FROM unnest(specs) s
+  WHERE fenceq.check_name('kind', s.kind)
+    AND fenceq.check_size('args', s.args)
+    AND (s.metadata IS NULL OR fenceq.check_size('metadata', s.metadata)
+         AND fenceq.check_that(jsonb_typeof(s.metadata) = 'object', 'metadata must be a JSON object'))
+    AND (s.priority IS NULL OR fenceq.check_that(s.priority BETWEEN -100 AND 100, 'priority must be from -100 to 100'))
+    AND (s.max_attempts IS NULL OR fenceq.check_that(s.max_attempts >= 1, 'max_attempts must be at least 1')
+         AND (s.max_attempts <= 1000000 OR fenceq.refuse('54000', 'max_attempts is over the limit of 1000000')))
+    AND (num_nonnulls(s.run_at, s.delay, s.unique_key, s.unique_while, s.concurrency_key, s.depends_on) = 0
+         OR fenceq.check_options(s));
+  FOREACH queue IN ARRAY queues LOOP
+    PERFORM fenceq.check_access(access, queue), fenceq.wake(queue);
+  END LOOP;
+
+  holders := job_ids;
+  IF keyed THEN
+    -- In one order, so that two batches with the same keys cannot deadlock.
+    FOR spec IN
+      SELECT s.kind, s.unique_key, s.ordinality AS n,
+             row_number() OVER (PARTITION BY s.kind, s.unique_key ORDER BY s.ordinality) = 1 AS first
+      FROM unnest(specs) WITH ORDINALITY s WHERE s.unique_key IS NOT NULL ORDER BY 1, 2, 3
+    LOOP
+      IF spec.first THEN
+        holder := fenceq.take_key(spec.kind, spec.unique_key, job_ids[spec.n]);
+      END IF;
+      holders[spec.n] := holder;
+    END LOOP;
+  END IF;
+
+  INSERT INTO fenceq.live_job (
+    id, run_at, created_at, max_attempts, priority, queue, kind, args, metadata,
+    unique_key, unique_while, concurrency_key, run_regardless, state, attempt)
+  SELECT job_ids[s.ordinality], coalesce(s.run_at, clock + s.delay, clock), clock, coalesce(s.max_attempts, 20),
+         coalesce(s.priority, 0), coalesce(s.queue, 'default'), s.kind, coalesce(s.args, '{}'), nullif(s.metadata, '{}'),
+         s.unique_key, CASE WHEN s.unique_key IS NOT NULL THEN coalesce(s.unique_while, 'unfinished') END,
+         s.concurrency_key, nullif(s.run_regardless, false), 'pending', 0
+  FROM unnest(specs) WITH ORDINALITY s WHERE job_ids[s.ordinality] = holders[s.ordinality];
+
+  IF dependent THEN
+    PERFORM fenceq.add_dependencies(array_agg(e.job_id), array_agg(e.depends_on))
+    FROM (SELECT DISTINCT job_ids[s.ordinality] AS job_id, d AS depends_on
+          FROM unnest(specs) WITH ORDINALITY s, unnest(s.depends_on) d
+          WHERE job_ids[s.ordinality] = holders[s.ordinality]) e
+    HAVING count(*) > 0 AND fenceq.check_job_access('producer', VARIADIC array_agg(e.depends_on));
+  END IF;
+END $function$;
+COMMENT ON FUNCTION fenceq.add_jobs IS 'Internal. Checks and adds one or more jobs, for a caller with that access to their queues. Where a holder differs from the id beside it, the job was a duplicate of that holder and was not added.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.admit_by_key(q fenceq.queue_setting, jobs tid[], picked tid[])
+ RETURNS tid[]
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  running jsonb := fenceq.running_by_key(q.name, picked);
+  admitted tid[];
+  blocked tid[];
+BEGIN
+  IF NOT q.ordered AND running IS NOT NULL THEN
+    -- The jobs of a key that is full already need no ranking. Their ctids change, so the next query misses them.
+    UPDATE fenceq.live_job j SET parked = true, hidden_until = 'infinity'
+    WHERE j.ctid = ANY (jobs) AND (running -> j.concurrency_key)::int >= q.max_running_per_key;
+  END IF;
+  SELECT coalesce(array_agg(c.job ORDER BY c.priority, c.run_at, c.id) FILTER (WHERE c.ok), '{}'), array_agg(c.job) FILTER (WHERE NOT c.ok)
+  INTO admitted, blocked
+  FROM (SELECT j.ctid AS job, j.priority, j.run_at, j.id, CASE
+          WHEN j.concurrency_key IS NULL THEN true
+          WHEN q.ordered THEN running -> j.concurrency_key IS NULL AND j.id = fenceq.first_of_key(q.name, j.concurrency_key)
+          ELSE coalesce((running -> j.concurrency_key)::int, 0)
+               + row_number() OVER (PARTITION BY j.concurrency_key ORDER BY j.priority, j.run_at, j.id)
+               <= q.max_running_per_key END AS ok
+        FROM fenceq.live_job j WHERE j.ctid = ANY (jobs)) c;
+  -- A blocked job is moved once, and not stepped over by every claim.
+  IF blocked IS NOT NULL THEN
+    WITH moved AS (
+      UPDATE fenceq.live_job j SET parked = true, hidden_until = 'infinity' WHERE j.ctid = ANY (blocked) RETURNING j.concurrency_key)
+    INSERT INTO fenceq.watched_key
+    SELECT q.name, m.key FROM (SELECT DISTINCT concurrency_key AS key FROM moved) m
+    WHERE q.ordered AND (SELECT true FROM fenceq.watched_key w WHERE w.queue = q.name AND w.concurrency_key = m.key LIMIT 1) IS NULL;
+  END IF;
+  RETURN admitted;
+END $function$;
+COMMENT ON FUNCTION fenceq.admit_by_key IS 'Internal. Returns those of the locked jobs whose key has room beside the picked ones, and parks the others.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.apply_new_limits(q fenceq.queue_setting)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  running tid[] := ARRAY(SELECT j.ctid FROM fenceq.live_job j
+                         WHERE q.limited AND fenceq.in_line(j, q.name) AND j.state = 'running');
+  counted int;
+BEGIN
+  UPDATE fenceq.live_job j SET hidden_until = j.lease_until
+  WHERE j.ctid = ANY (ARRAY(SELECT l.ctid FROM fenceq.live_job l WHERE l.ctid = ANY (running) FOR UPDATE SKIP LOCKED));
+  GET DIAGNOSTICS counted = ROW_COUNT;
+  IF fenceq.key_limit(q) IS NULL THEN
+    PERFORM fenceq.return_to_line(ARRAY(SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked));
+  END IF;
+  DELETE FROM fenceq.watched_key w WHERE w.queue = q.name;
+  INSERT INTO fenceq.watched_key
+  SELECT DISTINCT j.queue, j.concurrency_key FROM fenceq.live_job j WHERE q.ordered AND j.queue = q.name AND j.parked;
+  UPDATE fenceq.queue_setting s
+  SET changed = counted < cardinality(running)
+             OR fenceq.key_limit(q) IS NULL AND EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked)
+  WHERE s.name = q.name;
+  RETURN counted = cardinality(running);
+END $function$;
+COMMENT ON FUNCTION fenceq.apply_new_limits IS 'Internal. Brings jobs that were claimed or parked under earlier limits under the new ones. False if a running job could not be counted yet, because its row is held.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.begin_delivery(job_id bigint, epoch bigint)
+ RETURNS SETOF fenceq.delivery_row
+ LANGUAGE plpgsql
+ SECURITY DEFINER ROWS 1
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  job tid := fenceq.fence(job_id, epoch);
+  answer fenceq.delivery_row;
+BEGIN
+  -- If a crash of the server could forget this commit, the next attempt would send again without a doubt.
+  IF current_setting('synchronous_commit') = 'off' THEN
+    PERFORM set_config('synchronous_commit', 'on', true);
+  END IF;
+  INSERT INTO fenceq.delivery AS d VALUES (job_id, epoch, false)
+  ON CONFLICT ON CONSTRAINT delivery_pkey DO UPDATE
+  SET open_epoch = epoch, in_doubt = d.in_doubt OR (d.open_epoch <> epoch) IS TRUE
+  RETURNING d.in_doubt INTO answer.uncertain;
+  -- Derived from what was fixed at the enqueue, so a backup from before this call gives the same key.
+  -- created_at tells apart two jobs that got one id, on either side of a restore.
+  SELECT encode(substr(sha256(uuid_send(i.id) || int8send(j.id) || timestamptz_send(j.created_at)), 1, 16), 'hex')::uuid::text
+  INTO STRICT answer.idempotency_key FROM fenceq.live_job j, fenceq.installation i WHERE j.ctid = job;
+  RETURN NEXT answer;
+END $function$;
+COMMENT ON FUNCTION fenceq.begin_delivery IS 'Records that this attempt is about to send. Commit it before sending. Raises QF001 if the lease is lost.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.begin_rollback()
+ RETURNS void
+ LANGUAGE plpgsql
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
+BEGIN
+  LOCK TABLE fenceq.live_job, fenceq.ended_job IN SHARE MODE;
+  IF current_setting('fenceq.drop_jobs', true) IS DISTINCT FROM 'on' AND EXISTS (SELECT FROM fenceq.any_job) THEN
+    RAISE object_not_in_prerequisite_state USING
+      MESSAGE = 'refusing to roll back: fenceq holds jobs, and drops them only if fenceq.drop_jobs is on';
+  END IF;
+END $function$;
+COMMENT ON FUNCTION fenceq.begin_rollback IS 'For migrations. Every rollback starts here, and is refused while there are jobs unless fenceq.drop_jobs is on.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cancel_job(job_id bigint)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+DECLARE
+  live record := fenceq.lock_job(job_id);
+BEGIN
+  IF live.job IS NULL THEN
+    RETURN false;
+  ELSIF live.lease_until > clock_timestamp() THEN
+    live.job := fenceq.end_claim(live.job, 'cancelled', NULL);
+  ELSIF live.state = 'running' THEN
+    live.job := fenceq.end_claim(live.job, 'expired', fenceq.expiry_error());
+  END IF;
+  PERFORM fenceq.end_jobs(ARRAY[live.job], 'cancelled');
+  RETURN true;
+END $function$;
+COMMENT ON FUNCTION fenceq.cancel_job IS 'Ends the job as cancelled, at once and also if it is running: its worker can commit nothing more. Waits for an accepted write. False if the job had ended or is unknown.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.refuse(code text, reason text)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+BEGIN
+  RAISE USING ERRCODE = code, MESSAGE = reason;
+END $function$;
+COMMENT ON FUNCTION fenceq.refuse IS 'Internal. Raises from inside an expression, so that the checks below are inlined into their callers.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_options(s fenceq.job_spec)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+BEGIN
+  RETURN fenceq.check_that(s.run_at IS NULL OR s.run_at BETWEEN '0001-01-01 00:00Z' AND '9999-12-31 00:00Z',
+                           'run_at must be in the years 1 to 9999')
+     AND fenceq.check_that(s.run_at IS NULL OR s.delay IS NULL, 'run_at and delay must not both be given')
+     AND fenceq.check_delay('delay', s.delay)
+     AND (s.unique_key IS NULL OR fenceq.check_name('unique_key', s.unique_key))
+     AND fenceq.check_that(coalesce(s.unique_while IN ('pending', 'unfinished', 'retained'), true),
+                           'unique_while must be pending, unfinished or retained')
+     AND (s.concurrency_key IS NULL OR fenceq.check_name('concurrency_key', s.concurrency_key))
+     AND fenceq.check_count('depends_on', cardinality(s.depends_on));
+END $function$;
+COMMENT ON FUNCTION fenceq.check_options IS 'Internal. True, or raises if one of the arguments that most jobs leave out is bad.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.is_oversize(value jsonb)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+DECLARE
+  numbers jsonb;
+  bytes int := 0;
+BEGIN
+  value := value #> '{}'; -- the same value, uncompressed
+  -- No value takes five times the room of its text.
+  IF pg_column_size(value) > 5 * 1048576 THEN
+    RETURN true;
+  END IF;
+  -- But a number may take far less: 1e131071 prints in full. So print those first, a few at a time.
+  numbers := jsonb_path_query_array(value, 'strict $.**{last} ? (@.type() == "number")');
+  FOR i IN 0 .. jsonb_array_length(numbers) - 1 BY 100 LOOP
+    bytes := bytes + octet_length(jsonb_path_query_array(numbers, '$[$i to $i + 99]', jsonb_build_object('i', i))::text);
+    IF bytes > 1048576 THEN
+      RETURN true;
+    END IF;
+  END LOOP;
+  RETURN octet_length(value::text) > 1048576;
+END $function$;
+COMMENT ON FUNCTION fenceq.is_oversize IS 'Internal. Whether value is over 1 MiB as jsonb prints it, found without printing gigabytes.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_size(what text, value jsonb)
+ RETURNS boolean
+ LANGUAGE sql
+ STABLE
+RETURN CASE WHEN CASE WHEN ((pg_column_size(value) > 16384) OR (pg_column_compression(value) IS NOT NULL)) THEN fenceq.is_oversize(value) ELSE (octet_length((value)::text) > 1048576) END THEN fenceq.refuse('54000'::text, (what || ' is over the limit of 1 MiB'::text)) ELSE true END;
+COMMENT ON FUNCTION fenceq.check_size IS 'Internal. True, or raises if value is over 1 MiB as jsonb prints it.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.checkpoint_job(job_id bigint, epoch bigint, checkpoint jsonb)
+ RETURNS timestamp with time zone
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  job tid;
+BEGIN
+  PERFORM fenceq.check_size('checkpoint', checkpoint);
+  job := fenceq.fence(job_id, epoch);
+  UPDATE fenceq.live_job j SET checkpoint = checkpoint WHERE j.ctid = job RETURNING j.ctid INTO job;
+  RETURN fenceq.extend_leases(ARRAY[job], NULL);
+END $function$;
+COMMENT ON FUNCTION fenceq.checkpoint_job IS 'Stores progress for later attempts, renews the lease and returns its deadline. Raises QF001 if the lease is lost.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.claim_job(owner text, queue text DEFAULT 'default'::text, lease interval DEFAULT '00:00:30'::interval, kinds text[] DEFAULT NULL::text[], job_id bigint DEFAULT NULL::bigint)
+ RETURNS SETOF fenceq.claim_row
+ LANGUAGE plpgsql
+ SECURITY DEFINER ROWS 1
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+DECLARE
+  q fenceq.queue_setting;
+  jobs tid[];
+BEGIN
+  IF job_id IS NULL THEN
+    RETURN QUERY SELECT * FROM fenceq.claim_jobs(owner, queue, lease, kinds, 1);
+    RETURN;
+  END IF;
+  lease := coalesce(lease, '30 s');
+  PERFORM fenceq.check_name('owner', owner), fenceq.check_lease(lease);
+  SELECT j.queue INTO queue FROM fenceq.live_job j WHERE j.id = job_id AND (kinds IS NULL OR j.kind = ANY (kinds));
+  IF NOT FOUND THEN
+    RETURN;
+  END IF;
+  q := fenceq.enter_queue(queue, false);
+  PERFORM fenceq.limit_waits(lease);
+  IF q.paused OR (fenceq.queue_room(q)).room <= 0 THEN
+    RETURN;
+  END IF;
+  jobs := ARRAY(SELECT j.ctid FROM fenceq.live_job j
+                WHERE j.id = job_id AND fenceq.may_run(j.state, j.run_at, j.lease_until, clock_timestamp())
+                FOR UPDATE SKIP LOCKED);
+  jobs := (fenceq.screen_expired(jobs, 1)).jobs;
+  IF fenceq.key_limit(q) IS NOT NULL THEN
+    jobs := fenceq.admit_by_key(q, jobs, '{}');
+  END IF;
+  IF jobs <> '{}' THEN
+    PERFORM fenceq.record_claims(jobs, 'expired', fenceq.expiry_error());
+    RETURN QUERY SELECT * FROM fenceq.start_jobs(q, jobs, owner, lease);
+  END IF;
+END $function$;
+COMMENT ON FUNCTION fenceq.claim_job IS 'Claims the next job that may run, or the job with job_id whatever its queue. Returns no row if there is none. Never waits for a job''s row. Start the job only after the claim has committed.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.claim_jobs(owner text, queue text DEFAULT 'default'::text, lease interval DEFAULT '00:00:30'::interval, kinds text[] DEFAULT NULL::text[], max_jobs integer DEFAULT 100, after_priority integer DEFAULT NULL::integer, after_run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, after_id bigint DEFAULT NULL::bigint, max_suspects integer DEFAULT NULL::integer)
+ RETURNS SETOF fenceq.claim_row
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+DECLARE
+  q fenceq.queue_setting;
+  room int;
+  returned tid[] := '{}'::tid[];
+  jobs tid[] := '{}'::tid[];
+BEGIN
+  lease := coalesce(lease, '30 s');
+  max_jobs := coalesce(max_jobs, 100);
+  max_suspects := coalesce(max_suspects, max_jobs);
+  PERFORM fenceq.check_name('owner', owner), fenceq.check_lease(lease), fenceq.check_count('max_jobs', max_jobs),
+          fenceq.check_that(max_jobs >= 1, 'max_jobs must be at least 1'),
+          fenceq.check_that(max_suspects >= 0, 'max_suspects must not be negative'),
+          fenceq.check_that(num_nulls(after_priority, after_run_at, after_id) IN (0, 3),
+                            'after_priority, after_run_at and after_id must be given together');
+  IF kinds IS NOT NULL AND fenceq.check_count('kinds', cardinality(kinds)) THEN
+    kinds := ARRAY(SELECT DISTINCT k COLLATE "C" FROM unnest(kinds) k WHERE fenceq.check_name('a name in kinds', k));
+  END IF;
+  q := fenceq.enter_queue(coalesce(queue, 'default'), after_id IS NULL);
+  PERFORM fenceq.limit_waits(lease);
+
+  room := CASE WHEN q.paused THEN 0 WHEN q.limited THEN least(max_jobs, (fenceq.queue_room(q)).room) ELSE max_jobs END;
+  IF room > 0 AND fenceq.key_limit(q) IS NOT NULL THEN
+    IF q.ordered THEN
+      PERFORM fenceq.unwatch_keys(q);
+    END IF;
+    returned := fenceq.parked_with_room(q, kinds);
+    IF returned <> '{}' THEN
+      PERFORM fenceq.return_to_line(returned);
+    END IF;
+  END IF;
+  IF room > 0 THEN
+    -- The places of the returned jobs are behind any position.
+    jobs := fenceq.pick_jobs(q, kinds, room, max_suspects, CASE WHEN after_id IS NULL THEN 0 ELSE least(room, cardinality(returned)) END,
+                             after_priority, after_run_at, after_id);
+  END IF;
+  IF cardinality(jobs) < max_jobs THEN
+    PERFORM fenceq.set_wakeup(q.name, true);
+  END IF;
+  IF jobs <> '{}' THEN
+    RETURN QUERY SELECT * FROM fenceq.start_jobs(q, jobs, owner, lease) c ORDER BY c.priority, c.run_at, c.job_id;
+  END IF;
+END $function$;
+COMMENT ON FUNCTION fenceq.claim_jobs IS 'Claims up to max_jobs jobs, and returns them by priority, run_at and id. Start none before the claim has committed. Given the priority, run_at and job_id of an earlier claim''s last row, it looks only beyond them; call it without them about once a second. It takes at most max_suspects suspect jobs.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.dependency_results(job_id bigint)
+ RETURNS SETOF fenceq.dependency_row
+ LANGUAGE plpgsql
+ STABLE SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+#variable_conflict use_variable
+BEGIN
+  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL'), fenceq.check_job_access('worker', job_id);
+  RETURN QUERY
+  SELECT j.id, j.state COLLATE "default", j.result, j.last_error FROM fenceq.any_job j
+  WHERE j.id = ANY (ARRAY(SELECT d.depends_on FROM fenceq.dependency d WHERE d.job_id = job_id)) ORDER BY j.id;
+END $function$;
+COMMENT ON FUNCTION fenceq.dependency_results IS 'The state and result of each job that this one depends on, by id. None of them is pruned before this job has ended.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.end_claim(job tid, outcome text, error text, delay interval DEFAULT NULL::interval)
+ RETURNS tid
+ LANGUAGE plpgsql
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  queue text;
+BEGIN
+  PERFORM fenceq.record_claims(ARRAY[job], outcome, error);
+  UPDATE fenceq.live_job j
+  SET state = 'pending', outcome = outcome, owner = NULL, lease_until = NULL, hidden_until = NULL, parked = NULL,
+      attempt = j.attempt - (outcome = 'released')::int,
+      last_error = coalesce(error, j.last_error),
+      run_at = coalesce(clock_timestamp() + delay, j.run_at)
+  WHERE j.ctid = job RETURNING j.ctid, j.queue INTO job, queue;
+  PERFORM fenceq.wake(queue);
+  RETURN job;
+END $function$;
+COMMENT ON FUNCTION fenceq.end_claim IS 'Internal. Ends the claim on a locked, running job without finishing it. The job is then pending; returns its new row.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.enqueue_each(kind text, args jsonb, queue text DEFAULT 'default'::text, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, priority integer DEFAULT 0, max_attempts integer DEFAULT 20, metadata jsonb DEFAULT '{}'::jsonb, concurrency_key text DEFAULT NULL::text, delay interval DEFAULT NULL::interval)
+ RETURNS bigint[]
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+DECLARE
+  first bigint;
+  job fenceq.live_job;
+  others bigint[];
+BEGIN
+  PERFORM fenceq.check_that(jsonb_typeof(args) = 'array', 'args must be a JSON array with the args of each job');
+  PERFORM fenceq.check_count('args', jsonb_array_length(args));
+  IF jsonb_array_length(args) = 0 THEN
+    RETURN '{}'::bigint[];
+  END IF;
+  -- The first job is checked and given its defaults like any other. The rest are copies of it.
+  first := fenceq.enqueue_job(kind, args -> 0, queue, run_at, priority, max_attempts,
+                              metadata => metadata, concurrency_key => concurrency_key, delay => delay);
+  SELECT * INTO job FROM fenceq.live_job j WHERE j.id = first;
+  WITH added AS (
+    INSERT INTO fenceq.live_job AS j (
+      id, run_at, created_at, max_attempts, priority, queue, kind, args, metadata, concurrency_key, state, attempt)
+    SELECT nextval('fenceq.job_id_seq'), job.run_at, job.created_at, job.max_attempts, job.priority, job.queue, job.kind,
+           a.value, job.metadata, job.concurrency_key, job.state, job.attempt
+    FROM (SELECT jsonb_array_elements(args) AS value OFFSET 1) a WHERE fenceq.check_size('args', a.value)
+    RETURNING j.id)
+  SELECT ARRAY(SELECT a.id FROM added a) INTO others;
+  RETURN first || others;
+END $function$;
+COMMENT ON FUNCTION fenceq.enqueue_each IS 'Adds a job for each of up to 10,000 elements of the JSON array args, all or none, and returns their ids in that order. Faster than enqueue_jobs for jobs that differ only in their args.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.enqueue_job(kind text, args jsonb DEFAULT '{}'::jsonb, queue text DEFAULT 'default'::text, run_at timestamp with time zone DEFAULT NULL::timestamp with time zone, priority integer DEFAULT 0, max_attempts integer DEFAULT 20, unique_key text DEFAULT NULL::text, metadata jsonb DEFAULT '{}'::jsonb, unique_while text DEFAULT 'unfinished'::text, concurrency_key text DEFAULT NULL::text, depends_on bigint[] DEFAULT NULL::bigint[], delay interval DEFAULT NULL::interval, run_regardless boolean DEFAULT false)
+ RETURNS bigint
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+BEGIN
+  RETURN (fenceq.add_jobs(ARRAY[(kind, args, queue, run_at, priority, max_attempts, unique_key, metadata, unique_while,
+                                 concurrency_key, depends_on, delay, run_regardless)::fenceq.job_spec])).holders[1];
+END $function$;
+COMMENT ON FUNCTION fenceq.enqueue_job IS 'Adds a job in the caller''s transaction and returns its id, or the id of the job of that kind that holds unique_key.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.enqueue_jobs(jobs jsonb)
+ RETURNS SETOF fenceq.enqueued_row
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+DECLARE
+  added record;
+BEGIN
+  PERFORM fenceq.check_that(jsonb_typeof(jobs) = 'array', 'jobs must be a JSON array of objects');
+  PERFORM fenceq.check_count('jobs', jsonb_array_length(jobs));
+  IF jsonb_array_length(jobs) > 0 THEN
+    added := fenceq.add_jobs(fenceq.read_specs(jobs));
+    RETURN QUERY SELECT a.holder, a.holder <> a.id FROM unnest(added.job_ids, added.holders) AS a (id, holder);
+  END IF;
+END $function$;
+COMMENT ON FUNCTION fenceq.enqueue_jobs IS 'Adds up to 10,000 jobs, all or none, from a JSON array of objects keyed like the arguments of enqueue_job. Returns a row for each, in input order.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.enter_queue(queue text, from_head boolean)
+ RETURNS fenceq.queue_setting
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  q fenceq.queue_setting;
+  clock timestamptz;
+  expired tid[];
+BEGIN
+  PERFORM fenceq.check_access('worker', queue), pg_advisory_xact_lock_shared(1717920769, hashtext(queue));
+  IF current_setting('transaction_isolation') <> 'read committed' THEN
+    -- Raises 40001 if the settings are newer than the caller's snapshot.
+    INSERT INTO fenceq.queue_setting (name) VALUES (queue) ON CONFLICT DO NOTHING;
+  END IF;
+  SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue;
+  q.name := queue;
+  IF q.limited OR q.changed THEN
+    SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue FOR UPDATE;
+    IF q.changed THEN
+      q.paused := NOT fenceq.apply_new_limits(q) OR q.paused;
+    END IF;
+  END IF;
+  -- A job whose lease is over goes back to its place. One whose row is held
+  -- stays aside, and counts as running: the holder may be committing a renewal.
+  IF from_head OR q.limited THEN
+    clock := clock_timestamp();
+    expired := ARRAY(SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = q.name AND j.hidden_until <= clock);
+    IF expired <> '{}' THEN
+      PERFORM fenceq.return_to_line(expired);
+    END IF;
+  END IF;
+  RETURN q;
+END $function$;
+COMMENT ON FUNCTION fenceq.enter_queue IS 'Internal. Every claim starts here. Returns the queue''s settings, whose limits cannot change until the transaction ends. On a limited queue it first waits for its turn.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.expire_lease(job_id bigint)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+DECLARE
+  live record := fenceq.lock_job(job_id);
+BEGIN
+  IF live.state IS DISTINCT FROM 'running' THEN
+    RETURN false;
+  END IF;
+  UPDATE fenceq.live_job j
+  SET lease_until = least(j.lease_until, clock_timestamp() - interval '1 microsecond'), hidden_until = NULL, parked = NULL
+  WHERE j.ctid = live.job;
+  PERFORM fenceq.wake(live.queue);
+  RETURN true;
+END $function$;
+COMMENT ON FUNCTION fenceq.expire_lease IS 'Moves a running job''s deadline into the past, which evicts its worker and costs the attempt. Waits for an accepted write. False if the job is not running.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.extend_leases(jobs tid[], lease interval)
+ RETURNS timestamp with time zone
+ LANGUAGE plpgsql
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+  deadline timestamptz;
+BEGIN
+  -- A job that runs long enough to be renewed leaves the line, so that claims need not step over it.
+  WITH renewed AS (
+    UPDATE fenceq.live_job j
+    SET (lease_until, hidden_until) = (SELECT t, t FROM coalesce(clock + lease, greatest(j.lease_until, clock + j.lease)) t)
+    WHERE j.ctid = ANY (jobs) RETURNING j.lease_until)
+  SELECT min(r.lease_until) INTO deadline FROM renewed r;
+  RETURN deadline;
+END $function$;
+COMMENT ON FUNCTION fenceq.extend_leases IS 'Internal. Renews locked, running jobs, and returns the earliest of their deadlines.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.fail_job(job_id bigint, epoch bigint, error text, retry_in interval DEFAULT NULL::interval, permanent boolean DEFAULT false)
+ RETURNS text
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+DECLARE
+  job tid;
+  attempt int;
+  spent boolean;
+BEGIN
+  PERFORM fenceq.check_delay('retry_in', retry_in);
+  job := fenceq.fence(job_id, epoch);
+  SELECT j.attempt, j.attempt >= j.max_attempts INTO attempt, spent FROM fenceq.live_job j WHERE j.ctid = job;
+  error := fenceq.cut_error(error);
+  IF spent OR permanent THEN
+    PERFORM fenceq.end_jobs(ARRAY[fenceq.end_claim(job, 'failed', error)], 'failed');
+    RETURN 'failed';
+  END IF;
+  -- 1 s, 2 s, 4 s and so on up to an hour, each less up to a quarter at random.
+  retry_in := coalesce(retry_in, least(2 ^ least(attempt - 1, 12), 3600) * (1 - random() / 4) * interval '1 s');
+  PERFORM fenceq.end_claim(job, 'failed', error, retry_in);
+  RETURN 'pending';
+END $function$;
+COMMENT ON FUNCTION fenceq.fail_job IS 'Ends the attempt as failed, and returns the job''s new state: pending, due after retry_in or an exponential backoff, or failed, if permanent or out of attempts. Raises QF001 if the lease is lost.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.fence(job_id bigint, epoch bigint)
+ RETURNS tid
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  claim record := fenceq.lock_claim(job_id, epoch);
+BEGIN
+  IF claim.verdict = 'accepted' THEN
+    PERFORM fenceq.limit_waits(claim.lease);
+    RETURN claim.job;
+  ELSIF claim.verdict <> 'finished' THEN
+    RAISE USING ERRCODE = 'QF001', DETAIL = claim.verdict, HINT = 'Stop, and drop the work.',
+      MESSAGE = format('the lease on job %s is lost: epoch %s is %s', job_id, epoch, claim.verdict);
+  ELSIF EXISTS (SELECT FROM fenceq.ended_job j
+                WHERE j.id = job_id AND j.ended_by = pg_current_xact_id_if_assigned() AND j.finished_at >= now()) THEN
+    RAISE invalid_parameter_value USING MESSAGE = format('job_id %s was already finished in this transaction', job_id);
+  END IF;
+  RAISE USING ERRCODE = 'QF002', DETAIL = claim.verdict, HINT = 'That commit stands. Do not repeat its writes.',
+    MESSAGE = format('job %s was already finished by epoch %s', job_id, epoch);
+END $function$;
+COMMENT ON FUNCTION fenceq.fence IS 'Internal. The fence. Returns the job''s row, locked to the end of the transaction, if epoch is its live claim. Otherwise raises, which aborts the transaction and all that the caller wrote in it.';
+-- +goose StatementEnd
 
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.find_ended(queues text[], state text, kind text, want integer, before_id bigint, before timestamp with time zone)
@@ -243,6 +3496,89 @@ COMMENT ON FUNCTION fenceq.find_ended IS 'Internal. The part of find_jobs that r
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.finish_job(job_id bigint, epoch bigint, result jsonb DEFAULT NULL::jsonb)
+ RETURNS bigint
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+BEGIN
+  PERFORM fenceq.check_size('result', result);
+  PERFORM fenceq.end_jobs(ARRAY[fenceq.fence(job_id, epoch)], 'done',
+                          CASE WHEN result IS NOT NULL THEN jsonb_build_object(job_id, result) END);
+  RETURN job_id;
+END $function$;
+COMMENT ON FUNCTION fenceq.finish_job IS 'Ends the job as done and returns its id. Call it first in the transaction that writes the job''s effect. Raises QF001 if the lease is lost, and QF002 if this claim has finished the job before.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.finish_jobs(job_ids bigint[], epochs bigint[], results jsonb[] DEFAULT NULL::jsonb[])
+ RETURNS SETOF fenceq.verdict_row
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+DECLARE
+  claims record;
+  busy bigint[];
+BEGIN
+  IF results IS NOT NULL THEN
+    PERFORM fenceq.check_that(cardinality(results) = cardinality(job_ids), 'job_ids and results must be arrays of one length'),
+            fenceq.check_count('job_ids', cardinality(job_ids));
+    PERFORM fenceq.check_size('the result of job ' || i.id, i.result) FROM unnest(job_ids, results) AS i (id, result);
+  END IF;
+  claims := fenceq.lock_claims(job_ids, epochs);
+  IF claims.awaited IS NOT NULL THEN
+    busy := fenceq.lock_dependents(claims.awaited);
+  END IF;
+
+  -- A job that is named twice is accepted once, so a write fed by the verdicts happens once.
+  IF busy IS NOT NULL OR cardinality(job_ids) > (SELECT count(DISTINCT id) FROM unnest(job_ids) id) THEN
+    SELECT array_agg(c.verdict ORDER BY c.n), array_agg(CASE WHEN c.verdict = 'accepted' THEN c.job END ORDER BY c.n)
+    INTO claims.verdicts, claims.jobs
+    FROM (SELECT i.n, i.job, CASE WHEN i.job IS NULL THEN i.verdict
+                                  WHEN i.id = ANY (busy) THEN 'busy'
+                                  WHEN row_number() OVER (PARTITION BY i.job ORDER BY i.n) > 1 THEN 'finished'
+                                  ELSE i.verdict END AS verdict
+          FROM unnest(job_ids, claims.verdicts, claims.jobs) WITH ORDINALITY AS i (id, verdict, job, n)) c;
+  END IF;
+
+  PERFORM fenceq.end_jobs(claims.jobs, 'done', CASE WHEN results IS NOT NULL THEN (
+    SELECT jsonb_object_agg(i.id, i.result) FROM unnest(job_ids, results, claims.jobs) AS i (id, result, job)
+    WHERE i.job IS NOT NULL AND i.result IS NOT NULL) END);
+  RETURN QUERY SELECT i.id, i.verdict FROM unnest(job_ids, claims.verdicts) AS i (id, verdict);
+END $function$;
+COMMENT ON FUNCTION fenceq.finish_jobs IS 'Ends each live claim''s job as done, and returns a verdict for each input, in input order. A refusal does not raise, so a write in the same transaction must depend on the verdict.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.first_of_key(queue text, concurrency_key text)
+ RETURNS bigint
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+#variable_conflict use_variable
+BEGIN
+  -- Ordering by queue leaves the planner no index but live_job_key_order.
+  RETURN (SELECT CASE WHEN j.queue = queue THEN j.id END FROM fenceq.live_job j
+          WHERE j.concurrency_key = concurrency_key AND j.queue >= queue ORDER BY j.queue, j.id LIMIT 1);
+END $function$;
+COMMENT ON FUNCTION fenceq.first_of_key IS 'Internal. The oldest job with that key that has not ended: in an ordered queue, the only one that may run.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE VIEW fenceq.history_shelf AS
  WITH RECURSIVE shelves AS (
         ( SELECT j.queue,
@@ -267,6 +3603,231 @@ CREATE OR REPLACE VIEW fenceq.history_shelf AS
 COMMENT ON VIEW fenceq.history_shelf IS 'Private. Each queue and state that has ended jobs, for one index probe each.';
 COMMENT ON COLUMN fenceq.history_shelf.queue IS 'The queue that workers claim the job from.';
 COMMENT ON COLUMN fenceq.history_shelf.state IS 'done, failed or cancelled.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.hold_delivery(job_id bigint, epoch bigint, reason text)
+ RETURNS void
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+DECLARE
+  job tid := fenceq.end_claim(fenceq.fence(job_id, epoch), 'held', fenceq.cut_error(reason));
+BEGIN
+  UPDATE fenceq.live_job j SET state = 'uncertain', hidden_until = 'infinity' WHERE j.ctid = job;
+END $function$;
+COMMENT ON FUNCTION fenceq.hold_delivery IS 'Ends the claim and parks the job as uncertain, never claimed or pruned, until resolve_delivery or cancel_job. Raises QF001 if the lease is lost.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.hold_dependencies(job_ids bigint[])
+ RETURNS bigint[]
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  live int;
+  shortest interval;
+  ended bigint[];
+BEGIN
+  LOOP
+    SELECT count(*), min(h.lease) FILTER (WHERE h.state = 'running') INTO live, shortest
+    FROM (SELECT j.state, j.lease FROM fenceq.live_job j WHERE j.id = ANY (job_ids) ORDER BY j.id FOR NO KEY UPDATE) h;
+    -- A running job can be neither renewed nor taken over while we hold it.
+    IF shortest IS NOT NULL THEN
+      PERFORM fenceq.limit_waits(shortest);
+    END IF;
+    -- The write makes a finish at this moment either come first or see the new dependent, at any isolation level.
+    -- Once in a transaction is enough, and each further version of the row would slow the next enqueue.
+    UPDATE fenceq.live_job j SET awaited = true
+    WHERE j.id = ANY (job_ids) AND (j.awaited AND j.xmin = pg_current_xact_id()::xid) IS NOT TRUE;
+    ended := ARRAY(SELECT j.id FROM fenceq.ended_job j WHERE j.id = ANY (job_ids) ORDER BY j.id FOR NO KEY UPDATE);
+    -- Likewise for a pruner. A mere lock is forgotten at commit, and one with an older snapshot would go ahead.
+    UPDATE fenceq.ended_job j SET attempt = j.attempt WHERE j.id = ANY (ended) AND j.xmin <> pg_current_xact_id()::xid;
+    -- The sum is short if a manual retry moved a job between the two statements.
+    EXIT WHEN live + cardinality(ended) = (SELECT count(*) FROM fenceq.any_job j WHERE j.id = ANY (job_ids));
+  END LOOP;
+  RETURN ended;
+END $function$;
+COMMENT ON FUNCTION fenceq.hold_dependencies IS 'Internal. Keeps the jobs from ending, being retried or being pruned until the transaction ends. Returns those that have ended.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.hold_if_in_doubt(job tid)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $function$
+BEGIN
+  IF NOT EXISTS (SELECT FROM fenceq.live_job j JOIN fenceq.delivery d ON d.job_id = j.id
+                 WHERE j.ctid = job AND (d.in_doubt OR d.open_epoch IS NOT NULL)) THEN
+    RETURN false;
+  END IF;
+  job := fenceq.end_claim(job, 'expired', fenceq.expiry_error());
+  UPDATE fenceq.live_job j SET state = 'uncertain', hidden_until = 'infinity' WHERE j.ctid = job;
+  RETURN true;
+END $function$;
+COMMENT ON FUNCTION fenceq.hold_if_in_doubt IS 'Internal. Parks a locked job whose last attempt has expired, if a send of it may have arrived: no attempt is left to do so.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.holds_key(job_id bigint)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  job record;
+BEGIN
+  SELECT j.unique_while, j.finished_at INTO job FROM fenceq.any_job j WHERE j.id = job_id;
+  IF job.unique_while = 'pending' THEN
+    -- The lock keeps claims off the job until the duplicate has committed, so the job sees its changes.
+    PERFORM fenceq.wake(h.queue)
+    FROM (SELECT j.queue FROM fenceq.live_job j WHERE j.id = job_id AND j.started_at IS NULL FOR SHARE) h;
+    RETURN FOUND;
+  END IF;
+  RETURN FOUND AND (job.unique_while = 'retained' OR job.finished_at IS NULL);
+END $function$;
+COMMENT ON FUNCTION fenceq.holds_key IS 'Internal. Whether the job that last took a unique key still holds it.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.in_lane(job fenceq.live_job, queue text, lane integer, kind text)
+ RETURNS boolean
+ LANGUAGE sql
+ IMMUTABLE
+RETURN (fenceq.in_line(job, queue) AND (hashtext((job).kind) = lane) AND ((kind IS NULL) OR ((job).kind = (kind COLLATE "C"))));
+COMMENT ON FUNCTION fenceq.in_lane IS 'Internal. Whether the job stands in that lane of the line, which is the hash of its kind, and has that kind unless it is NULL.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.lanes_of(queue text, kinds text[])
+ RETURNS integer[]
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  lanes int[] := '{}'::int[];
+  kind text;
+BEGIN
+  IF kinds IS NOT NULL THEN
+    FOREACH kind IN ARRAY kinds LOOP
+      lanes := lanes || hashtext(kind COLLATE "C");
+    END LOOP;
+    RETURN lanes;
+  END IF;
+  -- Backwards, since the dead index entries of a lane lie at its head.
+  RETURN ARRAY(
+    WITH RECURSIVE found (lane) AS (
+      (SELECT hashtext(j.kind) FROM fenceq.live_job j WHERE fenceq.in_line(j, queue) ORDER BY 1 DESC LIMIT 1)
+      UNION ALL
+      SELECT n.* FROM found f, LATERAL (
+        SELECT hashtext(j.kind) FROM fenceq.live_job j WHERE fenceq.in_line(j, queue) AND hashtext(j.kind) < f.lane
+        ORDER BY 1 DESC LIMIT 1) n)
+    SELECT f.lane FROM found f);
+END $function$;
+COMMENT ON FUNCTION fenceq.lanes_of IS 'Internal. The lane of each kind, in order. If kinds is NULL, every lane of the queue that has a job, for one index probe each.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.limit_waits(lease interval)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  setting text;
+BEGIN
+  FOREACH setting IN ARRAY '{idle_in_transaction_session_timeout,lock_timeout}'::text[] LOOP
+    IF current_setting(setting) = '0' OR current_setting(setting)::interval > lease THEN
+      setting := set_config(setting, ceil(date_part('epoch', lease) * 1000)::bigint::text, true);
+    END IF;
+  END LOOP;
+END $function$;
+COMMENT ON FUNCTION fenceq.limit_waits IS 'Internal. For the rest of the transaction, has the server cut the caller off if it idles or waits on a lock for longer than lease, which frees the rows it holds. Never loosens the caller''s own settings.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.lock_claim(job_id bigint, epoch bigint, OUT verdict text, OUT job tid, OUT lease interval)
+ RETURNS record
+ LANGUAGE plpgsql
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  held record;
+BEGIN
+  PERFORM fenceq.check_claim(job_id, epoch), fenceq.check_job_access('worker', job_id);
+  LOOP
+    -- The epoch is in the WHERE clause so that a superseded claim locks nothing.
+    SELECT j.ctid, j.epoch, j.outcome, j.lease_until, j.lease INTO held
+    FROM fenceq.live_job j WHERE j.id = job_id AND j.epoch = epoch FOR UPDATE;
+    IF FOUND THEN
+      -- Only now is the clock read: the lease may have ended during the wait for the lock.
+      verdict := fenceq.verdict(epoch, held.epoch, held.outcome, held.lease_until, clock_timestamp());
+      job := held.ctid;
+      lease := held.lease;
+      RETURN;
+    END IF;
+    -- A statement of its own, so it sees a job that ended during that wait.
+    SELECT fenceq.unlocked_verdict(job_id, epoch) INTO verdict;
+    EXIT WHEN verdict <> 'busy';
+  END LOOP;
+END $function$;
+COMMENT ON FUNCTION fenceq.lock_claim IS 'Internal. Waits for the job''s row if epoch is its latest, and then judges the claim.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.lock_claims(job_ids bigint[], epochs bigint[], OUT verdicts text[], OUT jobs tid[], OUT awaited bigint[])
+ RETURNS record
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  shortest interval;
+BEGIN
+  PERFORM fenceq.check_that(cardinality(job_ids) = cardinality(epochs), 'job_ids and epochs must be arrays of one length'),
+          fenceq.check_count('job_ids', cardinality(job_ids)),
+          fenceq.check_job_access('worker', VARIADIC job_ids);
+  -- The clock is read for each row once the subquery has locked it.
+  SELECT array_agg(c.verdict), array_agg(CASE WHEN c.verdict = 'accepted' THEN c.job END),
+         array_agg(c.id) FILTER (WHERE c.awaited AND c.verdict = 'accepted'), min(c.lease)
+  INTO verdicts, jobs, awaited, shortest
+  FROM (
+    SELECT i.id, held.job, held.awaited, held.lease,
+           CASE WHEN held.job IS NOT NULL
+                  THEN fenceq.verdict(i.epoch, held.epoch, held.outcome, held.lease_until, clock_timestamp())
+                WHEN fenceq.check_claim(i.id, i.epoch)
+                  THEN fenceq.unlocked_verdict(i.id, i.epoch) END AS verdict
+    FROM unnest(job_ids, epochs) AS i (id, epoch)
+    LEFT JOIN LATERAL (
+      SELECT j.ctid AS job, j.epoch, j.outcome, j.lease_until, j.lease, j.awaited FROM fenceq.live_job j
+      WHERE j.id = i.id AND j.epoch = i.epoch FOR UPDATE SKIP LOCKED) held ON true
+  ) c;
+  -- A row that was taken over during that statement no longer matches, and yet PostgreSQL has locked it.
+  IF shortest IS NULL THEN
+    shortest := (SELECT min(j.lease) FROM fenceq.live_job j WHERE j.id = ANY (job_ids));
+  END IF;
+  IF shortest IS NOT NULL THEN
+    PERFORM fenceq.limit_waits(shortest);
+  END IF;
+END $function$;
+COMMENT ON FUNCTION fenceq.lock_claims IS 'Internal. The fence for many claims. Returns, in input order, each verdict and the locked row of each accepted claim, and the ids of accepted jobs that others depend on.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.lock_job(job_id bigint, OUT job tid, OUT state text, OUT queue text, OUT lease_until timestamp with time zone)
+ RETURNS record
+ LANGUAGE plpgsql
+AS $function$
+BEGIN
+  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL'), fenceq.check_job_access('operator', job_id);
+  SELECT j.ctid, j.state, j.queue, j.lease_until INTO job, state, queue, lease_until
+  FROM fenceq.live_job j WHERE j.id = job_id FOR UPDATE;
+END $function$;
+COMMENT ON FUNCTION fenceq.lock_job IS 'Internal. Waits for a live job''s row on behalf of an operator. All NULL if the job has ended or is unknown.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -307,6 +3868,321 @@ COMMENT ON FUNCTION fenceq.maintain IS 'Does one batch of housekeeping for all q
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.move_to_history(jobs tid[], state text, results jsonb, error text)
+ RETURNS bigint[]
+ LANGUAGE plpgsql
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+  xact xid8 := pg_current_xact_id();
+  awaited bigint[];
+  freed text[];
+BEGIN
+  WITH gone AS (
+    DELETE FROM fenceq.live_job j WHERE j.ctid = ANY (jobs) RETURNING j.*
+  ), kept AS (
+    INSERT INTO fenceq.ended_job (
+      id, run_at, created_at, finished_at, ended_by, started_at, epoch, attempt, max_attempts, priority, queue, kind,
+      state, outcome, owner, args, metadata, unique_key, unique_while, concurrency_key, run_regardless,
+      checkpoint, result, last_error)
+    SELECT g.id, g.run_at, g.created_at, clock, xact, g.started_at, g.epoch, g.attempt, g.max_attempts, g.priority, g.queue, g.kind,
+           state, CASE WHEN g.state = 'running' THEN 'finished' ELSE g.outcome END, g.owner, g.args, g.metadata,
+           g.unique_key, g.unique_while, g.concurrency_key, g.run_regardless,
+           g.checkpoint, CASE WHEN results IS NOT NULL THEN results -> g.id::text END, coalesce(error, g.last_error)
+    FROM gone g)
+  SELECT array_agg(g.id) FILTER (WHERE g.awaited),
+         array_agg(DISTINCT g.queue) FILTER (WHERE g.hidden_until IS NOT NULL OR g.concurrency_key IS NOT NULL)
+  INTO awaited, freed FROM gone g;
+
+  -- Under a limit, the end of one job lets another start.
+  IF freed IS NOT NULL THEN
+    PERFORM fenceq.wake(q.name) FROM fenceq.queue_setting q WHERE q.name = ANY (freed) AND q.limited;
+  END IF;
+  RETURN awaited;
+END $function$;
+COMMENT ON FUNCTION fenceq.move_to_history IS 'Internal. Moves locked jobs to ended_job, with results from an object keyed by id, and returns the ids of those that others depend on. A job that is still running is finished by its claim.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.next_due(queue text DEFAULT 'default'::text, kinds text[] DEFAULT NULL::text[])
+ RETURNS timestamp with time zone
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  q fenceq.queue_setting;
+  due timestamptz;
+BEGIN
+  queue := coalesce(queue, 'default');
+  PERFORM fenceq.check_access('worker', queue), fenceq.check_count('kinds', cardinality(kinds));
+  BEGIN
+    IF NOT pg_try_advisory_xact_lock(1717920770, hashtext(queue) & 63) THEN
+      due := clock_timestamp() + interval '100 ms'; -- a producer may commit without a NOTIFY: see wake
+    END IF;
+    RAISE SQLSTATE 'QF999'; -- rolls this block back, which gives up the lock
+  EXCEPTION WHEN SQLSTATE 'QF999' THEN
+    SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue;
+  END;
+  IF q.paused THEN
+    RETURN due;
+  END IF;
+
+  SELECT least(due, min(fenceq.next_in_line(queue, k.lane, k.kind)), (
+           SELECT j.hidden_until FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until < 'infinity'
+           ORDER BY j.hidden_until LIMIT 1))
+  INTO due FROM unnest(fenceq.lanes_of(queue, kinds), kinds) k (lane, kind);
+  IF q.limited OR q.changed THEN
+    -- In a queue that has just become ordered, no key is watched until the next claim.
+    IF fenceq.parked_with_room(q, kinds) <> '{}'
+       OR q.changed AND q.ordered AND NOT EXISTS (SELECT FROM fenceq.watched_key w WHERE w.queue = queue)
+          AND EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = queue AND j.parked) THEN
+      due := least(due, clock_timestamp());
+    END IF;
+    due := CASE WHEN due IS NOT NULL THEN greatest(due, (fenceq.queue_room(q)).opens_at) END;
+  END IF;
+  RETURN due;
+END $function$;
+COMMENT ON FUNCTION fenceq.next_due IS 'How long a worker whose claim came back short may sleep, if it listens: until a job is due, a lease ends or a limit has room. It may be in the past. NULL if nothing is in sight.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.next_in_line(queue text, lane integer, kind text)
+ RETURNS timestamp with time zone
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  due timestamptz;
+  passed int := -101;
+  job record;
+BEGIN
+  -- Within a priority: the leases at its head, and then its first pending job.
+  <<priorities>>
+  LOOP
+    FOR job IN
+      SELECT j.priority, j.run_at, j.lease_until FROM fenceq.live_job j
+      WHERE fenceq.in_lane(j, queue, lane, kind) AND j.priority > passed ORDER BY j.priority, j.run_at
+    LOOP
+      due := least(due, coalesce(job.lease_until, job.run_at));
+      passed := job.priority;
+      CONTINUE priorities WHEN job.lease_until IS NULL;
+    END LOOP;
+    RETURN due;
+  END LOOP;
+END $function$;
+COMMENT ON FUNCTION fenceq.next_in_line IS 'Internal. The earliest time at which a job in that lane, and of that kind unless it is NULL, may run.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.parked_with_room(q fenceq.queue_setting, kinds text[])
+ RETURNS tid[]
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+DECLARE
+  running jsonb;
+  lane record;
+  room int;
+  jobs tid[] := '{}'::tid[];
+BEGIN
+  IF q.ordered THEN
+    running := fenceq.running_by_key(q.name, '{}');
+    RETURN ARRAY(
+      SELECT h.job FROM (SELECT DISTINCT w.concurrency_key AS key FROM fenceq.watched_key w WHERE w.queue = q.name) w, LATERAL (
+        SELECT j.ctid AS job, j.parked, j.kind FROM fenceq.live_job j WHERE j.id = fenceq.first_of_key(q.name, w.key) OFFSET 0) h
+      WHERE running -> w.key IS NULL AND h.parked AND (kinds IS NULL OR h.kind = ANY (kinds)));
+  END IF;
+  -- One probe for each kind and key that has parked jobs, however many it has.
+  FOR lane IN
+    WITH RECURSIVE lanes AS (
+      (SELECT j.kind, j.concurrency_key FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked ORDER BY 1, 2 LIMIT 1)
+      UNION ALL
+      SELECT n.* FROM lanes l, LATERAL (
+        SELECT j.kind, j.concurrency_key FROM fenceq.live_job j
+        WHERE j.queue = q.name AND j.parked AND (j.kind, j.concurrency_key) > (l.kind, l.concurrency_key)
+        ORDER BY 1, 2 LIMIT 1) n)
+    SELECT l.kind, l.concurrency_key AS key FROM lanes l WHERE kinds IS NULL OR l.kind = ANY (kinds)
+  LOOP
+    running := coalesce(running, fenceq.running_by_key(q.name, '{}'), '{}');
+    room := fenceq.key_limit(q) - coalesce((running -> lane.key)::int, 0);
+    CONTINUE WHEN room <= 0;
+    jobs := jobs || ARRAY(SELECT j.ctid FROM fenceq.live_job j
+                          WHERE j.queue = q.name AND j.parked AND j.kind = lane.kind AND j.concurrency_key = lane.key
+                          ORDER BY j.priority, j.run_at, j.id LIMIT room);
+  END LOOP;
+  RETURN jobs;
+END $function$;
+COMMENT ON FUNCTION fenceq.parked_with_room IS 'Internal. The parked jobs of those kinds that their keys have room for now.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.pause_queue(queue text)
+ RETURNS void
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+BEGIN
+  PERFORM fenceq.check_access('operator', queue);
+  INSERT INTO fenceq.queue_setting (name, paused) VALUES (queue, true) ON CONFLICT (name) DO UPDATE SET paused = true;
+END $function$;
+COMMENT ON FUNCTION fenceq.pause_queue IS 'Stops all claims on the queue, those by id too. Running jobs go on, and jobs can still be enqueued.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.pick_jobs(q fenceq.queue_setting, kinds text[], room integer, max_suspects integer, from_head integer, after_priority integer, after_run_at timestamp with time zone, after_id bigint)
+ RETURNS tid[]
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  picked tid[] := '{}'::tid[];
+  at_priority int := -101;
+  at_time timestamptz;
+  at_id bigint := 0;
+  want int;
+  takeovers boolean := false;
+  lanes int[] := fenceq.lanes_of(q.name, kinds);
+  admitted tid[];
+  parked int := 0;
+  full_keys jsonb;
+  share int;
+  seen record;
+  got record;
+BEGIN
+  WHILE cardinality(picked) < room LOOP
+    IF cardinality(picked) >= from_head
+       AND (after_priority, after_run_at, after_id) > (at_priority, coalesce(at_time, 'infinity'), at_id) THEN
+      at_priority := after_priority;
+      at_time := after_run_at;
+      at_id := after_id;
+      after_priority := NULL;
+    END IF;
+    -- Get through a run of blocked jobs in growing steps.
+    want := greatest(CASE WHEN cardinality(picked) < from_head THEN from_head ELSE room END - cardinality(picked),
+                     least(parked * 2, 1000));
+    IF at_time IS NULL THEN
+      -- On to the first job of the next priority.
+      SELECT h.priority, h.run_at, 0 INTO at_priority, at_time, at_id FROM unnest(lanes, kinds) k (lane, kind), LATERAL (
+        SELECT j.priority, j.run_at FROM fenceq.live_job j
+        WHERE fenceq.in_lane(j, q.name, k.lane, k.kind) AND j.priority > at_priority
+        ORDER BY j.priority, j.run_at LIMIT 1) h
+      ORDER BY h.priority, h.run_at LIMIT 1;
+      EXIT WHEN NOT FOUND;
+    END IF;
+
+    IF cardinality(lanes) = 1 THEN
+      -- Nothing to merge, so one pass does what the two below do.
+      SELECT array_agg(c.job) AS jobs, count(*) AS n, max(c.run_at) AS run_at, (array_agg(c.id))[count(*)] AS id,
+             bool_or(c.state = 'running') AS expired INTO got
+      FROM (SELECT j.ctid AS job, j.run_at, j.id, j.state FROM fenceq.live_job j
+            WHERE fenceq.in_lane(j, q.name, lanes[1], kinds[1]) AND j.priority = at_priority
+              AND (j.run_at, j.id) > (at_time, at_id) AND j.run_at <= clock
+              AND fenceq.worth_locking(j, clock, max_suspects, full_keys, share)
+            ORDER BY j.run_at, j.id LIMIT want FOR UPDATE SKIP LOCKED) c;
+      at_time := NULL;
+    ELSE
+      -- Merge the kinds before locking, so that no more is locked than is wanted.
+      -- The 16 extra stand in for those that other claims hold.
+      SELECT array_agg(c.job) AS jobs, count(*) AS n, max(c.run_at) AS run_at, (array_agg(c.id))[count(*)] AS id INTO seen
+      FROM (SELECT c.* FROM unnest(lanes, kinds) k (lane, kind), LATERAL (
+              SELECT j.ctid AS job, j.run_at, j.id FROM fenceq.live_job j
+              WHERE fenceq.in_lane(j, q.name, k.lane, k.kind) AND j.priority = at_priority
+                AND (j.run_at, j.id) > (at_time, at_id) AND j.run_at <= clock
+                AND fenceq.worth_locking(j, clock, max_suspects, full_keys, share)
+              ORDER BY j.run_at, j.id LIMIT want + 16) c
+            ORDER BY c.run_at, c.id LIMIT want + 16) c;
+      at_time := CASE WHEN seen.n = want + 16 THEN seen.run_at END;
+      at_id := seen.id;
+      CONTINUE WHEN seen.n = 0;
+
+      SELECT array_agg(c.job) AS jobs, count(*) AS n, max(c.run_at) AS run_at, (array_agg(c.id))[count(*)] AS id,
+             bool_or(c.state = 'running') AS expired INTO got
+      FROM (SELECT j.ctid AS job, j.run_at, j.id, j.state FROM fenceq.live_job j
+            WHERE j.ctid = ANY (seen.jobs) AND fenceq.may_run(j.state, j.run_at, j.lease_until, clock)
+            ORDER BY j.run_at, j.id LIMIT want FOR UPDATE SKIP LOCKED) c;
+    END IF;
+    CONTINUE WHEN got.n = 0;
+    IF got.n = want THEN
+      at_time := got.run_at;
+      at_id := got.id;
+    END IF;
+
+    IF got.expired THEN
+      takeovers := true;
+      SELECT s.jobs, s.max_suspects INTO got.jobs, max_suspects FROM fenceq.screen_expired(got.jobs, max_suspects) s;
+    END IF;
+    admitted := CASE WHEN fenceq.key_limit(q) IS NULL THEN got.jobs ELSE fenceq.admit_by_key(q, got.jobs, picked) END;
+    picked := picked || admitted;
+    parked := parked + cardinality(got.jobs) - cardinality(admitted);
+    -- Parking a job costs some 40 times more than stepping over it, so leave most of a long run to later claims.
+    IF parked >= 1000 THEN
+      share := coalesce(share, floor(random() * 64));
+      SELECT jsonb_object_agg(r.key, r.value) INTO full_keys
+      FROM jsonb_each(fenceq.running_by_key(q.name, picked)) r WHERE r.value::int >= fenceq.key_limit(q);
+    END IF;
+  END LOOP;
+  IF takeovers THEN
+    IF q.ordered AND cardinality(picked) < room THEN
+      -- Failing the first job of a key has given the next its turn.
+      picked := picked || fenceq.admit_by_key(q, ARRAY(
+        SELECT j.ctid FROM unnest(fenceq.parked_with_room(q, kinds)) p JOIN fenceq.live_job j ON j.ctid = p
+        WHERE j.state = 'pending' ORDER BY j.priority, j.run_at, j.id FOR UPDATE OF j SKIP LOCKED), picked);
+    END IF;
+    PERFORM fenceq.record_claims(picked[:room], 'expired', fenceq.expiry_error());
+  END IF;
+  RETURN picked[:room];
+END $function$;
+COMMENT ON FUNCTION fenceq.pick_jobs IS 'Internal. Locks and returns up to room jobs that may run, in order: the first from_head of the line, and then those after the position, unless it is NULL. Records the expired claims on them.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.publish(accesses text[], VARIADIC names text[])
+ RETURNS void
+ LANGUAGE plpgsql
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
+DECLARE
+  func regprocedure;
+  owner name := (SELECT pg_get_userbyid(c.relowner) FROM pg_class c WHERE c.oid = 'fenceq.live_job'::regclass);
+BEGIN
+  -- Another role's functions would run with its rights, and its tables be closed to the older functions.
+  IF current_user <> owner THEN
+    RAISE object_not_in_prerequisite_state USING
+      MESSAGE = format('fenceq belongs to role %I: migrate as that role, not as %I', owner, current_user);
+  END IF;
+  INSERT INTO fenceq.public_object SELECT unnest(names), accesses
+  ON CONFLICT (name) DO UPDATE SET accesses = excluded.accesses;
+  -- Queue tables swing between empty and huge, so their statistics lie. Leave
+  -- the planner only index scans and nested loops, and let it plan once.
+  FOR func IN SELECT p.oid FROM pg_proc p WHERE p.pronamespace = 'fenceq'::regnamespace AND p.proname = ANY (names) LOOP
+    EXECUTE format('ALTER FUNCTION %s SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off '
+                   'SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off', func);
+  END LOOP;
+  REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM PUBLIC;
+  DELETE FROM fenceq.role_access a WHERE NOT EXISTS (SELECT FROM pg_roles r WHERE r.oid = a.grantee);
+  PERFORM fenceq.apply_grants(a.grantee) FROM fenceq.role_access a GROUP BY a.grantee;
+END $function$;
+COMMENT ON FUNCTION fenceq.publish IS 'For migrations, which only the role that owns the tables may run. Opens the named functions and views to those kinds of access, pins the functions'' plans, takes every function away from PUBLIC, and restores what grant_access has given.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.queue_activity(bucket interval DEFAULT '00:01:00'::interval, buckets integer DEFAULT 60, queue text DEFAULT NULL::text)
  RETURNS SETOF fenceq.activity_row
  LANGUAGE plpgsql
@@ -341,6 +4217,59 @@ BEGIN
   GROUP BY 1, 2 ORDER BY 1, 2;
 END $function$;
 COMMENT ON FUNCTION fenceq.queue_activity IS 'Jobs done, failed attempts and takeovers in each of the latest buckets of time, by queue and oldest first. A queue with no activity in any of them is left out. Pruned jobs are not counted.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.queue_busy(queue text DEFAULT 'default'::text, kinds text[] DEFAULT NULL::text[])
+ RETURNS boolean
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+BEGIN
+  queue := coalesce(queue, 'default');
+  PERFORM fenceq.check_access('worker', queue), fenceq.check_count('kinds', cardinality(kinds));
+  RETURN EXISTS (SELECT FROM fenceq.live_job j
+                 WHERE fenceq.in_line(j, queue) AND j.run_at <= clock AND (kinds IS NULL OR j.kind = ANY (kinds)))
+      OR EXISTS (SELECT FROM fenceq.live_job j
+                 WHERE j.queue = queue AND j.hidden_until IS NOT NULL AND j.state IN ('pending', 'running')
+                   AND (kinds IS NULL OR j.kind = ANY (kinds)));
+END $function$;
+COMMENT ON FUNCTION fenceq.queue_busy IS 'Whether any job of those kinds is due or running in the queue. For workers that stop when it is empty.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.queue_room(q fenceq.queue_setting, OUT room bigint, OUT opens_at timestamp with time zone)
+ RETURNS record
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  since timestamptz := clock_timestamp() - q.per;
+  free bigint;
+  frees_at timestamptz;
+BEGIN
+  IF q.max_running IS NOT NULL THEN
+    SELECT q.max_running - count(*), min(j.hidden_until) INTO room, frees_at
+    FROM fenceq.live_job j WHERE j.queue = q.name AND j.hidden_until < 'infinity';
+    opens_at := CASE WHEN room <= 0 THEN frees_at END;
+  END IF;
+  IF q.max_starts IS NOT NULL THEN
+    SELECT q.max_starts - (q.starts - s.starts_before), s.started_at + q.per INTO free, frees_at
+    FROM fenceq.queue_start s WHERE s.queue = q.name AND s.started_at > since ORDER BY s.started_at, s.starts_before LIMIT 1;
+    room := least(room, coalesce(free, q.max_starts));
+    opens_at := greatest(opens_at, CASE WHEN free <= 0 THEN frees_at END);
+  END IF;
+END $function$;
+COMMENT ON FUNCTION fenceq.queue_room IS 'Internal. How many more jobs max_running and max_starts let start now (NULL is any number) and, if none, when time alone may change that.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -407,10 +4336,585 @@ COMMENT ON COLUMN fenceq.queues.per IS 'The span that max_starts applies to.';
 COMMENT ON COLUMN fenceq.queues.ordered IS 'True if jobs with one concurrency key run one at a time, in the order of their ids.';
 -- +goose StatementEnd
 
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.read_specs(jobs jsonb)
+ RETURNS fenceq.job_spec[]
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+DECLARE
+  keys text[] := '{kind,args,queue,run_at,priority,max_attempts,unique_key,metadata,unique_while,concurrency_key,depends_on,delay,run_regardless}'::text[];
+  job jsonb;
+  key text;
+  n bigint;
+BEGIN
+  -- The other keys are read by printing them, so their size is checked first.
+  SELECT e.value, e.ordinality INTO job, n
+  FROM (SELECT *, CASE WHEN jsonb_typeof(value) = 'object' THEN value - '{args,metadata}'::text[] END AS options
+        FROM jsonb_array_elements(jobs) WITH ORDINALITY OFFSET 0) e
+  WHERE e.options IS NULL OR e.options - keys <> '{}'
+     OR NOT fenceq.check_size(format('job %s of jobs, less its args and metadata,', e.ordinality), e.options) LIMIT 1;
+  IF FOUND THEN
+    PERFORM fenceq.check_that(jsonb_typeof(job) = 'object', format('job %s of jobs is not a JSON object', n));
+    PERFORM fenceq.refuse('22023', format('job %s of jobs has the unknown key %L', n, left(k, 255))) FROM jsonb_object_keys(job - keys) k;
+  END IF;
+  BEGIN
+    RETURN ARRAY(SELECT s FROM jsonb_populate_recordset(NULL::fenceq.job_spec, jobs) s);
+  EXCEPTION WHEN data_exception THEN
+    -- PostgreSQL names neither the job nor the key, so look for them.
+    FOR n, key, job IN
+      SELECT e.ordinality, f.key, jsonb_build_object(f.key, f.value)
+      FROM jsonb_array_elements(jobs) WITH ORDINALITY e, jsonb_each(e.value) f
+      WHERE f.key IN ('run_at', 'priority', 'max_attempts', 'depends_on', 'delay', 'run_regardless')
+    LOOP
+      BEGIN
+        PERFORM jsonb_populate_record(NULL::fenceq.job_spec, job);
+      EXCEPTION WHEN data_exception THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('job %s of jobs has a bad %s: %s', n, key, left(SQLERRM, 255));
+      END;
+    END LOOP;
+    RAISE;
+  END;
+END $function$;
+COMMENT ON FUNCTION fenceq.read_specs IS 'Internal. Reads the JSON array of enqueue_jobs, or raises 22023 and names the job and the key.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.record_claims(jobs tid[], outcome text, error text)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+#variable_conflict use_variable
+BEGIN
+  INSERT INTO fenceq.past_claim (job_id, epoch, started_at, ended_at, attempt, queue, owner, outcome, error)
+  SELECT j.id, j.epoch, j.started_at, CASE WHEN outcome = 'expired' THEN j.lease_until ELSE clock_timestamp() END,
+         j.attempt, j.queue, j.owner, outcome, error
+  FROM fenceq.live_job j WHERE j.ctid = ANY (jobs) AND j.state = 'running';
+END $function$;
+COMMENT ON FUNCTION fenceq.record_claims IS 'Internal. Writes the claims on those of the locked jobs that are running to past_claim.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.release_job(job_id bigint, epoch bigint, delay interval DEFAULT '00:00:00'::interval)
+ RETURNS void
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+#variable_conflict use_variable
+BEGIN
+  PERFORM fenceq.check_delay('delay', delay);
+  -- A job that is handed back with no delay keeps its place in the line.
+  PERFORM fenceq.end_claim(fenceq.fence(job_id, epoch), 'released', NULL, nullif(delay, '0'));
+  -- Releases cost no attempt, so nothing else bounds their history.
+  DELETE FROM fenceq.past_claim c
+  WHERE c.job_id = job_id AND c.outcome = 'released' AND c.epoch <= (
+    SELECT o.epoch FROM fenceq.past_claim o WHERE o.job_id = job_id AND o.outcome = 'released'
+    ORDER BY o.epoch DESC OFFSET 20 LIMIT 1);
+END $function$;
+COMMENT ON FUNCTION fenceq.release_job IS 'Hands the job back, due after delay, at no cost in attempts. Its last 20 releases are kept in attempts. Raises QF001 if the lease is lost.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.renew_jobs(job_ids bigint[], epochs bigint[])
+ RETURNS SETOF fenceq.renewal_row
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+DECLARE
+  claims record := fenceq.lock_claims(job_ids, epochs);
+BEGIN
+  PERFORM fenceq.extend_leases(claims.jobs, NULL);
+  RETURN QUERY
+  SELECT i.id, i.verdict,
+         CASE WHEN i.verdict = 'accepted' THEN (SELECT j.lease_until FROM fenceq.live_job j WHERE j.id = i.id) END
+  FROM unnest(job_ids, claims.verdicts) AS i (id, verdict);
+END $function$;
+COMMENT ON FUNCTION fenceq.renew_jobs IS 'Renews each live claim by its own lease length, and returns a verdict for each input, in input order.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.resolve_delivery(job_id bigint, delivered boolean)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  live record;
+BEGIN
+  PERFORM fenceq.check_that(delivered IS NOT NULL, 'delivered must be true or false');
+  live := fenceq.lock_job(job_id);
+  IF live.state IS DISTINCT FROM 'uncertain' THEN
+    RETURN false;
+  END IF;
+  DELETE FROM fenceq.delivery d WHERE d.job_id = job_id;
+  IF delivered THEN
+    PERFORM fenceq.end_jobs(ARRAY[live.job], 'done');
+  ELSE
+    UPDATE fenceq.live_job j
+    SET state = 'pending', hidden_until = NULL, run_at = clock_timestamp(), attempt = least(j.attempt, j.max_attempts - 1)
+    WHERE j.ctid = live.job;
+    PERFORM fenceq.wake(live.queue);
+  END IF;
+  RETURN true;
+END $function$;
+COMMENT ON FUNCTION fenceq.resolve_delivery IS 'Ends an uncertain job''s doubt: it is done if delivered, else it is sent again under the same key, with at least one attempt left. False if the job is not uncertain.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.retry_job(job_id bigint, keep_checkpoint boolean DEFAULT true)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+DECLARE
+  live record := fenceq.lock_job(job_id);
+BEGIN
+  keep_checkpoint := coalesce(keep_checkpoint, true);
+  IF live.job IS NULL THEN
+    RETURN fenceq.revive_job(job_id, keep_checkpoint);
+  ELSIF live.state <> 'pending' THEN
+    RETURN false;
+  END IF;
+  UPDATE fenceq.live_job j
+  SET run_at = least(j.run_at, clock_timestamp()), checkpoint = CASE WHEN keep_checkpoint THEN j.checkpoint END
+  WHERE j.ctid = live.job;
+  PERFORM fenceq.wake(live.queue);
+  RETURN true;
+END $function$;
+COMMENT ON FUNCTION fenceq.retry_job IS 'Makes a pending job due now, and gives a failed or cancelled one fresh attempts. False in any other state, if another job has taken its unique key, or if a job that it needs is still failed or cancelled.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.return_to_line(jobs tid[])
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+BEGIN
+  -- A row that has changed since the caller read it has another ctid, and is left alone.
+  UPDATE fenceq.live_job j SET hidden_until = NULL, parked = NULL
+  WHERE j.ctid = ANY (ARRAY(SELECT l.ctid FROM fenceq.live_job l WHERE l.ctid = ANY (jobs) FOR UPDATE SKIP LOCKED));
+END $function$;
+COMMENT ON FUNCTION fenceq.return_to_line IS 'Internal. Puts those of the rows that nobody holds back where claims find them.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.revive_job(job_id bigint, keep_checkpoint boolean)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  job record;
+  parents bigint[];
+  ended bigint[];
+BEGIN
+  SELECT j.queue, j.kind, j.unique_key, j.run_regardless INTO job
+  FROM fenceq.ended_job j WHERE j.id = job_id AND j.state <> 'done' FOR UPDATE;
+  IF NOT FOUND THEN
+    RETURN false;
+  END IF;
+  parents := ARRAY(SELECT d.depends_on FROM fenceq.dependency d WHERE d.job_id = job_id);
+  ended := fenceq.hold_dependencies(parents);
+  IF job.run_regardless IS NOT TRUE AND EXISTS (SELECT FROM fenceq.ended_job j WHERE j.id = ANY (ended) AND j.state <> 'done') THEN
+    RETURN false;
+  END IF;
+  IF job.unique_key IS NOT NULL AND fenceq.take_key(job.kind, job.unique_key, job_id) <> job_id THEN
+    RETURN false;
+  END IF;
+
+  -- The epoch and its outcome stay, so the next epoch is greater and the last claim still gets its verdict.
+  WITH gone AS (DELETE FROM fenceq.ended_job j WHERE j.id = job_id RETURNING j.*)
+  INSERT INTO fenceq.live_job (
+    id, run_at, created_at, max_attempts, priority, queue, kind, args, metadata, unique_key, unique_while,
+    concurrency_key, run_regardless, checkpoint, last_error, state, outcome, attempt, epoch)
+  SELECT g.id, clock_timestamp(), g.created_at, g.max_attempts, g.priority, g.queue, g.kind, g.args, g.metadata,
+         g.unique_key, g.unique_while, g.concurrency_key, g.run_regardless,
+         CASE WHEN keep_checkpoint THEN g.checkpoint END, g.last_error, 'pending', g.outcome, 0, g.epoch
+  FROM gone g;
+  IF parents <> '{}' THEN
+    -- It waits again, for the dependencies that have not been pruned.
+    DELETE FROM fenceq.dependency d WHERE d.job_id = job_id;
+    PERFORM fenceq.add_dependencies(array_agg(job_id), array_agg(j.id)) FROM fenceq.any_job j WHERE j.id = ANY (parents);
+  END IF;
+  PERFORM fenceq.wake(job.queue);
+  RETURN true;
+END $function$;
+COMMENT ON FUNCTION fenceq.revive_job IS 'Internal. Moves a failed or cancelled job back to live_job, if its key and its dependencies allow it.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.running_by_key(queue text, picked tid[])
+ RETURNS jsonb
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+#variable_conflict use_variable
+BEGIN
+  RETURN (
+    SELECT jsonb_object_agg(k.concurrency_key, k.jobs)
+    FROM (SELECT r.concurrency_key, count(*) AS jobs
+          FROM (SELECT j.concurrency_key FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until < 'infinity'
+                UNION ALL
+                SELECT j.concurrency_key FROM fenceq.live_job j WHERE j.ctid = ANY (picked) OFFSET 0) r
+          WHERE r.concurrency_key IS NOT NULL GROUP BY 1) k);
+END $function$;
+COMMENT ON FUNCTION fenceq.running_by_key IS 'Internal. An object that gives, for each concurrency key of a limited queue, its jobs that run or are picked to.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.screen_expired(INOUT jobs tid[], INOUT max_suspects integer)
+ RETURNS record
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  job record;
+BEGIN
+  FOR job IN
+    SELECT j.ctid, j.awaited, j.attempt >= j.max_attempts AS spent FROM unnest(jobs) i JOIN fenceq.live_job j ON j.ctid = i
+    WHERE j.state = 'running' AND (j.attempt >= j.max_attempts OR fenceq.is_suspect(j.state, j.attempt, j.max_attempts))
+  LOOP
+    IF NOT job.spent AND max_suspects > 0 THEN
+      max_suspects := max_suspects - 1;
+      CONTINUE;
+    END IF;
+    jobs := array_remove(jobs, job.ctid);
+    CONTINUE WHEN CASE WHEN job.spent THEN fenceq.hold_if_in_doubt(job.ctid) END;
+    IF job.spent AND job.awaited THEN
+      PERFORM fenceq.try_fail_expired(job.ctid);
+    ELSIF job.spent THEN
+      PERFORM fenceq.end_jobs(ARRAY[fenceq.end_claim(job.ctid, 'expired', fenceq.expiry_error())], 'failed');
+    END IF;
+  END LOOP;
+END $function$;
+COMMENT ON FUNCTION fenceq.screen_expired IS 'Internal. Drops from the locked jobs those whose last attempt has expired, which it fails or parks, and the suspects beyond max_suspects, which it counts down.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.set_queue_limits(queue text, max_running integer DEFAULT NULL::integer, max_running_per_key integer DEFAULT NULL::integer, max_starts integer DEFAULT NULL::integer, per interval DEFAULT NULL::interval, ordered boolean DEFAULT false)
+ RETURNS void
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+#variable_conflict use_variable
+BEGIN
+  ordered := coalesce(ordered, false);
+  PERFORM fenceq.check_access('operator', queue),
+          fenceq.check_that(coalesce(max_running, 1) >= 1, 'max_running must be at least 1'),
+          fenceq.check_that(coalesce(max_running_per_key, 1) >= 1, 'max_running_per_key must be at least 1'),
+          fenceq.check_that(coalesce(max_starts, 1) >= 1, 'max_starts must be at least 1'),
+          fenceq.check_that((max_starts IS NULL) = (per IS NULL), 'max_starts and per must be given together'),
+          fenceq.check_that(coalesce(per > '0', true), 'per must be positive'), fenceq.check_delay('per', per),
+          fenceq.check_that(NOT ordered OR coalesce(max_running_per_key, 1) = 1,
+                            'max_running_per_key must be 1 or NULL in an ordered queue');
+  -- Waits for the claims that began under the old limits: see enter_queue.
+  PERFORM pg_advisory_xact_lock(1717920769, hashtext(queue));
+  INSERT INTO fenceq.queue_setting (name) VALUES (queue) ON CONFLICT DO NOTHING;
+  UPDATE fenceq.queue_setting q
+  SET max_running = max_running, max_running_per_key = max_running_per_key, max_starts = max_starts, per = per,
+      ordered = ordered, limited = ordered OR num_nonnulls(max_running, max_running_per_key, max_starts) > 0, changed = true
+  WHERE q.name = queue;
+  PERFORM fenceq.wake(queue);
+END $function$;
+COMMENT ON FUNCTION fenceq.set_queue_limits IS 'Replaces all of a queue''s limits. NULL is no limit. Jobs that are running count against the new limits, and are not stopped.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.set_wakeup(queue text, wanted boolean)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $function$
+#variable_conflict use_variable
+BEGIN
+  IF coalesce((SELECT w.wanted FROM fenceq.wakeup w WHERE w.queue = queue ORDER BY w.seq DESC LIMIT 1), false) = wanted THEN
+    RETURN false;
+  END IF;
+  INSERT INTO fenceq.wakeup (queue, wanted) VALUES (queue, wanted);
+  RETURN true;
+END $function$;
+COMMENT ON FUNCTION fenceq.set_wakeup IS 'Internal. Records whether a worker wants to hear of the queue''s next job. True if that is a change.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.settle_dependents(ended bigint[])
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  cancelled bigint[];
+  edge record;
+  job record;
+BEGIN
+  -- A cancellation goes down level by level, but everybody locks by id. So first lock all that it will reach.
+  PERFORM FROM fenceq.live_job j WHERE j.id = ANY (ARRAY(
+    WITH RECURSIVE reached (id, cancels) AS (
+      SELECT e.id, true FROM fenceq.ended_job e WHERE e.id = ANY (ended) AND e.state <> 'done'
+      UNION
+      SELECT n.* FROM reached r, LATERAL (
+        SELECT d.job_id, (SELECT w.run_regardless IS NOT TRUE FROM fenceq.live_job w WHERE w.id = d.job_id)
+        FROM fenceq.dependency d WHERE d.depends_on = r.id AND d.open OFFSET 0) n
+      WHERE r.cancels)
+    SELECT r.id FROM reached r)) ORDER BY j.id FOR NO KEY UPDATE;
+  -- A loop, not recursion: a cancellation may run down a chain of any length.
+  WHILE ended <> '{}' LOOP
+    cancelled := '{}';
+    INSERT INTO fenceq.watched_key
+    SELECT j.queue, j.concurrency_key FROM unnest(ended) e, LATERAL (SELECT * FROM fenceq.ended_job WHERE id = e OFFSET 0) j
+    WHERE j.concurrency_key IS NOT NULL AND (SELECT q.ordered FROM fenceq.queue_setting q WHERE q.name = j.queue);
+    FOR edge IN
+      WITH closed AS (
+        UPDATE fenceq.dependency d SET open = false WHERE d.depends_on = ANY (ended) AND d.open
+        RETURNING d.job_id, (SELECT format('dependency %s ended as %s', j.id, j.state) FROM fenceq.ended_job j
+                             WHERE j.id = d.depends_on AND j.state <> 'done') AS reason)
+      SELECT c.job_id, count(*) AS ended, min(c.reason) AS reason FROM closed c GROUP BY c.job_id ORDER BY c.job_id
+    LOOP
+      UPDATE fenceq.live_job j SET blockers = j.blockers - edge.ended WHERE j.id = edge.job_id AND j.state = 'waiting'
+      RETURNING j.ctid, j.queue, j.blockers, j.run_regardless INTO job;
+      CONTINUE WHEN NOT FOUND;
+      IF edge.reason IS NOT NULL AND job.run_regardless IS NOT TRUE THEN
+        cancelled := cancelled || fenceq.move_to_history(ARRAY[job.ctid], 'cancelled', NULL, edge.reason);
+      ELSIF job.blockers = 0 THEN
+        UPDATE fenceq.live_job j SET state = 'pending', hidden_until = NULL, run_at = greatest(j.run_at, clock_timestamp())
+        WHERE j.ctid = job.ctid;
+        PERFORM fenceq.wake(job.queue);
+      END IF;
+    END LOOP;
+    ended := cancelled;
+  END LOOP;
+END $function$;
+COMMENT ON FUNCTION fenceq.settle_dependents IS 'Internal. Counts the ended jobs off the jobs that wait for them, which become due or are cancelled. In an ordered queue, has claims watch their keys.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.start_jobs(q fenceq.queue_setting, jobs tid[], owner text, lease interval)
+ RETURNS SETOF fenceq.claim_row
+ LANGUAGE plpgsql
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+  -- A counter would go back with a restored database. The clock does not.
+  micros bigint := extract(epoch FROM clock) * 1000000;
+  deadline timestamptz := clock + lease;
+BEGIN
+  IF q.limited THEN
+    PERFORM fenceq.record_starts(q, cardinality(jobs), clock);
+  END IF;
+  RETURN QUERY
+  UPDATE fenceq.live_job j
+  SET state = 'running', outcome = NULL, owner = owner, attempt = j.attempt + 1, epoch = greatest(j.epoch + 1, micros),
+      started_at = clock, lease_until = deadline, lease = lease,
+      parked = NULL, hidden_until = CASE WHEN q.limited THEN deadline END,
+      last_error = CASE WHEN j.state = 'running' THEN fenceq.expiry_error() ELSE j.last_error END
+  WHERE j.ctid = ANY (jobs)
+  RETURNING j.id, j.epoch, j.queue COLLATE "default", j.kind COLLATE "default", j.args, coalesce(j.metadata, '{}'),
+            j.checkpoint, j.attempt, j.max_attempts, j.lease_until, j.priority, j.run_at,
+            j.attempt = j.max_attempts AND j.attempt > 1 AND (
+              SELECT c.outcome = 'expired' FROM fenceq.past_claim c WHERE c.job_id = j.id ORDER BY c.epoch DESC LIMIT 1) IS TRUE;
+END $function$;
+COMMENT ON FUNCTION fenceq.start_jobs IS 'Internal. Gives each locked job a lease and a new epoch, and returns the claims.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.take_key(kind text, unique_key text, job_id bigint)
+ RETURNS bigint
+ LANGUAGE plpgsql
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  holder bigint;
+BEGIN
+  LOOP
+    -- Waits for a transaction that is taking the same key.
+    INSERT INTO fenceq.job_key VALUES (kind, unique_key, job_id) ON CONFLICT DO NOTHING;
+    EXIT WHEN FOUND;
+    -- Duplicates do not lock the key, and so do not queue up behind one another.
+    SELECT k.job_id INTO holder FROM fenceq.job_key k WHERE k.kind = kind AND k.unique_key = unique_key;
+    IF fenceq.holds_key(holder) THEN
+      RETURN holder;
+    END IF;
+    SELECT k.job_id INTO holder FROM fenceq.job_key k WHERE k.kind = kind AND k.unique_key = unique_key FOR UPDATE;
+    CONTINUE WHEN NOT FOUND;
+    IF fenceq.holds_key(holder) THEN
+      RETURN holder;
+    END IF;
+    UPDATE fenceq.job_key k SET job_id = job_id WHERE k.kind = kind AND k.unique_key = unique_key;
+    EXIT;
+  END LOOP;
+  RETURN job_id;
+END $function$;
+COMMENT ON FUNCTION fenceq.take_key IS 'Internal. Gives the key to job_id unless a job holds it. Returns the id of the holder.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.try_fail_expired(job tid)
+ RETURNS void
+ LANGUAGE plpgsql
+ SET lock_timeout TO '1ms'
+AS $function$
+BEGIN
+  PERFORM fenceq.end_jobs(ARRAY[fenceq.end_claim(job, 'expired', fenceq.expiry_error())], 'failed');
+EXCEPTION WHEN lock_not_available THEN
+  NULL; -- The next claim tries again.
+END $function$;
+COMMENT ON FUNCTION fenceq.try_fail_expired IS 'Internal. Fails a locked job whose last attempt has expired, unless that means waiting for the row of a job that depends on it.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.unlocked_verdict(job_id bigint, epoch bigint)
+ RETURNS text
+ LANGUAGE plpgsql
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  verdict text := coalesce((
+    SELECT CASE WHEN j.epoch = epoch AND j.state = 'running' THEN 'busy'
+                ELSE fenceq.verdict(epoch, j.epoch, j.outcome, NULL, NULL) END
+    FROM fenceq.any_job j WHERE j.id = job_id), 'unknown');
+BEGIN
+  -- A finish whose wait for a synchronous replica was cancelled is visible, yet a failover would lose it.
+  -- A row lock, even one given up at once, writes WAL, and so makes the caller's commit wait instead.
+  IF verdict = 'finished' THEN
+    BEGIN
+      PERFORM FROM fenceq.ended_job j WHERE j.id = job_id FOR KEY SHARE SKIP LOCKED;
+      RAISE SQLSTATE 'QF999';
+    EXCEPTION WHEN SQLSTATE 'QF999' THEN NULL;
+    END;
+  END IF;
+  RETURN verdict;
+END $function$;
+COMMENT ON FUNCTION fenceq.unlocked_verdict IS 'Internal. The verdict on a claim whose row could not be locked: final if the claim is over, else busy.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.unwatch_keys(q fenceq.queue_setting)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  watched record;
+BEGIN
+  FOR watched IN
+    SELECT w.ctid, fenceq.first_of_key(q.name, w.concurrency_key) AS first FROM fenceq.watched_key w WHERE w.queue = q.name
+  LOOP
+    -- The write makes an end at this moment either come first or see the mark, at any isolation level.
+    UPDATE fenceq.live_job j SET awaited = true, blocks_key = true
+    WHERE j.ctid = (SELECT l.ctid FROM fenceq.live_job l
+                    WHERE l.id = watched.first AND l.state <> 'running' AND l.parked IS NULL FOR UPDATE SKIP LOCKED);
+    IF FOUND OR watched.first IS NULL THEN
+      DELETE FROM fenceq.watched_key w WHERE w.ctid = watched.ctid;
+    END IF;
+  END LOOP;
+END $function$;
+COMMENT ON FUNCTION fenceq.unwatch_keys IS 'Internal. Stops watching the keys that have no job left, and those whose first job is neither running nor parked, until that job ends.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.wake(queue text)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+BEGIN
+  -- A worker may go idle between this check and our commit. The shared lock
+  -- lets its next_due see that a silent transaction is still open. An older
+  -- snapshot may miss a request, so it always notifies.
+  IF NOT pg_try_advisory_xact_lock_shared(1717920770, hashtext(queue) & 63)
+     OR current_setting('transaction_isolation') <> 'read committed'
+     OR fenceq.set_wakeup(queue, false) THEN
+    PERFORM pg_notify('fenceq', queue);
+  END IF;
+END $function$;
+COMMENT ON FUNCTION fenceq.wake IS 'Internal. Tells waiting workers, at commit, that the queue may have a job for them.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.worth_locking(job fenceq.live_job, clock timestamp with time zone, max_suspects integer, full_keys jsonb, share integer)
+ RETURNS boolean
+ LANGUAGE sql
+ IMMUTABLE
+RETURN (fenceq.may_run((job).state, (job).run_at, (job).lease_until, clock) AND ((max_suspects > 0) OR (NOT fenceq.is_suspect((job).state, (job).attempt, (job).max_attempts))) AND (((full_keys ? (job).concurrency_key) IS NOT TRUE) OR ((job).state = 'running'::text) OR ((((job).id / 64) % (64)::bigint) = share)));
+COMMENT ON FUNCTION fenceq.worth_locking IS 'Internal. Whether a claim stops at a job in the line. Of the pending jobs of full_keys it stops only at one share of 64, to park it. A share is made of runs of ids, which lie on few pages.';
+-- +goose StatementEnd
+
 SELECT fenceq.publish('{monitor,reader,operator}', 'queue_activity', 'queues');
+
+SELECT fenceq.publish('{operator}', 'cancel_job', 'expire_lease', 'pause_queue', 'resolve_delivery', 'retry_job', 'set_queue_limits');
+
+SELECT fenceq.publish('{producer}', 'enqueue_each', 'enqueue_job', 'enqueue_jobs');
 
 SELECT fenceq.publish('{worker,operator}', 'maintain');
 
+SELECT fenceq.publish('{worker}', 'begin_delivery', 'checkpoint_job', 'claim_job', 'claim_jobs', 'dependency_results', 'fail_job', 'finish_job', 'finish_jobs', 'hold_delivery', 'next_due', 'queue_busy', 'release_job', 'renew_jobs');
+
+DROP FUNCTION fenceq.with_defaults;
+DROP FUNCTION fenceq.watch_keys_of;
+DROP FUNCTION fenceq.try_lock;
+DROP FUNCTION fenceq.take_keys;
+DROP FUNCTION fenceq.store_checkpoint;
+DROP FUNCTION fenceq.silent_commit_ahead;
+DROP FUNCTION fenceq.return_expired;
+DROP FUNCTION fenceq.pick_in_order;
+DROP FUNCTION fenceq.pick_by_key;
+DROP FUNCTION fenceq.pick_by_id;
+DROP FUNCTION fenceq.parked_whose_turn_it_is;
+DROP FUNCTION fenceq.parked_job_may_run;
+DROP FUNCTION fenceq.park_jobs;
+DROP FUNCTION fenceq.new_scan;
+DROP FUNCTION fenceq.name_bad_value;
+DROP FUNCTION fenceq.move_from_history;
+DROP FUNCTION fenceq.make_due;
+DROP FUNCTION fenceq.lock_in_one_kind;
+DROP FUNCTION fenceq.lock_across_kinds;
+DROP FUNCTION fenceq.kind_hashes;
+DROP FUNCTION fenceq.key_is_held;
+DROP FUNCTION fenceq.is_of_kind;
 DROP VIEW fenceq.history_group;
+DROP FUNCTION fenceq.hide_leases;
+DROP FUNCTION fenceq.fail_expired;
+DROP FUNCTION fenceq.end_hold;
+DROP FUNCTION fenceq.end_claims;
+DROP FUNCTION fenceq.cut_lease;
+DROP FUNCTION fenceq.count_off;
+DROP FUNCTION fenceq.check_spec;
+DROP FUNCTION fenceq.begin_waiting;
+DROP FUNCTION fenceq.begin_hold;
+DROP FUNCTION fenceq.advance_scan;
+DROP FUNCTION fenceq.admit_from_line;
+DROP VIEW fenceq.line_scan;
 
 REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM PUBLIC;

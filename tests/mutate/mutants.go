@@ -34,7 +34,7 @@ var mutants = []mutant{
 	{"the verdict ignores the epoch", verdicts, []edit{{"verdict", `epoch IS DISTINCT FROM latest`, "false"}}},
 	{"the epoch is a counter", restore, []edit{{"start_jobs", `greatest\(j\.epoch \+ 1, micros\)`, "coalesce(j.epoch, 0) + 1"}}},
 	{"the epoch is the clock alone", greater, []edit{{"start_jobs", `greatest\(j\.epoch \+ 1, micros\)`, "micros"}}},
-	{"a manual retry forgets the epoch", greater, []edit{{"revive_job", `g\.epoch`, "NULL"}}},
+	{"a manual retry forgets the epoch", greater, []edit{{"move_from_history", `g\.epoch`, "NULL"}}},
 
 	// The state.
 	{"the verdict ignores how the claim ended", verdicts, []edit{{"verdict", `outcome IS NOT NULL`, "false"}}},
@@ -49,7 +49,7 @@ var mutants = []mutant{
 	{"singular: no deadline", central, []edit{{"lock_claim", clock, "'-infinity'"}}},
 	{"plural: no deadline", verdicts, []edit{{"lock_claims", clock, "'-infinity'"}}},
 	{"a claim ignores a live lease", oneLease, []edit{{"may_run", `COALESCE\(lease_until, run_at\)`, "run_at"}}},
-	{"a renewed job is never taken over", freed, []edit{{"enter_queue", `j\.hidden_until <= clock`, "false"}}},
+	{"a renewed job is never taken over", freed, []edit{{"return_expired", `j\.hidden_until <= clock`, "false"}}},
 
 	// The clock.
 	{"singular: now() for the clock", oldXact, []edit{{"lock_claim", clock, "now()"}}},
@@ -66,8 +66,8 @@ var mutants = []mutant{
 	{"plural: waits for the lock", busy, []edit{{"lock_claims", `SKIP LOCKED`, ""}}},
 	{"singular: a superseded call locks", noLock, []edit{{"lock_claim", `AND j\.epoch = epoch`, ""}}},
 	{"plural: a superseded call locks", noLock, []edit{{"lock_claims", `AND j\.epoch = i\.epoch`, ""}}},
-	{"a claim takes no lock", oneLease, []edit{{"pick_jobs", `FOR UPDATE SKIP LOCKED`, ""}}},
-	{"a claim by id takes no lock", oneLease, []edit{{"claim_job", `FOR UPDATE SKIP LOCKED`, ""}}},
+	{"a claim takes no lock", oneLease, []edit{{"lock_in_one_kind", `FOR UPDATE SKIP LOCKED`, ""}}},
+	{"a claim by id takes no lock", oneLease, []edit{{"pick_by_id", `FOR UPDATE SKIP LOCKED`, ""}}},
 	{"operators take no lock", operators, []edit{{"lock_job", `FOR UPDATE`, ""}}},
 	{"check_job keeps its lock", settles, []edit{{"check_job", `RAISE SQLSTATE 'QF999';`, "RETURN NEXT answer;"}}},
 
@@ -75,8 +75,7 @@ var mutants = []mutant{
 	{"singular: no timeouts", timeouts, []edit{{"fence", limitWaits, ""}}},
 	{"plural: no timeouts", timeouts, []edit{{"lock_claims", limitWaits, ""}}},
 	{"plural: no timeouts when overtaken", overtaken, []edit{{"lock_claims", `IF shortest IS NULL`, "IF false"}}},
-	{"a claim sets no timeouts", timeouts, []edit{{"claim_jobs", limitWaits, ""}}},
-	{"a claim by id sets no timeouts", timeouts, []edit{{"claim_job", limitWaits, ""}}},
+	{"a claim sets no timeouts", timeouts, []edit{{"pick_jobs", limitWaits, ""}}},
 	{"no idle timeout", timeouts, []edit{{"limit_waits", `idle_in_transaction_session_timeout,`, ""}}},
 	{"no lock timeout", timeouts, []edit{{"limit_waits", `,lock_timeout`, ""}}},
 	{"the caller's timeouts are loosened", timeouts, []edit{{"limit_waits", `::interval > lease`, "::interval <> lease"}}},

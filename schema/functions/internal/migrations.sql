@@ -1,3 +1,44 @@
+-- What migrations call.
+
+CREATE FUNCTION fenceq.publish(accesses text[], VARIADIC names text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  owner name := (SELECT pg_get_userbyid(c.relowner) FROM pg_class c
+                 WHERE c.oid = 'fenceq.live_job'::regclass);
+  object text;
+  privilege text;
+  role_name name;
+BEGIN
+  -- Another role's functions would run with its rights, and its tables be closed to ours.
+  IF current_user <> owner THEN
+    RAISE object_not_in_prerequisite_state USING MESSAGE = format(
+      'fenceq belongs to role %I: migrate as that role, not as %I', owner, current_user);
+  END IF;
+  FOREACH object IN ARRAY names LOOP
+    INSERT INTO fenceq.public_object VALUES (object, accesses)
+    ON CONFLICT (name) DO UPDATE SET accesses = excluded.accesses;
+    IF to_regclass(format('fenceq.%I', object)) IS NOT NULL THEN
+      privilege := 'SELECT ON';
+    ELSE
+      privilege := 'EXECUTE ON FUNCTION';
+      -- Queue tables swing between empty and huge, so their statistics lie. Leave the planner
+      -- only index scans and nested loops, and let it plan once.
+      EXECUTE format('ALTER FUNCTION fenceq.%I SET plan_cache_mode = force_generic_plan '
+                     'SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off '
+                     'SET enable_hashjoin = off SET enable_mergejoin = off', object);
+    END IF;
+    FOR role_name IN
+      SELECT DISTINCT r.rolname FROM fenceq.role_access a JOIN pg_roles r ON r.oid = a.grantee
+      WHERE a.access = ANY (accesses)
+    LOOP
+      EXECUTE format('GRANT %s fenceq.%I TO %I', privilege, object, role_name);
+    END LOOP;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.publish IS
+  'For migrations, which only the role that owns the tables may run. Opens the named functions and '
+  'views to those kinds of access, and pins the functions'' plans.';
+
 CREATE FUNCTION fenceq.copy_comments(target regclass, VARIADIC sources regclass[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -12,40 +53,20 @@ BEGIN
     EXECUTE format('COMMENT ON COLUMN %s.%I IS %L', target, col.attname, col.comment);
   END LOOP;
 END $$;
-COMMENT ON FUNCTION fenceq.copy_comments IS 'For migrations. Gives each column of target that has no comment the comment of its namesake in the first source that has one.';
+COMMENT ON FUNCTION fenceq.copy_comments IS
+  'For migrations. Gives each column of target that has no comment the comment of its namesake in '
+  'the first source that has one.';
 
 CREATE FUNCTION fenceq.begin_rollback() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   LOCK TABLE fenceq.live_job, fenceq.ended_job IN SHARE MODE;
-  IF current_setting('fenceq.drop_jobs', true) IS DISTINCT FROM 'on' AND EXISTS (SELECT FROM fenceq.any_job) THEN
-    RAISE object_not_in_prerequisite_state USING
-      MESSAGE = 'refusing to roll back: fenceq holds jobs, and drops them only if fenceq.drop_jobs is on';
+  IF current_setting('fenceq.drop_jobs', true) IS DISTINCT FROM 'on'
+     AND EXISTS (SELECT FROM fenceq.any_job) THEN
+    RAISE object_not_in_prerequisite_state USING MESSAGE =
+      'refusing to roll back: fenceq holds jobs, and drops them only if fenceq.drop_jobs is on';
   END IF;
 END $$;
-COMMENT ON FUNCTION fenceq.begin_rollback IS 'For migrations. Every rollback starts here, and is refused while there are jobs unless fenceq.drop_jobs is on.';
-
-CREATE FUNCTION fenceq.publish(accesses text[], VARIADIC names text[]) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  func regprocedure;
-  owner name := (SELECT pg_get_userbyid(c.relowner) FROM pg_class c WHERE c.oid = 'fenceq.live_job'::regclass);
-BEGIN
-  -- Another role's functions would run with its rights, and its tables be closed to the older functions.
-  IF current_user <> owner THEN
-    RAISE object_not_in_prerequisite_state USING
-      MESSAGE = format('fenceq belongs to role %I: migrate as that role, not as %I', owner, current_user);
-  END IF;
-  INSERT INTO fenceq.public_object SELECT unnest(names), accesses
-  ON CONFLICT (name) DO UPDATE SET accesses = excluded.accesses;
-  -- Queue tables swing between empty and huge, so their statistics lie. Leave
-  -- the planner only index scans and nested loops, and let it plan once.
-  FOR func IN SELECT p.oid FROM pg_proc p WHERE p.pronamespace = 'fenceq'::regnamespace AND p.proname = ANY (names) LOOP
-    EXECUTE format('ALTER FUNCTION %s SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off '
-                   'SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off', func);
-  END LOOP;
-  REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM PUBLIC;
-  DELETE FROM fenceq.role_access a WHERE NOT EXISTS (SELECT FROM pg_roles r WHERE r.oid = a.grantee);
-  PERFORM fenceq.apply_grants(a.grantee) FROM fenceq.role_access a GROUP BY a.grantee;
-END $$;
-COMMENT ON FUNCTION fenceq.publish IS 'For migrations, which only the role that owns the tables may run. Opens the named functions and views to those kinds of access, pins the functions'' plans, takes every function away from PUBLIC, and restores what grant_access has given.';
+COMMENT ON FUNCTION fenceq.begin_rollback IS
+  'For the rollbacks of migrations 1 to 18, which are refused while there are jobs unless '
+  'fenceq.drop_jobs is on.';

@@ -1,93 +1,248 @@
+-- The state machine: one function for each change of a job's state. docs/design.md has the diagram.
+--
+-- These functions check nothing. Their callers have locked the rows, and name them by ctid, which
+-- spares an index lookup and is stable until the holder of the lock changes the row. So a function
+-- returns the new ctids if its callers go on.
+--
+-- A job is born pending, in add_jobs. line.sql hides and shows jobs without changing their state.
+
+-- pending -> waiting
+CREATE FUNCTION fenceq.begin_waiting(job_ids bigint[], blockers int[]) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  FOR i IN 1 .. cardinality(job_ids) LOOP
+    UPDATE fenceq.live_job j
+    SET state = 'waiting', hidden_until = 'infinity', blockers = blockers[i]
+    WHERE j.id = job_ids[i];
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.begin_waiting IS
+  'Internal. Makes each of the new jobs wait for the number of dependencies beside it.';
+
+-- waiting -> pending, with the last dependency
+CREATE FUNCTION fenceq.count_off(jobs tid[], ended int) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  queues text[];
+BEGIN
+  UPDATE fenceq.live_job j SET blockers = j.blockers - ended
+  WHERE j.ctid = ANY (jobs) AND j.blockers > ended;
+  WITH due AS (
+    UPDATE fenceq.live_job j
+    SET state = 'pending', hidden_until = NULL, blockers = 0, run_at = greatest(j.run_at, clock)
+    WHERE j.ctid = ANY (jobs) RETURNING j.queue)
+  SELECT array_agg(DISTINCT d.queue) INTO queues FROM due d;
+  PERFORM fenceq.wake(q) FROM unnest(queues) q;
+END $$;
+COMMENT ON FUNCTION fenceq.count_off IS
+  'Internal. Counts that many ended dependencies off each waiting job. With none left it is due.';
+
+-- pending -> running, and running -> running for a takeover
+CREATE FUNCTION fenceq.start_jobs(q fenceq.queue_setting, jobs tid[], owner text, lease interval)
+RETURNS SETOF fenceq.claim_row LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+  -- A counter would go back with a restored database. The clock does not.
+  micros bigint := extract(epoch FROM clock) * 1000000;
+  deadline timestamptz := clock + lease;
+BEGIN
+  IF q.limited THEN
+    PERFORM fenceq.record_starts(q, cardinality(jobs), clock);
+  END IF;
+  RETURN QUERY
+  UPDATE fenceq.live_job j
+  SET state = 'running', outcome = NULL, owner = owner, attempt = j.attempt + 1,
+      epoch = greatest(j.epoch + 1, micros),
+      started_at = clock, lease_until = deadline, lease = lease, parked = NULL,
+      -- Limits count the hidden leases. Elsewhere no indexed column changes: a HOT update.
+      hidden_until = CASE WHEN q.limited THEN deadline END,
+      last_error = CASE WHEN j.state = 'running' THEN fenceq.expiry_error() ELSE j.last_error END
+  WHERE j.ctid = ANY (jobs)
+  RETURNING j.id, j.epoch, j.queue COLLATE "default", j.kind COLLATE "default", j.args,
+            coalesce(j.metadata, '{}'), j.checkpoint, j.attempt, j.max_attempts, j.lease_until,
+            j.priority, j.run_at,
+            j.attempt = j.max_attempts AND j.attempt > 1 AND (
+              SELECT c.outcome = 'expired' FROM fenceq.past_claim c
+              WHERE c.job_id = j.id ORDER BY c.epoch DESC LIMIT 1) IS TRUE AS suspect;
+END $$;
+COMMENT ON FUNCTION fenceq.start_jobs IS
+  'Internal. Gives each job a lease and a new epoch, and returns the claims.';
+
+-- running -> running
 CREATE FUNCTION fenceq.extend_leases(jobs tid[], lease interval) RETURNS timestamptz
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
   clock timestamptz := clock_timestamp();
-  deadline timestamptz;
+  earliest timestamptz;
 BEGIN
-  -- A job that runs long enough to be renewed leaves the line, so that claims need not step over it.
+  -- A job that runs long enough to be renewed leaves the line, so claims need not step over it.
   WITH renewed AS (
     UPDATE fenceq.live_job j
-    SET (lease_until, hidden_until) = (SELECT t, t FROM coalesce(clock + lease, greatest(j.lease_until, clock + j.lease)) t)
+    SET (lease_until, hidden_until) = (
+      SELECT deadline, deadline
+      FROM coalesce(clock + lease, greatest(j.lease_until, clock + j.lease)) deadline)
     WHERE j.ctid = ANY (jobs) RETURNING j.lease_until)
-  SELECT min(r.lease_until) INTO deadline FROM renewed r;
-  RETURN deadline;
+  SELECT min(r.lease_until) INTO earliest FROM renewed r;
+  RETURN earliest;
 END $$;
-COMMENT ON FUNCTION fenceq.extend_leases IS 'Internal. Renews locked, running jobs, and returns the earliest of their deadlines.';
+COMMENT ON FUNCTION fenceq.extend_leases IS
+  'Internal. Renews running jobs, and returns the earliest of their deadlines.';
 
-CREATE FUNCTION fenceq.record_claims(jobs tid[], outcome text, error text) RETURNS void
+-- running -> running
+CREATE FUNCTION fenceq.store_checkpoint(job tid, checkpoint jsonb) RETURNS tid
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 BEGIN
-  INSERT INTO fenceq.past_claim (job_id, epoch, started_at, ended_at, attempt, queue, owner, outcome, error)
-  SELECT j.id, j.epoch, j.started_at, CASE WHEN outcome = 'expired' THEN j.lease_until ELSE clock_timestamp() END,
-         j.attempt, j.queue, j.owner, outcome, error
-  FROM fenceq.live_job j WHERE j.ctid = ANY (jobs) AND j.state = 'running';
-END $$;
-COMMENT ON FUNCTION fenceq.record_claims IS 'Internal. Writes the claims on those of the locked jobs that are running to past_claim.';
-
-CREATE FUNCTION fenceq.expiry_error() RETURNS text LANGUAGE sql IMMUTABLE
-RETURN 'the lease expired: the worker died, stalled or was cut off';
-COMMENT ON FUNCTION fenceq.expiry_error IS 'Internal. The error text of an attempt whose lease ran out.';
-
-CREATE FUNCTION fenceq.end_claim(job tid, outcome text, error text, delay interval = NULL) RETURNS tid
-LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
-DECLARE
-  queue text;
-BEGIN
-  PERFORM fenceq.record_claims(ARRAY[job], outcome, error);
-  UPDATE fenceq.live_job j
-  SET state = 'pending', outcome = outcome, owner = NULL, lease_until = NULL, hidden_until = NULL, parked = NULL,
-      attempt = j.attempt - (outcome = 'released')::int,
-      last_error = coalesce(error, j.last_error),
-      run_at = coalesce(clock_timestamp() + delay, j.run_at)
-  WHERE j.ctid = job RETURNING j.ctid, j.queue INTO job, queue;
-  PERFORM fenceq.wake(queue);
+  UPDATE fenceq.live_job j SET checkpoint = checkpoint WHERE j.ctid = job
+  RETURNING j.ctid INTO job;
   RETURN job;
 END $$;
-COMMENT ON FUNCTION fenceq.end_claim IS 'Internal. Ends the claim on a locked, running job without finishing it. The job is then pending; returns its new row.';
+COMMENT ON FUNCTION fenceq.store_checkpoint IS 'Internal. Replaces the job''s checkpoint.';
 
-CREATE FUNCTION fenceq.move_to_history(jobs tid[], state text, results jsonb, error text) RETURNS bigint[]
+-- running -> running, with the lease over
+CREATE FUNCTION fenceq.cut_lease(job tid) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+  job_queue text;
+BEGIN
+  UPDATE fenceq.live_job j
+  SET lease_until = least(j.lease_until, clock_timestamp() - interval '1 microsecond'),
+      hidden_until = NULL, parked = NULL
+  WHERE j.ctid = job RETURNING j.queue INTO job_queue;
+  PERFORM fenceq.wake(job_queue);
+END $$;
+COMMENT ON FUNCTION fenceq.cut_lease IS 'Internal. Moves a running job''s deadline into the past.';
+
+-- running -> pending
+CREATE FUNCTION fenceq.end_claims(jobs tid[], outcome text, error text, delay interval = NULL)
+RETURNS tid[] LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  refund int := CASE WHEN outcome = 'released' THEN 1 ELSE 0 END;
+  queues text[];
+BEGIN
+  PERFORM fenceq.record_claims(jobs, outcome, error);
+  WITH ended AS (
+    UPDATE fenceq.live_job j
+    SET state = 'pending', outcome = outcome, owner = NULL, lease_until = NULL,
+        hidden_until = NULL, parked = NULL, attempt = j.attempt - refund,
+        last_error = coalesce(error, j.last_error),
+        run_at = coalesce(clock_timestamp() + delay, j.run_at)
+    WHERE j.ctid = ANY (jobs) RETURNING j.ctid, j.queue)
+  SELECT array_agg(e.ctid), array_agg(DISTINCT e.queue) INTO jobs, queues FROM ended e;
+  PERFORM fenceq.wake(q) FROM unnest(queues) q;
+  RETURN jobs;
+END $$;
+COMMENT ON FUNCTION fenceq.end_claims IS
+  'Internal. Ends the claims on running jobs without finishing them. With no delay, each job '
+  'keeps its place in the line.';
+
+-- pending -> pending
+CREATE FUNCTION fenceq.make_due(job tid, keep_checkpoint boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  job_queue text;
+BEGIN
+  UPDATE fenceq.live_job j
+  SET run_at = least(j.run_at, clock_timestamp()),
+      checkpoint = CASE WHEN keep_checkpoint THEN j.checkpoint END
+  WHERE j.ctid = job RETURNING j.queue INTO job_queue;
+  PERFORM fenceq.wake(job_queue);
+END $$;
+COMMENT ON FUNCTION fenceq.make_due IS 'Internal. Makes a pending job due now.';
+
+-- pending -> uncertain
+CREATE FUNCTION fenceq.begin_hold(jobs tid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  UPDATE fenceq.live_job j SET state = 'uncertain', hidden_until = 'infinity'
+  WHERE j.ctid = ANY (jobs);
+END $$;
+COMMENT ON FUNCTION fenceq.begin_hold IS
+  'Internal. Holds deliveries whose claims have just ended, until an operator decides.';
+
+-- uncertain -> pending
+CREATE FUNCTION fenceq.end_hold(job tid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  job_queue text;
+BEGIN
+  UPDATE fenceq.live_job j
+  SET state = 'pending', hidden_until = NULL, run_at = clock_timestamp(),
+      attempt = least(j.attempt, j.max_attempts - 1)
+  WHERE j.ctid = job RETURNING j.queue INTO job_queue;
+  PERFORM fenceq.wake(job_queue);
+END $$;
+COMMENT ON FUNCTION fenceq.end_hold IS
+  'Internal. Makes a held delivery due now, with at least one attempt left.';
+
+-- running -> done; any other live state -> done, failed or cancelled
+CREATE FUNCTION fenceq.move_to_history(jobs tid[], state text, results jsonb, error text)
+RETURNS bigint[] LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
   clock timestamptz := clock_timestamp();
   xact xid8 := pg_current_xact_id();
   awaited bigint[];
-  freed text[];
+  blocking bigint[];
+  queues text[];
 BEGIN
   WITH gone AS (
     DELETE FROM fenceq.live_job j WHERE j.ctid = ANY (jobs) RETURNING j.*
   ), kept AS (
     INSERT INTO fenceq.ended_job (
-      id, run_at, created_at, finished_at, ended_by, started_at, epoch, attempt, max_attempts, priority, queue, kind,
-      state, outcome, owner, args, metadata, unique_key, unique_while, concurrency_key, run_regardless,
-      checkpoint, result, last_error)
-    SELECT g.id, g.run_at, g.created_at, clock, xact, g.started_at, g.epoch, g.attempt, g.max_attempts, g.priority, g.queue, g.kind,
-           state, CASE WHEN g.state = 'running' THEN 'finished' ELSE g.outcome END, g.owner, g.args, g.metadata,
-           g.unique_key, g.unique_while, g.concurrency_key, g.run_regardless,
-           g.checkpoint, CASE WHEN results IS NOT NULL THEN results -> g.id::text END, coalesce(error, g.last_error)
+      id, run_at, created_at, started_at, epoch, attempt, max_attempts, priority, queue, kind,
+      owner, args, metadata, unique_key, unique_while, concurrency_key, run_regardless, checkpoint,
+      finished_at, ended_by, state, outcome, result, last_error)
+    SELECT g.id, g.run_at, g.created_at, g.started_at, g.epoch, g.attempt, g.max_attempts,
+           g.priority, g.queue, g.kind, g.owner, g.args, g.metadata, g.unique_key, g.unique_while,
+           g.concurrency_key, g.run_regardless, g.checkpoint,
+           clock, xact, state, CASE WHEN g.state = 'running' THEN 'finished' ELSE g.outcome END,
+           CASE WHEN results IS NOT NULL THEN results -> g.id::text END,
+           coalesce(error, g.last_error)
     FROM gone g)
   SELECT array_agg(g.id) FILTER (WHERE g.awaited),
-         array_agg(DISTINCT g.queue) FILTER (WHERE g.hidden_until IS NOT NULL OR g.concurrency_key IS NOT NULL)
-  INTO awaited, freed FROM gone g;
+         array_agg(g.id) FILTER (WHERE g.blocks_key),
+         array_agg(DISTINCT g.queue)
+           FILTER (WHERE g.hidden_until IS NOT NULL OR g.concurrency_key IS NOT NULL)
+  INTO awaited, blocking, queues FROM gone g;
 
   -- Under a limit, the end of one job lets another start.
-  IF freed IS NOT NULL THEN
-    PERFORM fenceq.wake(q.name) FROM fenceq.queue_setting q WHERE q.name = ANY (freed) AND q.limited;
+  IF blocking IS NOT NULL THEN
+    PERFORM fenceq.watch_keys_of(blocking);
+  END IF;
+  IF queues IS NOT NULL THEN
+    PERFORM fenceq.wake(q.name) FROM fenceq.queue_setting q
+    WHERE q.name = ANY (queues) AND q.limited;
   END IF;
   RETURN awaited;
 END $$;
-COMMENT ON FUNCTION fenceq.move_to_history IS 'Internal. Moves locked jobs to ended_job, with results from an object keyed by id, and returns the ids of those that others depend on. A job that is still running is finished by its claim.';
+COMMENT ON FUNCTION fenceq.move_to_history IS
+  'Internal. Moves jobs to ended_job, with results from an object keyed by id. Returns the ids of '
+  'those that others depend on, or NULL. A job that is still running is finished by its claim.';
 
-CREATE FUNCTION fenceq.end_jobs(jobs tid[], state text, results jsonb = NULL) RETURNS void
+-- failed or cancelled -> pending
+CREATE FUNCTION fenceq.move_from_history(job_id bigint, keep_checkpoint boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-  awaited bigint[] := fenceq.move_to_history(jobs, state, results, NULL);
+  job_queue text;
 BEGIN
-  IF awaited IS NOT NULL THEN
-    PERFORM fenceq.settle_dependents(awaited);
-  END IF;
+  -- The epoch and its outcome stay: the next epoch is greater, and the last claim keeps its verdict.
+  WITH gone AS (DELETE FROM fenceq.ended_job j WHERE j.id = job_id RETURNING j.*)
+  INSERT INTO fenceq.live_job AS j (
+    id, created_at, max_attempts, priority, queue, kind, args, metadata, unique_key, unique_while,
+    concurrency_key, run_regardless, last_error, outcome, epoch,
+    run_at, state, attempt, checkpoint)
+  SELECT g.id, g.created_at, g.max_attempts, g.priority, g.queue, g.kind, g.args, g.metadata,
+         g.unique_key, g.unique_while, g.concurrency_key, g.run_regardless, g.last_error,
+         g.outcome, g.epoch,
+         clock_timestamp(), 'pending', 0, CASE WHEN keep_checkpoint THEN g.checkpoint END
+  FROM gone g RETURNING j.queue INTO job_queue;
+  PERFORM fenceq.wake(job_queue);
 END $$;
-COMMENT ON FUNCTION fenceq.end_jobs IS 'Internal. Ends locked jobs in that state, and tells the jobs that depend on them.';
+COMMENT ON FUNCTION fenceq.move_from_history IS
+  'Internal. Moves an ended job back to live_job, due now and with fresh attempts.';

@@ -1,11 +1,16 @@
+-- Renewing and finishing many jobs at once. These functions share the fence's predicate, but
+-- report a verdict for each job and never wait for a job's row.
+
 CREATE VIEW fenceq.renewal_row AS
 SELECT 0::bigint AS job_id, ''::text AS verdict, NULL::timestamptz AS lease_until WHERE false;
 COMMENT ON VIEW fenceq.renewal_row IS 'Always empty. Names the columns that renew_jobs returns.';
 COMMENT ON COLUMN fenceq.renewal_row.job_id IS 'The job, as given.';
-COMMENT ON COLUMN fenceq.renewal_row.verdict IS 'accepted; busy, if the row is locked and the call should be repeated; or why the claim is over.';
+COMMENT ON COLUMN fenceq.renewal_row.verdict IS
+  'accepted; busy, if the row is locked and the call should be repeated; or why the claim is over.';
 COMMENT ON COLUMN fenceq.renewal_row.lease_until IS 'The new deadline, if accepted.';
 
-CREATE FUNCTION fenceq.renew_jobs(job_ids bigint[], epochs bigint[]) RETURNS SETOF fenceq.renewal_row
+CREATE FUNCTION fenceq.renew_jobs(job_ids bigint[], epochs bigint[])
+RETURNS SETOF fenceq.renewal_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   claims record := fenceq.lock_claims(job_ids, epochs);
@@ -13,10 +18,12 @@ BEGIN
   PERFORM fenceq.extend_leases(claims.jobs, NULL);
   RETURN QUERY
   SELECT i.id, i.verdict,
-         CASE WHEN i.verdict = 'accepted' THEN (SELECT j.lease_until FROM fenceq.live_job j WHERE j.id = i.id) END
+         (SELECT j.lease_until FROM fenceq.live_job j WHERE j.id = i.id AND i.verdict = 'accepted')
   FROM unnest(job_ids, claims.verdicts) AS i (id, verdict);
 END $$;
-COMMENT ON FUNCTION fenceq.renew_jobs IS 'Renews each live claim by its own lease length, and returns a verdict for each input, in input order.';
+COMMENT ON FUNCTION fenceq.renew_jobs IS
+  'Renews each live claim by its own lease length, and returns a verdict for each input, in input '
+  'order.';
 SELECT fenceq.publish('{worker}', 'renew_jobs');
 
 CREATE VIEW fenceq.verdict_row AS SELECT 0::bigint AS job_id, ''::text AS verdict WHERE false;
@@ -28,12 +35,15 @@ RETURNS SETOF fenceq.verdict_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   claims record;
-  busy bigint[];
+  busy bigint[]; -- jobs with a dependent that another transaction holds
+  results_by_id jsonb;
 BEGIN
   IF results IS NOT NULL THEN
-    PERFORM fenceq.check_that(cardinality(results) = cardinality(job_ids), 'job_ids and results must be arrays of one length'),
+    PERFORM fenceq.check_that(cardinality(results) = cardinality(job_ids),
+                              'job_ids and results must be arrays of one length'),
             fenceq.check_count('job_ids', cardinality(job_ids));
-    PERFORM fenceq.check_size('the result of job ' || i.id, i.result) FROM unnest(job_ids, results) AS i (id, result);
+    PERFORM fenceq.check_size('the result of job ' || i.id, i.result)
+    FROM unnest(job_ids, results) AS i (id, result);
   END IF;
   claims := fenceq.lock_claims(job_ids, epochs);
   IF claims.awaited IS NOT NULL THEN
@@ -41,20 +51,30 @@ BEGIN
   END IF;
 
   -- A job that is named twice is accepted once, so a write fed by the verdicts happens once.
-  IF busy IS NOT NULL OR cardinality(job_ids) > (SELECT count(DISTINCT id) FROM unnest(job_ids) id) THEN
-    SELECT array_agg(c.verdict ORDER BY c.n), array_agg(CASE WHEN c.verdict = 'accepted' THEN c.job END ORDER BY c.n)
+  IF busy IS NOT NULL
+     OR cardinality(job_ids) > (SELECT count(DISTINCT id) FROM unnest(job_ids) id) THEN
+    SELECT array_agg(c.verdict ORDER BY c.n),
+           array_agg(CASE WHEN c.verdict = 'accepted' THEN c.job END ORDER BY c.n)
     INTO claims.verdicts, claims.jobs
-    FROM (SELECT i.n, i.job, CASE WHEN i.job IS NULL THEN i.verdict
-                                  WHEN i.id = ANY (busy) THEN 'busy'
-                                  WHEN row_number() OVER (PARTITION BY i.job ORDER BY i.n) > 1 THEN 'finished'
-                                  ELSE i.verdict END AS verdict
-          FROM unnest(job_ids, claims.verdicts, claims.jobs) WITH ORDINALITY AS i (id, verdict, job, n)) c;
+    FROM (SELECT i.n, i.job,
+                 CASE WHEN i.job IS NULL THEN i.verdict
+                      WHEN i.id = ANY (busy) THEN 'busy'
+                      WHEN row_number() OVER (PARTITION BY i.job ORDER BY i.n) > 1 THEN 'finished'
+                      ELSE i.verdict
+                 END AS verdict
+          FROM unnest(job_ids, claims.verdicts, claims.jobs)
+               WITH ORDINALITY AS i (id, verdict, job, n)) c;
   END IF;
 
-  PERFORM fenceq.end_jobs(claims.jobs, 'done', CASE WHEN results IS NOT NULL THEN (
-    SELECT jsonb_object_agg(i.id, i.result) FROM unnest(job_ids, results, claims.jobs) AS i (id, result, job)
-    WHERE i.job IS NOT NULL AND i.result IS NOT NULL) END);
+  IF results IS NOT NULL THEN
+    SELECT jsonb_object_agg(i.id, i.result) INTO results_by_id
+    FROM unnest(job_ids, results, claims.jobs) AS i (id, result, job)
+    WHERE i.job IS NOT NULL AND i.result IS NOT NULL;
+  END IF;
+  PERFORM fenceq.end_jobs(claims.jobs, 'done', results_by_id);
   RETURN QUERY SELECT i.id, i.verdict FROM unnest(job_ids, claims.verdicts) AS i (id, verdict);
 END $$;
-COMMENT ON FUNCTION fenceq.finish_jobs IS 'Ends each live claim''s job as done, and returns a verdict for each input, in input order. A refusal does not raise, so a write in the same transaction must depend on the verdict.';
+COMMENT ON FUNCTION fenceq.finish_jobs IS
+  'Ends each live claim''s job as done, and returns a verdict for each input, in input order. A '
+  'refusal does not raise, so a write in the same transaction must depend on the verdict.';
 SELECT fenceq.publish('{worker}', 'finish_jobs');

@@ -1,16 +1,25 @@
-CREATE VIEW fenceq.delivery_row AS SELECT ''::text AS idempotency_key, false::boolean AS uncertain WHERE false;
-COMMENT ON VIEW fenceq.delivery_row IS 'Always empty. Names the columns that begin_delivery returns.';
-COMMENT ON COLUMN fenceq.delivery_row.idempotency_key IS 'Unique to the job among all databases, and the same for every attempt, manual retry and restore.';
+-- Deliveries: jobs whose effect lies outside the database, where no rollback reaches. The database
+-- remembers whether a send may have arrived.
+
+CREATE VIEW fenceq.delivery_row AS
+SELECT ''::text AS idempotency_key, false::boolean AS uncertain WHERE false;
+COMMENT ON VIEW fenceq.delivery_row IS
+  'Always empty. Names the columns that begin_delivery returns.';
+COMMENT ON COLUMN fenceq.delivery_row.idempotency_key IS
+  'Unique to the job among all databases, and the same for every attempt, manual retry and '
+  'restore.';
 COMMENT ON COLUMN fenceq.delivery_row.uncertain IS 'True if an earlier attempt may have arrived.';
 
-CREATE FUNCTION fenceq.begin_delivery(job_id bigint, epoch bigint) RETURNS SETOF fenceq.delivery_row
+CREATE FUNCTION fenceq.begin_delivery(job_id bigint, epoch bigint)
+RETURNS SETOF fenceq.delivery_row
 LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
   job tid := fenceq.fence(job_id, epoch);
+  digest bytea;
   answer fenceq.delivery_row;
 BEGIN
-  -- If a crash of the server could forget this commit, the next attempt would send again without a doubt.
+  -- If a crash could forget this commit, the next attempt would send again without a doubt.
   IF current_setting('synchronous_commit') = 'off' THEN
     PERFORM set_config('synchronous_commit', 'on', true);
   END IF;
@@ -18,13 +27,17 @@ BEGIN
   ON CONFLICT ON CONSTRAINT delivery_pkey DO UPDATE
   SET open_epoch = epoch, in_doubt = d.in_doubt OR (d.open_epoch <> epoch) IS TRUE
   RETURNING d.in_doubt INTO answer.uncertain;
-  -- Derived from what was fixed at the enqueue, so a backup from before this call gives the same key.
-  -- created_at tells apart two jobs that got one id, on either side of a restore.
-  SELECT encode(substr(sha256(uuid_send(i.id) || int8send(j.id) || timestamptz_send(j.created_at)), 1, 16), 'hex')::uuid::text
-  INTO STRICT answer.idempotency_key FROM fenceq.live_job j, fenceq.installation i WHERE j.ctid = job;
+
+  -- The key comes from what was fixed at the enqueue, so a backup from before this call gives the
+  -- same one. created_at tells apart two jobs that got one id, on either side of a restore.
+  SELECT sha256(uuid_send(i.id) || int8send(j.id) || timestamptz_send(j.created_at))
+  INTO STRICT digest FROM fenceq.live_job j, fenceq.installation i WHERE j.ctid = job;
+  answer.idempotency_key := encode(substr(digest, 1, 16), 'hex')::uuid::text;
   RETURN NEXT answer;
 END $$;
-COMMENT ON FUNCTION fenceq.begin_delivery IS 'Records that this attempt is about to send. Commit it before sending. Raises QF001 if the lease is lost.';
+COMMENT ON FUNCTION fenceq.begin_delivery IS
+  'Records that this attempt is about to send. Commit it before sending. Raises QF001 if the lease '
+  'is lost.';
 SELECT fenceq.publish('{worker}', 'begin_delivery');
 
 CREATE FUNCTION fenceq.abort_delivery(job_id bigint, epoch bigint) RETURNS void
@@ -34,17 +47,21 @@ BEGIN
   PERFORM fenceq.fence(job_id, epoch);
   UPDATE fenceq.delivery d SET open_epoch = NULL WHERE d.job_id = job_id AND d.open_epoch = epoch;
 END $$;
-COMMENT ON FUNCTION fenceq.abort_delivery IS 'Records that this attempt certainly did not arrive. An earlier attempt''s doubt stays, and so does the claim. Raises QF001 if the lease is lost.';
+COMMENT ON FUNCTION fenceq.abort_delivery IS
+  'Records that this attempt certainly did not arrive. An earlier attempt''s doubt stays, and so '
+  'does the claim. Raises QF001 if the lease is lost.';
 SELECT fenceq.publish('{worker}', 'abort_delivery');
 
 CREATE FUNCTION fenceq.hold_delivery(job_id bigint, epoch bigint, reason text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  job tid := fenceq.end_claim(fenceq.fence(job_id, epoch), 'held', fenceq.cut_error(reason));
+  job tid := fenceq.fence(job_id, epoch);
 BEGIN
-  UPDATE fenceq.live_job j SET state = 'uncertain', hidden_until = 'infinity' WHERE j.ctid = job;
+  PERFORM fenceq.begin_hold(fenceq.end_claims(ARRAY[job], 'held', fenceq.cut_error(reason)));
 END $$;
-COMMENT ON FUNCTION fenceq.hold_delivery IS 'Ends the claim and parks the job as uncertain, never claimed or pruned, until resolve_delivery or cancel_job. Raises QF001 if the lease is lost.';
+COMMENT ON FUNCTION fenceq.hold_delivery IS
+  'Ends the claim and holds the job as uncertain, never claimed or pruned, until resolve_delivery '
+  'or cancel_job. Raises QF001 if the lease is lost.';
 SELECT fenceq.publish('{worker}', 'hold_delivery');
 
 CREATE FUNCTION fenceq.resolve_delivery(job_id bigint, delivered boolean) RETURNS boolean
@@ -62,12 +79,11 @@ BEGIN
   IF delivered THEN
     PERFORM fenceq.end_jobs(ARRAY[live.job], 'done');
   ELSE
-    UPDATE fenceq.live_job j
-    SET state = 'pending', hidden_until = NULL, run_at = clock_timestamp(), attempt = least(j.attempt, j.max_attempts - 1)
-    WHERE j.ctid = live.job;
-    PERFORM fenceq.wake(live.queue);
+    PERFORM fenceq.end_hold(live.job);
   END IF;
   RETURN true;
 END $$;
-COMMENT ON FUNCTION fenceq.resolve_delivery IS 'Ends an uncertain job''s doubt: it is done if delivered, else it is sent again under the same key, with at least one attempt left. False if the job is not uncertain.';
+COMMENT ON FUNCTION fenceq.resolve_delivery IS
+  'Ends an uncertain job''s doubt: it is done if delivered, else it is sent again under the same '
+  'key, with at least one attempt left. False if the job is not uncertain.';
 SELECT fenceq.publish('{operator}', 'resolve_delivery');

@@ -1,10 +1,15 @@
+-- What holds a queue back: a pause, and limits on running jobs, on starts and on order.
+
 CREATE FUNCTION fenceq.pause_queue(queue text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   PERFORM fenceq.check_access('operator', queue);
-  INSERT INTO fenceq.queue_setting (name, paused) VALUES (queue, true) ON CONFLICT (name) DO UPDATE SET paused = true;
+  INSERT INTO fenceq.queue_setting (name, paused) VALUES (queue, true)
+  ON CONFLICT (name) DO UPDATE SET paused = true;
 END $$;
-COMMENT ON FUNCTION fenceq.pause_queue IS 'Stops all claims on the queue, those by id too. Running jobs go on, and jobs can still be enqueued.';
+COMMENT ON FUNCTION fenceq.pause_queue IS
+  'Stops all claims on the queue, those by id too. Running jobs go on, and jobs can still be '
+  'enqueued.';
 SELECT fenceq.publish('{operator}', 'pause_queue');
 
 CREATE FUNCTION fenceq.resume_queue(queue text) RETURNS void
@@ -18,28 +23,35 @@ COMMENT ON FUNCTION fenceq.resume_queue IS 'Ends a pause, and wakes the queue''s
 SELECT fenceq.publish('{operator}', 'resume_queue');
 
 CREATE FUNCTION fenceq.set_queue_limits(
-  queue text, max_running int = NULL, max_running_per_key int = NULL, max_starts int = NULL, per interval = NULL,
-  ordered boolean = false)
-RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+  queue text, max_running int = NULL, max_running_per_key int = NULL, max_starts int = NULL,
+  per interval = NULL, ordered boolean = false)
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 BEGIN
   ordered := coalesce(ordered, false);
   PERFORM fenceq.check_access('operator', queue),
           fenceq.check_that(coalesce(max_running, 1) >= 1, 'max_running must be at least 1'),
-          fenceq.check_that(coalesce(max_running_per_key, 1) >= 1, 'max_running_per_key must be at least 1'),
+          fenceq.check_that(coalesce(max_running_per_key, 1) >= 1,
+                            'max_running_per_key must be at least 1'),
           fenceq.check_that(coalesce(max_starts, 1) >= 1, 'max_starts must be at least 1'),
-          fenceq.check_that((max_starts IS NULL) = (per IS NULL), 'max_starts and per must be given together'),
-          fenceq.check_that(coalesce(per > '0', true), 'per must be positive'), fenceq.check_delay('per', per),
+          fenceq.check_that((max_starts IS NULL) = (per IS NULL),
+                            'max_starts and per must be given together'),
+          fenceq.check_that(per IS NULL OR per > '0', 'per must be positive'),
+          fenceq.check_delay('per', per),
           fenceq.check_that(NOT ordered OR coalesce(max_running_per_key, 1) = 1,
                             'max_running_per_key must be 1 or NULL in an ordered queue');
   -- Waits for the claims that began under the old limits: see enter_queue.
   PERFORM pg_advisory_xact_lock(1717920769, hashtext(queue));
   INSERT INTO fenceq.queue_setting (name) VALUES (queue) ON CONFLICT DO NOTHING;
   UPDATE fenceq.queue_setting q
-  SET max_running = max_running, max_running_per_key = max_running_per_key, max_starts = max_starts, per = per,
-      ordered = ordered, limited = ordered OR num_nonnulls(max_running, max_running_per_key, max_starts) > 0, changed = true
+  SET max_running = max_running, max_running_per_key = max_running_per_key,
+      max_starts = max_starts, per = per, ordered = ordered, changed = true,
+      limited = ordered OR num_nonnulls(max_running, max_running_per_key, max_starts) > 0
   WHERE q.name = queue;
   PERFORM fenceq.wake(queue);
 END $$;
-COMMENT ON FUNCTION fenceq.set_queue_limits IS 'Replaces all of a queue''s limits. NULL is no limit. Jobs that are running count against the new limits, and are not stopped.';
+COMMENT ON FUNCTION fenceq.set_queue_limits IS
+  'Replaces all of a queue''s limits. NULL is no limit. Jobs that are running count against the '
+  'new limits, and are not stopped.';
 SELECT fenceq.publish('{operator}', 'set_queue_limits');

@@ -1,0 +1,90 @@
+-- What claims do about leases that have run out. There is no sweeper: an expired job is in the
+-- line like a due one, and the claim that meets it takes it over or fails it.
+
+CREATE FUNCTION fenceq.expiry_error() RETURNS text LANGUAGE sql IMMUTABLE
+RETURN 'the lease expired: the worker died, stalled or was cut off';
+COMMENT ON FUNCTION fenceq.expiry_error IS
+  'Internal. The error text of an attempt whose lease ran out.';
+
+CREATE FUNCTION fenceq.is_suspect(state text, attempt int, max_attempts int) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN attempt + 1 = max_attempts AND state = 'running';
+COMMENT ON FUNCTION fenceq.is_suspect IS
+  'Internal. Whether a claim would take a job over for its last attempt.';
+
+CREATE FUNCTION fenceq.return_expired(queue text) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+BEGIN
+  -- One whose row is held stays hidden, and counts as running: the holder may be renewing it.
+  PERFORM fenceq.return_to_line(ARRAY(
+    SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until <= clock));
+END $$;
+COMMENT ON FUNCTION fenceq.return_expired IS
+  'Internal. Puts the hidden jobs whose leases are over back in their places in the line.';
+
+CREATE FUNCTION fenceq.screen_expired(INOUT scan fenceq.line_scan)
+LANGUAGE plpgsql AS $$
+DECLARE
+  out_of_attempts tid[];
+BEGIN
+  WITH judged AS (
+    SELECT i.job, i.n, j.state = 'running' AND j.attempt >= j.max_attempts AS spent,
+           fenceq.is_suspect(j.state, j.attempt, j.max_attempts) AS suspect
+    FROM unnest(scan.locked) WITH ORDINALITY i (job, n) JOIN fenceq.live_job j ON j.ctid = i.job
+  ), ranked AS (
+    SELECT *, suspect AND row_number() OVER (PARTITION BY suspect ORDER BY n) > scan.max_suspects
+              AS one_too_many
+    FROM judged)
+  SELECT coalesce(array_agg(job ORDER BY n) FILTER (WHERE NOT spent AND NOT one_too_many), '{}'),
+         array_agg(job) FILTER (WHERE spent),
+         greatest(scan.max_suspects - count(*) FILTER (WHERE suspect), 0)
+  INTO scan.locked, out_of_attempts, scan.max_suspects FROM ranked;
+  IF out_of_attempts IS NOT NULL THEN
+    PERFORM fenceq.fail_expired(out_of_attempts);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.screen_expired IS
+  'Internal. Drops from the locked jobs those whose last attempt has expired, which it fails, and '
+  'the suspects beyond max_suspects, which it counts down.';
+
+CREATE FUNCTION fenceq.fail_expired(jobs tid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  in_doubt tid[];
+  with_dependents tid[];
+  others tid[];
+BEGIN
+  SELECT array_agg(c.job) FILTER (WHERE c.in_doubt),
+         array_agg(c.job) FILTER (WHERE NOT c.in_doubt AND c.awaited),
+         array_agg(c.job) FILTER (WHERE NOT c.in_doubt AND NOT c.awaited)
+  INTO in_doubt, with_dependents, others
+  FROM (SELECT j.ctid AS job, j.awaited IS TRUE AS awaited,
+               (SELECT d.in_doubt OR d.open_epoch IS NOT NULL FROM fenceq.delivery d
+                WHERE d.job_id = j.id) IS TRUE AS in_doubt
+        FROM fenceq.live_job j WHERE j.ctid = ANY (jobs)) c;
+  IF in_doubt IS NOT NULL THEN
+    PERFORM fenceq.begin_hold(fenceq.end_claims(in_doubt, 'expired', fenceq.expiry_error()));
+  END IF;
+  IF others IS NOT NULL THEN
+    PERFORM fenceq.end_jobs(fenceq.end_claims(others, 'expired', fenceq.expiry_error()), 'failed');
+  END IF;
+  PERFORM fenceq.try_fail_expired(job) FROM unnest(with_dependents) job;
+END $$;
+COMMENT ON FUNCTION fenceq.fail_expired IS
+  'Internal. Fails locked jobs whose last attempt has expired. A delivery that may have arrived '
+  'is held instead, since no attempt is left to hold it.';
+
+CREATE FUNCTION fenceq.try_fail_expired(job tid) RETURNS void
+LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
+BEGIN
+  PERFORM fenceq.end_jobs(
+    fenceq.end_claims(ARRAY[job], 'expired', fenceq.expiry_error()), 'failed');
+EXCEPTION WHEN lock_not_available THEN
+  NULL; -- The next claim tries again.
+END $$;
+COMMENT ON FUNCTION fenceq.try_fail_expired IS
+  'Internal. Fails a locked job whose last attempt has expired, unless that means waiting for the '
+  'row of a job that depends on it.';

@@ -1,0 +1,118 @@
+-- A job_spec is the arguments of enqueue_job as one value. Enqueues and schedules share its checks
+-- and its defaults.
+
+CREATE FUNCTION fenceq.check_spec(spec fenceq.job_spec) RETURNS boolean LANGUAGE sql STABLE
+RETURN fenceq.check_name('kind', (spec).kind)
+   AND fenceq.check_size('args', (spec).args)
+   AND fenceq.check_size('metadata', (spec).metadata)
+   AND fenceq.check_that((spec).metadata IS NULL OR jsonb_typeof((spec).metadata) = 'object',
+                         'metadata must be a JSON object')
+   AND fenceq.check_that(coalesce((spec).priority, 0) BETWEEN -100 AND 100,
+                         'priority must be from -100 to 100')
+   AND CASE WHEN (spec).max_attempts < 1
+              THEN fenceq.refuse('22023', 'max_attempts must be at least 1')
+            WHEN (spec).max_attempts > 1000000
+              THEN fenceq.refuse('54000', 'max_attempts is over the limit of 1000000')
+            ELSE true END
+   AND CASE WHEN num_nonnulls((spec).run_at, (spec).delay, (spec).unique_key, (spec).unique_while,
+                              (spec).concurrency_key, (spec).depends_on) > 0
+              THEN fenceq.check_options(spec)
+            ELSE true END;
+COMMENT ON FUNCTION fenceq.check_spec IS 'Internal. True, or raises if the job cannot be stored.';
+
+CREATE FUNCTION fenceq.check_options(s fenceq.job_spec) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN fenceq.check_that(
+           s.run_at IS NULL OR s.run_at BETWEEN '0001-01-01 00:00Z' AND '9999-12-31 00:00Z',
+           'run_at must be in the years 1 to 9999')
+     AND fenceq.check_that(s.run_at IS NULL OR s.delay IS NULL,
+                           'run_at and delay must not both be given')
+     AND fenceq.check_delay('delay', s.delay)
+     AND (s.unique_key IS NULL OR fenceq.check_name('unique_key', s.unique_key))
+     AND fenceq.check_that(
+           s.unique_while IS NULL OR s.unique_while IN ('pending', 'unfinished', 'retained'),
+           'unique_while must be pending, unfinished or retained')
+     AND (s.concurrency_key IS NULL OR fenceq.check_name('concurrency_key', s.concurrency_key))
+     AND fenceq.check_count('depends_on', cardinality(s.depends_on));
+END $$;
+COMMENT ON FUNCTION fenceq.check_options IS
+  'Internal. The part of check_spec for the arguments that most jobs leave out.';
+
+-- It returns a set so that PostgreSQL inlines it in a FROM clause.
+CREATE FUNCTION fenceq.with_defaults(spec fenceq.job_spec) RETURNS SETOF fenceq.job_spec
+LANGUAGE sql STABLE ROWS 1
+BEGIN ATOMIC
+  SELECT (spec).kind,
+         coalesce((spec).args, '{}'),
+         coalesce((spec).queue, 'default'),
+         (spec).run_at,
+         coalesce((spec).priority, 0),
+         coalesce((spec).max_attempts, 20),
+         (spec).unique_key,
+         coalesce((spec).metadata, '{}'),
+         CASE WHEN (spec).unique_key IS NOT NULL
+              THEN coalesce((spec).unique_while, 'unfinished') END,
+         (spec).concurrency_key,
+         (spec).depends_on,
+         (spec).delay,
+         coalesce((spec).run_regardless, false);
+END;
+COMMENT ON FUNCTION fenceq.with_defaults IS
+  'Internal. One row: the job with a default for each NULL that has one.';
+
+CREATE FUNCTION fenceq.read_specs(jobs jsonb) RETURNS fenceq.job_spec[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  known CONSTANT text[] := ARRAY[
+    'kind', 'queue', 'run_at', 'priority', 'max_attempts', 'unique_key', 'unique_while',
+    'concurrency_key', 'depends_on', 'delay', 'run_regardless'];
+  bad record;
+BEGIN
+  -- The options are read by printing them, so their size is checked first.
+  SELECT e.n, e.options INTO bad
+  FROM (SELECT n, CASE WHEN jsonb_typeof(job) = 'object'
+                       THEN job - '{args,metadata}'::text[] END AS options
+        FROM jsonb_array_elements(jobs) WITH ORDINALITY AS j (job, n) OFFSET 0) e
+  WHERE e.options IS NULL OR e.options - known <> '{}'
+     OR NOT fenceq.check_size(format('job %s of jobs, less its args and metadata,', e.n), e.options)
+  LIMIT 1;
+  IF FOUND THEN
+    PERFORM fenceq.check_that(bad.options IS NOT NULL,
+                              format('job %s of jobs is not a JSON object', bad.n));
+    RAISE invalid_parameter_value USING MESSAGE = format(
+      'job %s of jobs has the unknown key %L',
+      bad.n, (SELECT left(key, 255) FROM jsonb_object_keys(bad.options - known) key LIMIT 1));
+  END IF;
+  BEGIN
+    RETURN ARRAY(SELECT s FROM jsonb_populate_recordset(NULL::fenceq.job_spec, jobs) s);
+  EXCEPTION WHEN data_exception THEN
+    PERFORM fenceq.name_bad_value(jobs);
+    RAISE;
+  END;
+END $$;
+COMMENT ON FUNCTION fenceq.read_specs IS
+  'Internal. Reads the JSON array of enqueue_jobs, or raises 22023 and names the job and the key.';
+
+CREATE FUNCTION fenceq.name_bad_value(jobs jsonb) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  field record;
+BEGIN
+  FOR field IN
+    SELECT j.n, f.key, f.value
+    FROM jsonb_array_elements(jobs) WITH ORDINALITY AS j (job, n), jsonb_each(j.job) f
+    WHERE f.key IN ('run_at', 'priority', 'max_attempts', 'depends_on', 'delay', 'run_regardless')
+  LOOP
+    BEGIN
+      PERFORM jsonb_populate_record(
+        NULL::fenceq.job_spec, jsonb_build_object(field.key, field.value));
+    EXCEPTION WHEN data_exception THEN
+      RAISE invalid_parameter_value USING MESSAGE = format(
+        'job %s of jobs has a bad %s: %s', field.n, field.key, left(SQLERRM, 255));
+    END;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.name_bad_value IS
+  'Internal. Raises for the first value that does not fit its type. PostgreSQL''s own error names '
+  'neither the job nor the key.';

@@ -1,0 +1,92 @@
+-- Unique keys. A row of job_key outlives its job's hold on the key, and the next job to want the
+-- key takes the row over. So claiming and finishing never touch that table.
+
+CREATE FUNCTION fenceq.key_is_held(
+  unique_while text, started_at timestamptz, finished_at timestamptz)
+RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN CASE unique_while
+  WHEN 'pending' THEN started_at IS NULL AND finished_at IS NULL
+  WHEN 'unfinished' THEN finished_at IS NULL
+  WHEN 'retained' THEN true
+  ELSE false
+END;
+COMMENT ON FUNCTION fenceq.key_is_held IS
+  'Internal. Whether the job that last took a unique key still holds it, given the job''s row.';
+
+CREATE FUNCTION fenceq.holds_key(job_id bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+  job record;
+BEGIN
+  SELECT j.unique_while, j.started_at, j.finished_at INTO job
+  FROM fenceq.any_job j WHERE j.id = job_id;
+  IF job.unique_while IS DISTINCT FROM 'pending' THEN
+    RETURN fenceq.key_is_held(job.unique_while, job.started_at, job.finished_at);
+  END IF;
+  -- The lock keeps claims off the job until the duplicate has committed, so that the job sees
+  -- what the duplicate's transaction has changed.
+  SELECT j.queue INTO job FROM fenceq.live_job j
+  WHERE j.id = job_id AND fenceq.key_is_held(j.unique_while, j.started_at, NULL) FOR SHARE;
+  IF NOT FOUND THEN
+    RETURN false;
+  END IF;
+  PERFORM fenceq.wake(job.queue);
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.holds_key IS
+  'Internal. key_is_held, for a transaction that will count as a duplicate of the job if so.';
+
+CREATE FUNCTION fenceq.take_key(kind text, unique_key text, job_id bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  holder bigint;
+BEGIN
+  LOOP
+    -- Waits for a transaction that is taking the same key.
+    INSERT INTO fenceq.job_key VALUES (kind, unique_key, job_id) ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+      RETURN job_id;
+    END IF;
+    -- First without a lock, so that duplicates do not queue up behind one another.
+    SELECT k.job_id INTO holder FROM fenceq.job_key k
+    WHERE k.kind = kind AND k.unique_key = unique_key;
+    IF fenceq.holds_key(holder) THEN
+      RETURN holder;
+    END IF;
+    SELECT k.job_id INTO holder FROM fenceq.job_key k
+    WHERE k.kind = kind AND k.unique_key = unique_key FOR UPDATE;
+    EXIT WHEN FOUND; -- or else the row has just been pruned
+  END LOOP;
+  IF fenceq.holds_key(holder) THEN
+    RETURN holder;
+  END IF;
+  UPDATE fenceq.job_key k SET job_id = job_id WHERE k.kind = kind AND k.unique_key = unique_key;
+  RETURN job_id;
+END $$;
+COMMENT ON FUNCTION fenceq.take_key IS
+  'Internal. Gives the key to job_id unless a job holds it. Returns the id of the holder.';
+
+CREATE FUNCTION fenceq.take_keys(specs fenceq.job_spec[], job_ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+  holders bigint[] := job_ids;
+  spec record;
+  holder bigint;
+BEGIN
+  -- In one order, so that two batches with the same keys cannot deadlock.
+  FOR spec IN
+    SELECT s.kind, s.unique_key, s.ordinality AS n,
+           row_number() OVER (PARTITION BY s.kind, s.unique_key ORDER BY s.ordinality) = 1 AS first
+    FROM unnest(specs) WITH ORDINALITY s WHERE s.unique_key IS NOT NULL ORDER BY 1, 2, 3
+  LOOP
+    IF spec.first THEN
+      holder := fenceq.take_key(spec.kind, spec.unique_key, job_ids[spec.n]);
+    END IF;
+    holders[spec.n] := holder;
+  END LOOP;
+  RETURN holders;
+END $$;
+COMMENT ON FUNCTION fenceq.take_keys IS
+  'Internal. take_key for a batch. Returns the holder of each job''s key: the job itself if it has '
+  'taken the key, or has none.';
