@@ -21,6 +21,7 @@ BEGIN
       privilege := 'SELECT ON';
     ELSE
       privilege := 'EXECUTE ON FUNCTION';
+      EXECUTE format('REVOKE ALL ON FUNCTION fenceq.%I FROM PUBLIC', object);
       -- Queue tables swing between empty and huge, so their statistics lie. Leave the planner
       -- only index scans and nested loops, and let it plan once.
       EXECUTE format('ALTER FUNCTION fenceq.%I SET plan_cache_mode = force_generic_plan '
@@ -37,7 +38,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.publish IS
   'For migrations, which only the role that owns the tables may run. Opens the named functions and '
-  'views to those kinds of access, and pins the functions'' plans.';
+  'views to those kinds of access alone, and pins the functions'' plans.';
 
 CREATE FUNCTION fenceq.copy_comments(target regclass, VARIADIC sources regclass[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
