@@ -36,6 +36,165 @@ DROP FUNCTION fenceq.enter_queue;
 DROP FUNCTION fenceq.apply_new_limits;
 DROP FUNCTION fenceq.admit_by_key;
 
+-- From functions/internal/access.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.allowed_queues(access text) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  every_queue boolean;
+  queues text[];
+BEGIN
+  -- The caller is the owner, which needs no query.
+  IF session_user = current_user AND current_setting('role') = 'none' THEN
+    RETURN NULL;
+  END IF;
+
+  SELECT bool_or(a.queue IS NULL), array_agg(a.queue) INTO every_queue, queues
+  FROM fenceq.caller_access a
+  WHERE a.access IN (allowed_queues.access, 'owner');
+  IF every_queue THEN
+    RETURN NULL;
+  END IF;
+  RETURN coalesce(queues, '{}');
+END $$;
+COMMENT ON FUNCTION fenceq.allowed_queues IS
+  'Internal. The queues on which the caller has that access. NULL is every queue.';
+-- +goose StatementEnd
+
+-- From functions/internal/access.sql
+-- +goose StatementBegin
+-- Text arrives in the collation of the caller's arguments, which may call two different names
+-- equal. So names are compared in "C".
+CREATE OR REPLACE FUNCTION fenceq.check_access(access text, queue text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  allowed text[] := fenceq.allowed_queues(access COLLATE "C");
+  ok boolean;
+  caller name;
+BEGIN
+  -- Every enqueue and claim passes here, and an assignment costs less than PERFORM.
+  ok := fenceq.check_name('queue', queue);
+  IF allowed IS NULL OR queue COLLATE "C" = ANY (allowed) THEN
+    RETURN ok;
+  END IF;
+
+  caller := coalesce(nullif(current_setting('role'), 'none')::name, session_user);
+  RAISE insufficient_privilege USING
+    MESSAGE = format('role %I has no %s access to queue %L', caller, access, queue),
+    HINT = 'The owner of schema fenceq can give it with fenceq.grant_access.';
+END $$;
+COMMENT ON FUNCTION fenceq.check_access IS
+  'Internal. True, or raises unless queue is a valid name on which the caller has that access.';
+-- +goose StatementEnd
+
+-- From functions/internal/access.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_job_access(access text, VARIADIC job_ids bigint[]) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  allowed text[] := fenceq.allowed_queues(access);
+BEGIN
+  IF allowed IS NULL THEN
+    RETURN true;
+  END IF;
+
+  -- check_access raises for the first job that is in another queue.
+  PERFORM fenceq.check_access(access, j.queue)
+  FROM fenceq.any_job j
+  WHERE j.id = ANY (job_ids) AND j.queue <> ALL (allowed);
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.check_job_access IS
+  'Internal. True, or raises 42501 unless the caller has that access to the queue of each of the '
+  'jobs.';
+-- +goose StatementEnd
+
+-- From functions/internal/access.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_grant(grantee regrole, access text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  -- EXECUTE on grant_access must not be enough. A blanket GRANT, or a default privilege, would
+  -- then let a role give itself everything.
+  IF NOT EXISTS (SELECT FROM fenceq.caller_access a WHERE a.access = 'owner') THEN
+    RAISE insufficient_privilege USING MESSAGE = 'only the owner of fenceq may give or take access';
+  END IF;
+
+  PERFORM fenceq.check_that(EXISTS (SELECT FROM pg_catalog.pg_roles r WHERE r.oid = grantee),
+                            'grantee must be an existing role');
+  PERFORM fenceq.check_that(pg_get_userbyid(grantee) <> current_user,
+                            'grantee owns fenceq, and always has every access');
+  PERFORM fenceq.check_that(
+    access IN ('producer', 'worker', 'monitor', 'reader', 'operator'),
+    format('access is %L; it must be producer, worker, monitor, reader or operator',
+           left(access, 255)));
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.check_grant IS
+  'Internal. True, or raises unless the caller is the owner, and that role can be given that '
+  'access.';
+-- +goose StatementEnd
+
+-- From functions/internal/access.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.apply_grants(grantee regrole) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  role_name name := pg_get_userbyid(grantee);
+  given text[] := ARRAY(
+    SELECT a.access FROM fenceq.role_access a WHERE a.grantee = apply_grants.grantee);
+  object record;
+BEGIN
+  EXECUTE format('REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM %I', role_name);
+  EXECUTE format('REVOKE USAGE ON SCHEMA fenceq FROM %I', role_name);
+  IF given <> '{}' THEN
+    EXECUTE format('GRANT USAGE ON SCHEMA fenceq TO %I', role_name);
+  END IF;
+
+  FOR object IN
+    SELECT o.name,
+           o.accesses && given AS may_use,
+           to_regclass(format('fenceq.%I', o.name)) IS NOT NULL AS is_view,
+           to_regproc(format('fenceq.%I', o.name)) IS NOT NULL AS is_function
+    FROM fenceq.public_object o
+  LOOP
+    IF object.is_view THEN
+      EXECUTE format('REVOKE ALL ON fenceq.%I FROM %I', object.name, role_name);
+      IF object.may_use THEN
+        EXECUTE format('GRANT SELECT ON fenceq.%I TO %I', object.name, role_name);
+      END IF;
+    ELSIF object.is_function AND object.may_use THEN
+      EXECUTE format('GRANT EXECUTE ON FUNCTION fenceq.%I TO %I', object.name, role_name);
+    END IF;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.apply_grants IS
+  'Internal. Makes a role''s privileges on the functions and public views match role_access.';
+-- +goose StatementEnd
+
+-- From functions/internal/activity.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.queues_with_history() RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN ARRAY(
+    -- SELECT DISTINCT would read every claim. This skips through the index, from queue to queue.
+    WITH RECURSIVE claimed AS (
+      (SELECT c.queue FROM fenceq.past_claim c ORDER BY c.queue LIMIT 1)
+      UNION ALL
+      SELECT later.queue
+      FROM claimed q, LATERAL (
+        SELECT c.queue FROM fenceq.past_claim c WHERE c.queue > q.queue ORDER BY c.queue LIMIT 1
+      ) later
+    )
+    SELECT q.queue FROM claimed q
+    UNION
+    SELECT g.queue FROM fenceq.history_group g);
+END $$;
+COMMENT ON FUNCTION fenceq.queues_with_history IS
+  'Internal. The queues that have an ended job or a past claim.';
+-- +goose StatementEnd
+
 -- From functions/internal/arguments.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.refuse(code text, reason text) RETURNS boolean
@@ -89,6 +248,132 @@ RETURN CASE
 END;
 COMMENT ON FUNCTION fenceq.check_size IS
   'Internal. True, or raises if value is over 1 MiB as jsonb prints it.';
+-- +goose StatementEnd
+
+-- From functions/internal/backends.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.is_open_transaction(id xid) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+  -- pg_xact_status needs a 64-bit id. Take the one nearest to now that ends in these 32 bits.
+  recent bigint := pg_snapshot_xmax(pg_current_snapshot())::text::bigint;
+  distance int := (id::text::bigint - recent)::bit(32)::int;
+BEGIN
+  RETURN pg_xact_status((recent + distance)::text::xid8) IS NOT DISTINCT FROM 'in progress';
+EXCEPTION WHEN OTHERS THEN
+  RETURN false;
+END $$;
+COMMENT ON FUNCTION fenceq.is_open_transaction IS
+  'Internal. Whether a transaction with that id is in progress. False if there is none.';
+-- +goose StatementEnd
+
+-- From functions/internal/backends.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.multixact_members(id xid) RETURNS xid[]
+LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN ARRAY(SELECT m.xid FROM pg_get_multixact_members(id) m);
+EXCEPTION WHEN OTHERS THEN
+  RETURN NULL;
+END $$;
+COMMENT ON FUNCTION fenceq.multixact_members IS
+  'Internal. The transactions in the multixact with that id. NULL if there is no such multixact.';
+-- +goose StatementEnd
+
+-- From functions/internal/backends.sql
+-- +goose StatementBegin
+-- A row's xmax names one transaction, or a multixact if several have locked the row. SQL cannot
+-- see which it is, so this tries both.
+CREATE OR REPLACE FUNCTION fenceq.row_holder(xmax xid, OUT held boolean, OUT pid int)
+LANGUAGE plpgsql AS $$
+DECLARE
+  lockers xid[];
+  candidates int[];
+BEGIN
+  held := false;
+  IF xmax = '0' THEN
+    RETURN;
+  ELSIF fenceq.is_open_transaction(xmax) THEN
+    held := true;
+    lockers := ARRAY[xmax];
+  ELSE
+    lockers := fenceq.multixact_members(xmax);
+  END IF;
+  IF lockers IS NULL THEN
+    RETURN;
+  END IF;
+
+  -- An open transaction holds a lock on its own id.
+  SELECT l.pid INTO pid FROM pg_locks l
+  WHERE l.granted AND l.mode = 'ExclusiveLock' AND l.transactionid = ANY (lockers);
+  IF FOUND THEN
+    held := true;
+  ELSIF held THEN
+    -- A released savepoint leaves no such lock. Name its backend if only one can be it.
+    candidates := ARRAY(
+      SELECT a.pid FROM pg_stat_activity a
+      WHERE a.datname = current_database() AND age(a.backend_xid) > age(xmax)
+        AND a.pid IN (
+          SELECT l.pid FROM pg_locks l
+          WHERE l.relation = 'fenceq.live_job'::regclass AND l.mode <> 'AccessShareLock'));
+    IF cardinality(candidates) = 1 THEN
+      pid := candidates[1];
+    END IF;
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.row_holder IS
+  'Internal. Whether an open transaction holds the row of live_job that has this xmax and, if '
+  'that can be told, its backend.';
+-- +goose StatementEnd
+
+-- From functions/internal/backends.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.describe_backend(pid int) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  backend record;
+  state_age interval;
+  activity text;
+BEGIN
+  IF pid IS NULL THEN
+    RETURN 'a transaction whose backend is unknown';
+  ELSIF pid = 0 THEN
+    RETURN 'a prepared transaction';
+  END IF;
+
+  SELECT a.usename, a.application_name, a.state, a.state_change INTO backend
+  FROM pg_catalog.pg_stat_activity a WHERE a.pid = describe_backend.pid;
+  IF NOT FOUND THEN
+    RETURN format('backend %s', pid);
+  END IF;
+
+  IF backend.state IS NULL THEN
+    activity := format('state hidden: role %I lacks pg_read_all_stats', current_user);
+  ELSE
+    state_age := greatest(statement_timestamp() - backend.state_change, '0');
+    activity := format('%s for %s', backend.state, date_trunc('second', state_age));
+  END IF;
+  -- concat_ws leaves out the parts that are NULL.
+  RETURN format('backend %s (%s)', pid, concat_ws(', ',
+    'role ' || backend.usename, 'application ' || nullif(backend.application_name, ''), activity));
+END $$;
+COMMENT ON FUNCTION fenceq.describe_backend IS
+  'Internal. Names a backend for people. Never its query, which may hold a payload.';
+-- +goose StatementEnd
+
+-- From functions/internal/backends.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.describe_holder(pid int, blocker_pid int) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  IF blocker_pid IS NULL THEN
+    RETURN fenceq.describe_backend(pid);
+  END IF;
+  RETURN format('%s, which waits for %s',
+                fenceq.describe_backend(pid), fenceq.describe_backend(blocker_pid));
+END $$;
+COMMENT ON FUNCTION fenceq.describe_holder IS
+  'Internal. Names the backend that holds a row, and the one that keeps it waiting, if any.';
 -- +goose StatementEnd
 
 -- From functions/internal/concurrency_keys.sql
@@ -348,6 +633,60 @@ COMMENT ON FUNCTION fenceq.settle_dependents IS
   'cancelled.';
 -- +goose StatementEnd
 
+-- From functions/internal/doctor.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.stalled_kinds(queues text[], before timestamptz)
+RETURNS TABLE (
+  queue text, kind text, paused boolean, late_jobs bigint, first_job_id bigint,
+  due_since timestamptz)
+LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN QUERY
+  WITH job AS (
+    SELECT j.id, j.queue, j.kind,
+           coalesce(j.lease_until, j.run_at) AS due_at,
+           (j.lease_until > statement_timestamp()) IS TRUE AS running,
+           fenceq.may_run(j.state, j.run_at, j.lease_until, before) AND j.parked IS NOT TRUE AS late
+    FROM fenceq.live_job j
+    WHERE j.queue = ANY (queues)
+  ), by_kind AS MATERIALIZED (
+    SELECT j.queue, j.kind,
+           count(*) FILTER (WHERE j.late) AS late_jobs,
+           min(j.id) FILTER (WHERE j.late) AS first_job_id,
+           min(j.due_at) FILTER (WHERE j.late) AS due_since,
+           bool_or(j.running) AS kind_running,
+           bool_or(bool_or(j.running)) OVER (PARTITION BY j.queue) AS queue_running
+    FROM job j
+    GROUP BY j.queue, j.kind
+  ), done_lately AS MATERIALIZED (
+    SELECT q AS queue, array_agg(DISTINCT done.kind) AS kinds, max(done.run_at) AS latest_run_at
+    FROM unnest(queues) q, LATERAL (
+      SELECT j.kind, j.run_at FROM fenceq.ended_job j
+      WHERE j.queue = q AND j.state = 'done' AND j.finished_at > before
+      ORDER BY j.finished_at DESC LIMIT 1000
+    ) done
+    GROUP BY q
+  )
+  SELECT k.queue, k.kind, s.paused, k.late_jobs, k.first_job_id, k.due_since
+  FROM by_kind k
+  LEFT JOIN fenceq.queue_setting s ON s.name = k.queue
+  LEFT JOIN done_lately d ON d.queue = k.queue
+  WHERE k.late_jobs > 0
+    AND CASE
+      WHEN s.paused THEN true
+      WHEN k.kind_running THEN false
+      -- The queue is at a limit, so no worker could claim more.
+      WHEN (fenceq.queue_room(s)).room <= 0 THEN false
+      -- The queue is being worked, so the kind is stalled only if later jobs have passed it.
+      WHEN d.queue IS NOT NULL THEN k.kind <> ALL (d.kinds) AND d.latest_run_at > k.due_since
+      ELSE NOT k.queue_running
+    END;
+END $$;
+COMMENT ON FUNCTION fenceq.stalled_kinds IS
+  'Internal. Each queue and kind with jobs that have been due since before that time, because of '
+  'a pause or for lack of a worker. A backlog that is being worked off does not count.';
+-- +goose StatementEnd
+
 -- From functions/internal/enqueue.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.add_jobs(
@@ -459,6 +798,33 @@ END $$;
 COMMENT ON FUNCTION fenceq.try_fail_expired IS
   'Internal. Fails a locked job whose last attempt has expired, unless that means waiting for the '
   'row of a job that depends on it.';
+-- +goose StatementEnd
+
+-- From functions/internal/explain.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.count_running(
+  q fenceq.queue_setting, key text, OUT in_queue bigint, OUT of_key bigint,
+  OUT oldest_of_key bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+  WITH claimed AS (
+    SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j
+    WHERE j.queue = q.name AND j.hidden_until < 'infinity'
+    UNION ALL
+    -- Until a claim has applied new limits, running jobs may still stand in the line.
+    SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j
+    WHERE q.changed AND fenceq.in_line(j, q.name)
+  )
+  SELECT count(*),
+         count(*) FILTER (WHERE c.concurrency_key = key),
+         min(c.id) FILTER (WHERE c.concurrency_key = key)
+  INTO in_queue, of_key, oldest_of_key
+  FROM claimed c
+  WHERE c.lease_until > clock_timestamp();
+END $$;
+COMMENT ON FUNCTION fenceq.count_running IS
+  'Internal. For explain_job: how many jobs of a limited queue have a live lease, how many of '
+  'those have that concurrency key, and the oldest that has it.';
 -- +goose StatementEnd
 
 -- From functions/internal/fence.sql
@@ -617,6 +983,15 @@ COMMENT ON FUNCTION fenceq.limit_waits IS
   'Internal. For the rest of the transaction, has the server cut the caller off if it idles or '
   'waits on a lock for longer than lease, which frees the rows that it holds. Never loosens the '
   'caller''s own settings.';
+-- +goose StatementEnd
+
+-- From functions/internal/find.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.ended_cursor(job_id bigint, finished_at timestamptz) RETURNS text
+LANGUAGE sql STABLE
+RETURN format('%s_%s', job_id, (extract(epoch FROM finished_at) * 1000000)::bigint);
+COMMENT ON FUNCTION fenceq.ended_cursor IS
+  'Internal. The cursor with which find_jobs goes on after that ended job.';
 -- +goose StatementEnd
 
 -- From functions/internal/history.sql
@@ -942,17 +1317,102 @@ COMMENT ON FUNCTION fenceq.revive_job IS
 
 -- From functions/internal/retention.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_ended_state(state text) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN fenceq.check_that(state IN ('done', 'failed', 'cancelled'),
+                         'state must be done, failed or cancelled');
+COMMENT ON FUNCTION fenceq.check_ended_state IS
+  'Internal. True, or raises unless a job can end in that state.';
+-- +goose StatementEnd
+
+-- From functions/internal/retention.sql
+-- +goose StatementBegin
+-- SELECT DISTINCT queue, state would read all of history. This skips through the index
+-- ended_job_age instead, from each pair to the one before it.
 CREATE OR REPLACE VIEW fenceq.history_group AS
-WITH RECURSIVE shelves AS (
+WITH RECURSIVE pairs AS (
   (SELECT j.queue, j.state FROM fenceq.ended_job j ORDER BY j.queue DESC, j.state DESC LIMIT 1)
   UNION ALL
-  SELECT n.queue, n.state FROM shelves s, LATERAL (
-    SELECT j.queue, j.state FROM fenceq.ended_job j WHERE (j.queue, j.state) < (s.queue, s.state)
-    ORDER BY j.queue DESC, j.state DESC LIMIT 1) n)
-SELECT s.queue::text AS queue, s.state::text AS state FROM shelves s;
-
-COMMENT ON VIEW fenceq.history_group IS 'Private. Each queue and state that has ended jobs, for one index probe each.';
+  SELECT previous.queue, previous.state
+  FROM pairs p, LATERAL (
+    SELECT j.queue, j.state FROM fenceq.ended_job j
+    WHERE (j.queue, j.state) < (p.queue, p.state)
+    ORDER BY j.queue DESC, j.state DESC LIMIT 1
+  ) previous
+)
+SELECT p.queue::text AS queue, p.state::text AS state FROM pairs p;
+COMMENT ON VIEW fenceq.history_group IS
+  'Private. Each queue and state that has ended jobs, for one index probe each.';
 SELECT fenceq.copy_comments('fenceq.history_group', 'fenceq.ended_job');
+-- +goose StatementEnd
+
+-- From functions/internal/retention.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.prune_jobs(queue text, state text, before timestamptz, max_jobs int)
+RETURNS int
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  job_rows tid[];
+  key_rows tid[];
+  ids bigint[];
+BEGIN
+  job_rows := ARRAY(
+    SELECT j.ctid FROM fenceq.ended_job j
+    WHERE j.queue = queue AND j.state = state AND j.finished_at < before
+      AND NOT fenceq.is_needed(j.id)
+    ORDER BY j.finished_at LIMIT max_jobs
+    FOR UPDATE SKIP LOCKED);
+  IF job_rows = '{}' THEN
+    RETURN 0;
+  END IF;
+
+  -- Ask is_needed again now that the rows are locked: a dependent may have committed meanwhile.
+  WITH deleted AS (
+    DELETE FROM fenceq.ended_job j
+    WHERE j.ctid = ANY (job_rows) AND NOT fenceq.is_needed(j.id)
+    RETURNING j.id, j.kind, j.unique_key
+  ), their_keys AS (
+    SELECT locked.ctid
+    FROM deleted d, LATERAL (
+      SELECT k.ctid FROM fenceq.job_key k
+      WHERE k.kind = d.kind AND k.unique_key = d.unique_key AND k.job_id = d.id
+      FOR UPDATE SKIP LOCKED
+    ) locked
+    WHERE d.unique_key IS NOT NULL
+  )
+  SELECT ARRAY(SELECT d.id FROM deleted d), ARRAY(SELECT k.ctid FROM their_keys k)
+  INTO ids, key_rows;
+
+  DELETE FROM fenceq.job_key k WHERE k.ctid = ANY (key_rows);
+  DELETE FROM fenceq.past_claim c WHERE c.job_id = ANY (ids);
+  DELETE FROM fenceq.delivery d WHERE d.job_id = ANY (ids);
+  DELETE FROM fenceq.dependency d WHERE d.job_id = ANY (ids);
+  RETURN cardinality(ids);
+END $$;
+COMMENT ON FUNCTION fenceq.prune_jobs IS
+  'Internal. Deletes up to max_jobs jobs that ended before that time, with all that belongs to '
+  'them, and returns how many.';
+-- +goose StatementEnd
+
+-- From functions/internal/retention.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.prune_wakeups(max_rows int) RETURNS int
+LANGUAGE plpgsql AS $$
+DECLARE
+  outdated tid[];
+BEGIN
+  outdated := ARRAY(
+    SELECT w.ctid FROM fenceq.wakeup w
+    WHERE w.seq < (SELECT latest.seq FROM fenceq.wakeup latest
+                   WHERE latest.queue = w.queue ORDER BY latest.seq DESC LIMIT 1)
+    LIMIT max_rows
+    FOR UPDATE SKIP LOCKED);
+  DELETE FROM fenceq.wakeup w WHERE w.ctid = ANY (outdated);
+  RETURN cardinality(outdated);
+END $$;
+COMMENT ON FUNCTION fenceq.prune_wakeups IS
+  'Internal. Deletes up to max_rows wake-ups, never the latest of a queue, and returns how many.';
 -- +goose StatementEnd
 
 -- From functions/internal/scan.sql
@@ -1331,6 +1791,143 @@ END $$;
 COMMENT ON FUNCTION fenceq.lock_across_kinds IS
   'Internal. The step of a scan of several kinds. It merges them first, and so locks no more '
   'jobs than are wanted.';
+-- +goose StatementEnd
+
+-- From functions/internal/schedules.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_timing(cron text, time_zone text, every interval) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  PERFORM fenceq.check_that(num_nonnulls(cron, every) = 1, 'give either cron or every');
+
+  IF cron IS NOT NULL THEN
+    PERFORM fenceq.check_name('cron', cron);
+    IF time_zone <> 'UTC' THEN -- pg_timezone_names is slow to read
+      PERFORM fenceq.check_that(
+        EXISTS (SELECT FROM pg_catalog.pg_timezone_names z WHERE z.name = time_zone),
+        format('time_zone is %L; it must be a name such as Europe/Berlin', left(time_zone, 255)));
+    END IF;
+    RETURN true;
+  END IF;
+
+  PERFORM fenceq.check_that(time_zone IS NULL, 'time_zone goes with cron; an interval has none');
+  PERFORM fenceq.check_that(date_trunc('month', every) = '0',
+                            'every must not count months or years, whose length varies; use cron');
+  PERFORM fenceq.check_that(every >= '1 second',
+                            format('every is %s; it must be at least 1 second', every));
+  IF every > '3660 days' THEN
+    PERFORM fenceq.refuse('54000', format('every is %s; the limit is 3660 days', every));
+  END IF;
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.check_timing IS
+  'Internal. True, or raises unless these say when to fire. The syntax of cron is left to '
+  'schedulers.';
+-- +goose StatementEnd
+
+-- From functions/internal/schedules.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.lock_schedule(name text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  queue text;
+BEGIN
+  PERFORM fenceq.check_name('name', name);
+
+  SELECT s.queue INTO queue FROM fenceq.timetable s WHERE s.name = name FOR UPDATE;
+  IF NOT FOUND THEN
+    RETURN false;
+  END IF;
+  PERFORM fenceq.check_access('operator', queue);
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.lock_schedule IS
+  'Internal. Waits for a schedule''s row on behalf of an operator of its queue. False if there is '
+  'no such schedule.';
+-- +goose StatementEnd
+
+-- From functions/internal/schedules.sql
+-- +goose StatementBegin
+-- For cron, next_tick is NULL and the schedule is due at once, so that a scheduler reads it.
+CREATE OR REPLACE FUNCTION fenceq.store_schedule(
+  name text, cron text, time_zone text, every interval, job fenceq.job_spec)
+RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+BEGIN
+  -- Add the row if there is none. This loops because another call may add or delete it meanwhile.
+  WHILE NOT fenceq.lock_schedule(name) LOOP
+    INSERT INTO fenceq.timetable (
+      name, cron, time_zone, every, next_tick, due_at,
+      queue, kind, args, metadata, priority, max_attempts, revision)
+    VALUES (
+      name, cron, time_zone, every, clock + every, coalesce(clock + every, clock),
+      job.queue, job.kind, job.args, job.metadata, job.priority, job.max_attempts, 0)
+    ON CONFLICT DO NOTHING;
+  END LOOP;
+
+  -- The ticks start afresh only if the timing is new, or a scheduler had rejected it.
+  clock := clock_timestamp();
+  UPDATE fenceq.timetable s
+  SET cron = cron, time_zone = time_zone, every = every, error = NULL,
+      next_tick = clock + every, due_at = coalesce(clock + every, clock)
+  WHERE s.name = name
+    AND ((s.cron, s.time_zone, s.every) IS DISTINCT FROM (cron, time_zone, every)
+         OR s.error IS NOT NULL);
+
+  UPDATE fenceq.timetable s
+  SET queue = job.queue, kind = job.kind, args = job.args, metadata = job.metadata,
+      priority = job.priority, max_attempts = job.max_attempts, unique_key = job.unique_key,
+      unique_while = job.unique_while, concurrency_key = job.concurrency_key,
+      revision = fenceq.next_revision(s.revision)
+  WHERE s.name = name;
+END $$;
+COMMENT ON FUNCTION fenceq.store_schedule IS
+  'Internal. Creates or replaces a schedule from arguments that set_schedule has checked.';
+-- +goose StatementEnd
+
+-- From functions/internal/schedules.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.scheduler_access(queue text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  as_operator text[] := fenceq.allowed_queues('operator');
+BEGIN
+  IF as_operator IS NULL OR queue = ANY (as_operator) THEN
+    RETURN 'operator';
+  END IF;
+  RETURN 'worker';
+END $$;
+COMMENT ON FUNCTION fenceq.scheduler_access IS
+  'Internal. The access to check before a schedule of that queue fires: operator if the caller '
+  'has it, and else worker.';
+-- +goose StatementEnd
+
+-- From functions/internal/schedules.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.add_scheduled_job(schedule fenceq.timetable, tick timestamptz, access text)
+RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+  job fenceq.job_spec;
+BEGIN
+  job.kind := schedule.kind;
+  job.args := schedule.args;
+  job.queue := schedule.queue;
+  job.priority := schedule.priority;
+  job.max_attempts := schedule.max_attempts;
+  job.metadata := schedule.metadata || fenceq.tick_metadata(schedule.name, tick);
+  job.unique_key := schedule.unique_key;
+  job.unique_while := schedule.unique_while;
+  job.concurrency_key := schedule.concurrency_key;
+  RETURN (fenceq.add_jobs(ARRAY[job], access)).holders[1];
+END $$;
+COMMENT ON FUNCTION fenceq.add_scheduled_job IS
+  'Internal. Adds the job of one tick. Returns its id, or that of the job that holds its unique '
+  'key.';
 -- +goose StatementEnd
 
 -- From functions/internal/specs.sql
@@ -1822,6 +2419,32 @@ END $$;
 COMMENT ON FUNCTION fenceq.end_claim IS 'Internal. end_claims, as schema 18 calls it.';
 -- +goose StatementEnd
 
+-- From functions/internal/views.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.seen_queues(queue text) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  sight record;
+BEGIN
+  SELECT s.sees_all, s.sees INTO sight FROM fenceq.caller_sight s;
+  IF queue IS NULL THEN
+    IF sight.sees_all THEN
+      RETURN NULL;
+    END IF;
+    RETURN sight.sees;
+  END IF;
+
+  PERFORM fenceq.check_name('queue', queue);
+  IF NOT sight.sees_all AND queue COLLATE "C" <> ALL (sight.sees) THEN
+    PERFORM fenceq.check_access('monitor', queue); -- raises, and names the least access that helps
+  END IF;
+  RETURN ARRAY[queue];
+END $$;
+COMMENT ON FUNCTION fenceq.seen_queues IS
+  'Internal. That queue, or for NULL those that the caller may see, where NULL is every queue. '
+  'Raises 42501 for a queue that it may not see.';
+-- +goose StatementEnd
+
 -- From functions/internal/waking.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.set_wakeup(queue text, wanted boolean) RETURNS boolean
@@ -1925,6 +2548,178 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.parked_job_may_run IS
   'Internal. Whether the next claim may find a parked job whose key has room.';
+-- +goose StatementEnd
+
+-- From functions/public/access.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.grant_access(grantee regrole, access text, queues text[] = NULL)
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM fenceq.check_grant(grantee, access);
+  PERFORM fenceq.check_that(queues IS DISTINCT FROM '{}',
+                            'queues must name a queue, or be NULL for every queue');
+  PERFORM fenceq.check_name('queue', queue) FROM unnest(queues) queue;
+
+  -- Callers take turns, because two GRANTs on one object at once fail in the catalog.
+  LOCK TABLE fenceq.role_access IN SHARE ROW EXCLUSIVE MODE;
+  INSERT INTO fenceq.role_access (grantee, access, queues) VALUES (grantee, access, queues)
+  ON CONFLICT ON CONSTRAINT role_access_pkey DO UPDATE SET queues = excluded.queues;
+  PERFORM fenceq.apply_grants(grantee);
+END $$;
+COMMENT ON FUNCTION fenceq.grant_access IS
+  'Gives an existing role one kind of access (producer, worker, monitor, reader or operator) to '
+  'the named queues, or to all. A second call replaces the list of queues. For the owner alone.';
+SELECT fenceq.publish('{}', 'grant_access');
+-- +goose StatementEnd
+
+-- From functions/public/access.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.revoke_access(grantee regrole, access text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM fenceq.check_grant(grantee, access);
+
+  LOCK TABLE fenceq.role_access IN SHARE ROW EXCLUSIVE MODE;
+  DELETE FROM fenceq.role_access a
+  WHERE a.grantee = revoke_access.grantee AND a.access = revoke_access.access;
+  PERFORM fenceq.apply_grants(grantee);
+END $$;
+COMMENT ON FUNCTION fenceq.revoke_access IS
+  'Takes one kind of access from a role, and leaves its others. For the owner alone.';
+SELECT fenceq.publish('{}', 'revoke_access');
+-- +goose StatementEnd
+
+-- From functions/internal/activity.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.count_events(
+  source regclass, queues text[], since timestamptz, bucket interval, buckets int)
+RETURNS SETOF fenceq.activity_row
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+DECLARE
+  budget CONSTANT int := 200000; -- events, shared by all queues and buckets
+  sample_pages CONSTANT int := 4000;
+  pages bigint := pg_relation_size(source) / current_setting('block_size')::int;
+  stride bigint := pages / sample_pages + 1;
+  cap int; -- the most events to count in one bucket. NULL, for a small table, is all of them.
+BEGIN
+  -- Leave out the queues in which nothing has happened.
+  queues := ARRAY(
+    SELECT q FROM unnest(queues) q, LATERAL (
+      SELECT FROM fenceq.job_event e WHERE e.source = source AND e.queue = q AND e.at >= since
+      LIMIT 1
+    ) any_event);
+  IF stride > 1 THEN
+    cap := greatest(budget / greatest(cardinality(queues) * buckets, 1), 20);
+  END IF;
+
+  RETURN QUERY
+  WITH counted AS MATERIALIZED (
+    SELECT q AS queue, since + bucket * n AS bucket_start, tally.*
+    FROM unnest(queues) q, generate_series(0, buckets - 1) n, LATERAL (
+      SELECT count(*) FILTER (WHERE e.outcome = 'done') AS done,
+             count(*) FILTER (WHERE e.outcome = 'failed') AS failed,
+             count(*) FILTER (WHERE e.outcome = 'expired') AS takeovers,
+             (count(*) = cap) IS TRUE AS estimated
+      FROM (SELECT e.outcome FROM fenceq.job_event e
+            WHERE e.source = source AND e.queue = q
+              AND e.at >= since + bucket * n AND e.at < since + bucket * (n + 1)
+            LIMIT cap) e
+    ) tally
+  ), capped AS (
+    SELECT c.queue, c.bucket_start FROM counted c WHERE c.estimated
+  ), sampled AS (
+    -- With no capped bucket, no sample is taken. IS TRUE makes IN a hashed lookup, and not a join.
+    SELECT s.* FROM fenceq.sample_events(source, pages, stride, since, bucket) s
+    WHERE EXISTS (SELECT FROM capped)
+      AND ((s.queue, s.bucket_start) IN (SELECT * FROM capped)) IS TRUE
+  )
+  -- An estimate is never less than what was counted.
+  SELECT f.queue, f.bucket_start, max(f.done), max(f.failed), max(f.takeovers), bool_or(f.estimated)
+  FROM (SELECT * FROM counted UNION ALL SELECT * FROM sampled) f
+  GROUP BY f.queue, f.bucket_start;
+END $$;
+COMMENT ON FUNCTION fenceq.count_events IS
+  'Internal. The figures of queue_activity that one table records.';
+-- +goose StatementEnd
+
+-- From functions/internal/activity.sql
+-- +goose StatementBegin
+-- This cuts the table into runs of `stride` pages, and reads one page of each run. Rows lie in the
+-- order of time, so that errs far less than a random sample does.
+CREATE OR REPLACE FUNCTION fenceq.sample_events(
+  source regclass, pages bigint, stride bigint, since timestamptz, bucket interval)
+RETURNS SETOF fenceq.activity_row
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN QUERY
+  WITH picked AS (
+    -- A hash picks the page, because a fixed step would fall in with queues that take turns.
+    SELECT run + (hashint8(run) & 2147483647) % stride AS page
+    FROM generate_series(0, pages - 1, stride) run
+  )
+  SELECT e.queue,
+         date_bin(bucket, e.at, since) AS bucket_start,
+         count(*) FILTER (WHERE e.outcome = 'done') * stride AS done,
+         count(*) FILTER (WHERE e.outcome = 'failed') * stride AS failed,
+         count(*) FILTER (WHERE e.outcome = 'expired') * stride AS takeovers,
+         true AS estimated
+  FROM picked p, LATERAL (
+    -- IS TRUE and OFFSET 0 make the planner read the page, and not the index on time.
+    SELECT e.queue, e.at, e.outcome FROM fenceq.job_event e
+    WHERE e.source = source
+      AND e.place >= format('(%s,0)', p.page)::tid AND e.place < format('(%s,0)', p.page + 1)::tid
+      AND (e.at >= since) IS TRUE
+    OFFSET 0
+  ) e
+  GROUP BY 1, 2;
+END $$;
+COMMENT ON FUNCTION fenceq.sample_events IS
+  'Internal. Estimates the figures of queue_activity from one page in every stride of a table.';
+-- +goose StatementEnd
+
+-- From functions/public/activity.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.queue_activity(
+  bucket interval = '1 min', buckets int = 60, queue text = NULL)
+RETURNS SETOF fenceq.activity_row
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  queues text[] := fenceq.seen_queues(queue);
+  since timestamptz;
+BEGIN
+  buckets := coalesce(buckets, 60);
+  -- In seconds, so that a day is 24 hours in every time zone.
+  bucket := extract(epoch FROM coalesce(bucket, '1 min')) * interval '1 s';
+  PERFORM fenceq.check_that(bucket BETWEEN '1 s' AND '31 days',
+                            'bucket must be from 1 second to 31 days');
+  PERFORM fenceq.check_that(buckets BETWEEN 1 AND 1000, 'buckets must be from 1 to 1000');
+
+  IF queues IS NULL THEN
+    queues := fenceq.queues_with_history();
+  ELSE
+    queues := ARRAY(SELECT DISTINCT unnest(queues)); -- two kinds of access may name one queue
+  END IF;
+  since := date_bin(bucket, statement_timestamp(), to_timestamp(0)) - bucket * (buckets - 1);
+
+  RETURN QUERY
+  WITH counts AS (
+    SELECT * FROM fenceq.count_events('fenceq.ended_job', queues, since, bucket, buckets)
+    UNION ALL
+    SELECT * FROM fenceq.count_events('fenceq.past_claim', queues, since, bucket, buckets)
+  )
+  SELECT c.queue, c.bucket_start,
+         sum(c.done)::bigint, sum(c.failed)::bigint, sum(c.takeovers)::bigint, bool_or(c.estimated)
+  FROM counts c
+  GROUP BY c.queue, c.bucket_start
+  ORDER BY c.queue, c.bucket_start;
+END $$;
+COMMENT ON FUNCTION fenceq.queue_activity IS
+  'Jobs done, failed attempts and takeovers in each of the latest buckets of time, by queue and '
+  'oldest first. A queue with no activity in any of them is left out. Pruned jobs are not counted.';
+SELECT fenceq.publish('{monitor,reader,operator}', 'queue_activity');
 -- +goose StatementEnd
 
 -- From functions/public/batches.sql
@@ -2208,6 +3003,277 @@ COMMENT ON FUNCTION fenceq.dependency_results IS
 SELECT fenceq.publish('{worker}', 'dependency_results');
 -- +goose StatementEnd
 
+-- From functions/internal/doctor.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.diagnose_locks(queues text[], before timestamptz)
+RETURNS SETOF fenceq.finding_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  -- The transactions that have waited for a lock since before that time.
+  waiting xid[] := ARRAY(
+    SELECT l.transactionid FROM pg_locks l
+    WHERE l.granted AND l.locktype = 'transactionid'
+      AND l.pid IN (SELECT w.pid FROM pg_locks w WHERE w.waitstart <= before));
+  stuck record;
+  jobs text;
+  holder text;
+  f fenceq.finding_row;
+BEGIN
+  FOR stuck IN
+    -- One row for each transaction and queue. xmax passes through text, since xid cannot be sorted.
+    WITH suspect AS MATERIALIZED (
+      SELECT j.xmax::text AS locker, j.queue, min(j.id) AS job_id, count(*) - 1 AS other_jobs,
+             bool_or(j.lease_until <= before) AS expired
+      FROM fenceq.live_job j
+      WHERE j.state = 'running' AND j.xmax <> '0' AND j.queue = ANY (queues)
+        AND (j.lease_until <= before OR j.xmax = ANY (waiting))
+      GROUP BY j.xmax::text, j.queue
+      ORDER BY age(j.xmax::text::xid) LIMIT 1000
+    )
+    SELECT s.queue, s.job_id, s.other_jobs, s.expired, h.pid, blocker_pid
+    FROM suspect s, fenceq.row_holder(s.locker::xid) h, fenceq.root_blocker(h.pid) blocker_pid
+    WHERE h.held AND (s.expired OR blocker_pid IS NOT NULL)
+    ORDER BY s.job_id LIMIT 20
+  LOOP
+    jobs := format('job %s', stuck.job_id);
+    IF stuck.other_jobs > 0 THEN
+      jobs := format('%s (and %s more)', jobs, stuck.other_jobs);
+    END IF;
+    holder := fenceq.describe_holder(stuck.pid, stuck.blocker_pid);
+    IF stuck.expired THEN
+      f.finding := 'expired_held';
+      f.detail := format(
+        'The lease of %s is over, but nobody can take it over: its row is held by %s.',
+        jobs, holder);
+    ELSE
+      f.finding := 'blocked_worker';
+      f.detail := format('The row of %s is held by %s.', jobs, holder);
+    END IF;
+    f.queue := stuck.queue;
+    f.job_id := stuck.job_id;
+    f.backend_pid := coalesce(stuck.blocker_pid, stuck.pid);
+    f.advice := fenceq.how_to_end(f.backend_pid);
+    RETURN NEXT f;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.diagnose_locks IS
+  'Internal. The findings expired_held and blocked_worker: backends that hold the row of a job '
+  'whose lease ran out before that time, or that have themselves waited since then.';
+-- +goose StatementEnd
+
+-- From functions/internal/doctor.sql
+-- +goose StatementBegin
+-- A worker that wrote before its fence and then froze holds no job's row. Those who take its job
+-- over wait for its writes only until they time out, so the locks do not always show it. This looks
+-- for an idle transaction that began to write before a job's lost lease was recorded.
+CREATE OR REPLACE FUNCTION fenceq.diagnose_writers(queues text[], before timestamptz)
+RETURNS SETOF fenceq.finding_row
+LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN QUERY
+  WITH lost_lease AS MATERIALIZED (
+    SELECT recent.*
+    FROM unnest(queues) q, LATERAL (
+      SELECT c.job_id, c.queue, c.outcome, c.ended_at, age(c.xmin) AS age FROM fenceq.past_claim c
+      WHERE c.queue = q
+      ORDER BY c.ended_at DESC LIMIT 2000
+    ) recent
+    WHERE recent.outcome = 'expired'
+  )
+  SELECT 'frozen_writer' AS finding,
+         format('Since before job %s lost its lease, %s has held writes uncommitted. '
+                'It may be that job''s frozen worker, and block the next.',
+                lost.job_id, fenceq.describe_backend(a.pid)) AS detail,
+         format('%s Call the fence first in a transaction, and the server does so by itself.',
+                fenceq.how_to_end(a.pid)) AS advice,
+         lost.queue, lost.job_id, a.pid AS backend_pid
+  FROM pg_stat_activity a, LATERAL (
+    SELECT * FROM lost_lease l WHERE l.age < age(a.backend_xid) ORDER BY l.ended_at LIMIT 1
+  ) lost
+  WHERE a.datname = current_database() AND a.usesysid IS NOT NULL
+    AND (a.state IS NULL OR (a.state = 'idle in transaction' AND a.state_change <= before))
+  ORDER BY age(a.backend_xid) DESC LIMIT 20;
+END $$;
+COMMENT ON FUNCTION fenceq.diagnose_writers IS
+  'Internal. The finding frozen_writer: backends that have sat on uncommitted writes since before '
+  'that time, and may be workers that lost a lease.';
+-- +goose StatementEnd
+
+-- From functions/internal/doctor.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.diagnose_queues(queues text[], before timestamptz)
+RETURNS SETOF fenceq.finding_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  stalled record;
+  backlog text;
+  f fenceq.finding_row;
+BEGIN
+  FOR stalled IN
+    SELECT * FROM fenceq.stalled_kinds(queues, before) k ORDER BY k.due_since LIMIT 20
+  LOOP
+    backlog := format('the jobs of kind %s in queue %s: %s due, the oldest for %s',
+                      stalled.kind, stalled.queue, stalled.late_jobs,
+                      date_trunc('second', statement_timestamp() - stalled.due_since));
+    IF stalled.paused THEN
+      f.finding := 'paused';
+      f.detail := format('A pause holds back %s.', backlog);
+      f.advice := 'If the pause has served its purpose, end it with fenceq resume.';
+    ELSE
+      f.finding := 'unclaimed';
+      f.detail := format('Nobody is claiming %s.', backlog);
+      f.advice :=
+        'Start a worker for that queue and kind, and check their spelling and its access.';
+    END IF;
+    f.queue := stalled.queue;
+    f.job_id := stalled.first_job_id;
+    RETURN NEXT f;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.diagnose_queues IS
+  'Internal. The findings paused and unclaimed: kinds whose jobs have been due since before that '
+  'time.';
+-- +goose StatementEnd
+
+-- From functions/internal/doctor.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.diagnose_deliveries(queues text[]) RETURNS SETOF fenceq.finding_row
+LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN QUERY
+  SELECT 'uncertain' AS finding,
+         format('Deliveries in queue %s may or may not have arrived: %s in all, the first job %s.',
+                j.queue, count(*), min(j.id)) AS detail,
+         'List them with fenceq jobs --state uncertain, ask the receiver, and tell fenceq resolve.'
+           AS advice,
+         j.queue, min(j.id) AS job_id, NULL::int AS backend_pid
+  FROM fenceq.live_job j
+  WHERE j.queue = ANY (queues) AND j.state = 'uncertain'
+    AND j.hidden_until = 'infinity' -- true of them all, and lets the index live_job_hidden answer
+  GROUP BY j.queue;
+END $$;
+COMMENT ON FUNCTION fenceq.diagnose_deliveries IS
+  'Internal. The finding uncertain: queues with deliveries that are held for an operator.';
+-- +goose StatementEnd
+
+-- From functions/internal/doctor_vacuum.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.diagnose_vacuum(before timestamptz) RETURNS SETOF fenceq.finding_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  old_age CONSTANT int := 100000; -- in transactions, for a holder whose start time is not known
+  oldest record;
+  lag text;
+  f fenceq.finding_row;
+BEGIN
+  FOR oldest IN
+    WITH holder (who, age, since, advice, pid) AS (
+      SELECT fenceq.describe_backend(a.pid), greatest(age(a.backend_xid), age(a.backend_xmin)),
+             a.xact_start, fenceq.how_to_end(a.pid), a.pid
+      FROM pg_stat_activity a
+      WHERE a.pid <> pg_backend_pid() AND a.usesysid IS NOT NULL
+        AND a.pid NOT IN (SELECT v.pid FROM pg_stat_progress_vacuum v)
+        -- In another database only a writer holds vacuum back, through the snapshots taken here.
+        AND (a.datname = current_database() OR a.datname IS NULL OR age(a.backend_xid) > old_age)
+      UNION ALL
+      SELECT format('the prepared transaction %L', p.gid), age(p.transaction),
+             p.prepared, 'End it with COMMIT PREPARED or ROLLBACK PREPARED.', NULL
+      FROM pg_prepared_xacts p
+      UNION ALL
+      SELECT format('the replication slot %I', s.slot_name), age(s.xmin),
+             NULL, 'End the long query on its standby, or drop the slot if the standby is gone.',
+             s.active_pid
+      FROM pg_replication_slots s
+    )
+    SELECT * FROM holder h
+    WHERE h.age IS NOT NULL AND (h.since <= before OR (h.since IS NULL AND h.age > old_age))
+    ORDER BY h.age DESC LIMIT 5
+  LOOP
+    lag := format('%s transactions', oldest.age);
+    IF oldest.since IS NOT NULL THEN
+      lag := format('%s and %s', lag, date_trunc('second', statement_timestamp() - oldest.since));
+    END IF;
+    f.finding := 'old_transaction';
+    f.detail := format(
+      'Vacuum cannot remove the rows that jobs leave behind: %s holds it back, by %s.',
+      oldest.who, lag);
+    f.advice := oldest.advice;
+    f.backend_pid := oldest.pid;
+    RETURN NEXT f;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.diagnose_vacuum IS
+  'Internal. The finding old_transaction: what has held vacuum back since before that time.';
+-- +goose StatementEnd
+
+-- From functions/internal/doctor_vacuum.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.diagnose_bloat(before timestamptz) RETURNS SETOF fenceq.finding_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  t record;
+  f fenceq.finding_row;
+BEGIN
+  FOR t IN
+    SELECT s.relid::regclass AS name, pg_relation_size(s.relid) AS bytes,
+           s.n_live_tup AS live_rows, s.n_dead_tup AS dead_rows,
+           greatest(s.n_live_tup + s.n_dead_tup, c.reltuples) AS all_rows,
+           greatest(s.last_vacuum, s.last_autovacuum, pg_postmaster_start_time()) AS vacuumed_at
+    FROM pg_stat_user_tables s JOIN pg_class c ON c.oid = s.relid
+    WHERE s.schemaname = 'fenceq'
+    ORDER BY bytes DESC
+  LOOP
+    -- A busy queue has many dead rows between two runs of autovacuum. Only an overdue run counts.
+    IF t.dead_rows > greatest(t.live_rows, 10000) AND t.vacuumed_at <= before THEN
+      f.advice := format(
+        'End any old transaction, run VACUUM %s; and see that autovacuum is on and keeps up.',
+        t.name);
+    -- Over 1 GiB, and over 16 KiB for each row: the table is mostly empty space.
+    ELSIF t.bytes > 2 ^ 30 AND t.bytes > 16384 * t.all_rows THEN
+      f.advice := format(
+        'The space is reused. To give it back, stop the workers and run VACUUM FULL %s;', t.name);
+    ELSE
+      CONTINUE;
+    END IF;
+    f.finding := 'bloat';
+    f.detail := format('Table %s takes %s for about %s live and %s dead rows.',
+                       t.name, pg_size_pretty(t.bytes), t.live_rows, t.dead_rows);
+    RETURN NEXT f;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.diagnose_bloat IS
+  'Internal. The finding bloat: tables that are mostly empty space, or mostly dead rows that no '
+  'vacuum has visited since before that time.';
+-- +goose StatementEnd
+
+-- From functions/public/doctor.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.diagnose(patience interval = '5 min') RETURNS SETOF fenceq.finding_row
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  queues text[] := ARRAY(SELECT q.queue FROM fenceq.queues q); -- those that the caller may see
+  cutoff timestamptz;
+  lock_cutoff timestamptz;
+BEGIN
+  patience := coalesce(patience, '5 min');
+  PERFORM fenceq.check_delay('patience', patience);
+  cutoff := statement_timestamp() - patience;
+  lock_cutoff := statement_timestamp() - least(patience, '1 s');
+
+  RETURN QUERY SELECT * FROM fenceq.diagnose_locks(queues, lock_cutoff);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_writers(queues, lock_cutoff);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_queues(queues, cutoff);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_deliveries(queues);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_vacuum(cutoff);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_bloat(cutoff);
+END $$;
+COMMENT ON FUNCTION fenceq.diagnose IS
+  'What is wrong with the caller''s queues or the database, and what to do; no row if nothing is. '
+  'A backlog, a transaction or a missed vacuum counts once it is older than patience, a lock '
+  'after a second. It reads every live job.';
+SELECT fenceq.publish('{monitor,reader,operator}', 'diagnose');
+-- +goose StatementEnd
+
 -- From functions/public/enqueue.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.enqueue_job(
@@ -2290,6 +3356,171 @@ COMMENT ON FUNCTION fenceq.enqueue_each IS
   'Adds a job for each of up to 10,000 elements of the JSON array args, all or none, and returns '
   'their ids in that order. Faster than enqueue_jobs for jobs that differ only in their args.';
 SELECT fenceq.publish('{producer}', 'enqueue_each');
+-- +goose StatementEnd
+
+-- From functions/internal/explain.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.explain_live(job fenceq.live_job, xmax xid) RETURNS SETOF fenceq.reason_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  holder record := fenceq.row_holder(xmax);
+  row_held fenceq.reason_row;
+  seconds_left numeric;
+  held_back boolean;
+BEGIN
+  IF holder.held THEN
+    row_held.reason := 'row_held';
+    row_held.backend_pid := holder.pid;
+    row_held.blocker_pid := fenceq.root_blocker(holder.pid);
+    row_held.detail :=
+      'its row is held by ' || fenceq.describe_holder(holder.pid, row_held.blocker_pid);
+    RETURN NEXT row_held;
+  END IF;
+  IF job.lease_until > clock_timestamp() THEN
+    RETURN; -- it is running
+  END IF;
+
+  IF job.state = 'uncertain' THEN
+    RETURN NEXT fenceq.reason(
+      'uncertain', 'its delivery may have arrived: find out, then resolve it');
+  END IF;
+
+  RETURN QUERY
+  WITH awaited AS (
+    SELECT d.depends_on AS id FROM fenceq.dependency d
+    WHERE d.job_id = job.id AND d.open
+    ORDER BY d.depends_on LIMIT 20
+  )
+  SELECT r.* FROM awaited a, fenceq.reason('waiting', format('waiting for job %s', a.id), a.id) r;
+
+  seconds_left := ceil(extract(epoch FROM job.run_at) - extract(epoch FROM clock_timestamp()));
+  IF seconds_left > 0 THEN
+    RETURN NEXT fenceq.reason(
+      'not_due', 'not due for another ' || justify_hours(seconds_left * interval '1 s'),
+      until => job.run_at);
+  END IF;
+
+  RETURN QUERY SELECT * FROM fenceq.explain_limits(job);
+  held_back := FOUND OR holder.held;
+
+  IF job.state = 'running' THEN
+    RETURN NEXT fenceq.reason('expired', 'its lease is over, and no worker has taken it over yet');
+  ELSIF NOT held_back AND fenceq.may_run(job.state, job.run_at, NULL, clock_timestamp()) THEN
+    RETURN NEXT fenceq.reason(
+      'ready', 'nothing holds it back: it waits for a free worker of its queue and kind');
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.explain_live IS
+  'Internal. The reasons of explain_job for a job that has not ended.';
+-- +goose StatementEnd
+
+-- From functions/internal/explain.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.explain_limits(job fenceq.live_job) RETURNS SETOF fenceq.reason_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  q fenceq.queue_setting := (SELECT s FROM fenceq.queue_setting s WHERE s.name = job.queue);
+  rate_only fenceq.queue_setting := q;
+  running record;
+  starts record;
+  ahead bigint; -- the job of the same concurrency key that is in the way
+BEGIN
+  IF q.paused THEN
+    RETURN NEXT fenceq.reason('paused', 'its queue is paused');
+  END IF;
+  IF q.limited IS NOT TRUE THEN
+    RETURN;
+  END IF;
+
+  running := fenceq.count_running(q, job.concurrency_key);
+  IF running.in_queue >= q.max_running THEN
+    RETURN NEXT fenceq.reason(
+      'at_limit', format('its queue is at its limit of %s running', q.max_running));
+  END IF;
+
+  rate_only.max_running := NULL;
+  starts := fenceq.queue_room(rate_only);
+  IF starts.room <= 0 THEN
+    RETURN NEXT fenceq.reason(
+      'at_limit', format('its queue is at its limit of %s starts in %s', q.max_starts, q.per),
+      until => starts.opens_at);
+  END IF;
+
+  IF q.ordered THEN
+    -- An older job of the key is ahead. So is a newer one, if it runs already.
+    ahead := nullif(fenceq.first_of_key(q.name, job.concurrency_key), job.id);
+    ahead := coalesce(ahead, running.oldest_of_key);
+  ELSIF running.of_key >= q.max_running_per_key THEN
+    ahead := running.oldest_of_key;
+  END IF;
+  IF ahead IS NOT NULL THEN
+    RETURN NEXT fenceq.reason(
+      'behind',
+      format('behind job %s of its concurrency key, whose jobs run %s at a time',
+             ahead, fenceq.key_limit(q)),
+      other_job_id => ahead);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.explain_limits IS
+  'Internal. The reasons of explain_job that lie in the settings of the job''s queue.';
+-- +goose StatementEnd
+
+-- From functions/internal/explain.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.explain_ended(job fenceq.ended_job) RETURNS SETOF fenceq.reason_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  holder_id bigint;
+  key_taken boolean;
+  needed record;
+BEGIN
+  IF job.state = 'done' THEN
+    RETURN;
+  END IF;
+
+  SELECT k.job_id INTO holder_id FROM fenceq.job_key k
+  WHERE k.kind = job.kind AND k.unique_key = job.unique_key AND k.job_id <> job.id;
+  SELECT fenceq.key_is_held(h.unique_while, h.started_at, h.finished_at) INTO key_taken
+  FROM fenceq.any_job h WHERE h.id = holder_id;
+  IF key_taken THEN
+    RETURN NEXT fenceq.reason(
+      'key_taken', format('job %s holds its unique key', holder_id), other_job_id => holder_id);
+  END IF;
+
+  IF job.run_regardless THEN
+    RETURN;
+  END IF;
+  FOR needed IN
+    SELECT e.id, e.state
+    FROM fenceq.dependency d JOIN fenceq.ended_job e ON e.id = d.depends_on
+    WHERE d.job_id = job.id AND e.state <> 'done'
+    ORDER BY d.depends_on LIMIT 20
+  LOOP
+    RETURN NEXT fenceq.reason(
+      'dependency_failed', format('it needs job %s, which ended as %s', needed.id, needed.state),
+      other_job_id => needed.id);
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.explain_ended IS
+  'Internal. The reasons of explain_job for a job that has ended: why retry_job would refuse it.';
+-- +goose StatementEnd
+
+-- From functions/public/explain.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.explain_job(job_id bigint) RETURNS SETOF fenceq.reason_row
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM fenceq.get_job(job_id); -- raises unless the caller may see the job
+
+  RETURN QUERY
+  SELECT r.* FROM fenceq.live_job j, fenceq.explain_live(j, j.xmax) r WHERE j.id = job_id;
+  RETURN QUERY
+  SELECT r.* FROM fenceq.ended_job j, fenceq.explain_ended(j) r WHERE j.id = job_id;
+END $$;
+COMMENT ON FUNCTION fenceq.explain_job IS
+  'Each reason why the job is not running or, if it failed or was cancelled, why retry_job would '
+  'refuse it. No row for a job that runs unhindered, is done, can be retried or is unknown.';
+SELECT fenceq.publish('{monitor,reader,operator}', 'explain_job');
 -- +goose StatementEnd
 
 -- From functions/public/fence.sql
@@ -2390,64 +3621,155 @@ COMMENT ON FUNCTION fenceq.release_job IS
 SELECT fenceq.publish('{worker}', 'release_job');
 -- +goose StatementEnd
 
--- From functions/internal/inspection.sql
+-- From functions/internal/find.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.find_ended(queues text[], state text, kind text, want int, before_id bigint, before timestamptz)
-RETURNS fenceq.page_row LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION fenceq.find_live(queues text[], state text, kind text, want int, before_id bigint)
+RETURNS fenceq.page_row
+LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 DECLARE
-  shelves fenceq.history_group[] := ARRAY(
-    SELECT s FROM fenceq.history_group s WHERE (queues IS NULL OR s.queue = ANY (queues)) AND (state IS NULL OR s.state = state));
+  budget CONSTANT int := 300000; -- the most jobs that one call reads
+  clock timestamptz := statement_timestamp();
+  ids bigint[];
+  last_read bigint;
+BEGIN
+  ids := ARRAY(
+    WITH within_budget AS (
+      SELECT j.id, j.queue, j.kind, j.state, j.run_at, j.lease_until FROM fenceq.live_job j
+      WHERE j.id < before_id
+      ORDER BY j.id DESC LIMIT budget
+    )
+    SELECT j.id FROM within_budget j
+    WHERE (queues IS NULL OR j.queue = ANY (queues))
+      AND (kind IS NULL OR j.kind = kind)
+      AND CASE coalesce(state, 'unfinished')
+            WHEN 'unfinished' THEN true
+            WHEN 'due' THEN j.state = 'pending' AND j.run_at <= clock
+            WHEN 'scheduled' THEN j.state = 'pending' AND j.run_at > clock
+            WHEN 'expired' THEN j.lease_until <= clock
+            ELSE j.state = state
+          END
+    ORDER BY j.id DESC LIMIT want);
+  IF cardinality(ids) = want THEN
+    RETURN (ids, ids[want]::text);
+  END IF;
+
+  -- The page is short. If the budget ran out, go on from there. If the jobs did, this is NULL.
+  SELECT j.id INTO last_read FROM fenceq.live_job j
+  WHERE j.id < before_id
+  ORDER BY j.id DESC OFFSET budget - 1 LIMIT 1;
+  RETURN (ids, last_read::text);
+END $$;
+COMMENT ON FUNCTION fenceq.find_live IS
+  'Internal. The part of find_jobs that reads live jobs. Its cursor is an id.';
+-- +goose StatementEnd
+
+-- From functions/internal/find.sql
+-- +goose StatementBegin
+-- The index ended_job_age is in order of time only within a queue and state. So this takes the
+-- newest jobs of each such group, and merges them.
+CREATE OR REPLACE FUNCTION fenceq.find_ended(
+  queues text[], state text, kind text, want int, before_id bigint, before timestamptz)
+RETURNS fenceq.page_row
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+DECLARE
+  budget CONSTANT int := 100000; -- the most jobs that one call reads in search of a kind
+  groups fenceq.history_group[] := ARRAY(
+    SELECT g FROM fenceq.history_group g
+    WHERE (queues IS NULL OR g.queue = ANY (queues)) AND (state IS NULL OR g.state = state));
   horizon timestamptz;
   ids bigint[];
   times timestamptz[];
 BEGIN
-  -- No index knows the kind, so look back only as far as 100,000 jobs reach.
+  -- No index has the kind. Look back only to where the first group uses up its share of the budget.
   IF kind IS NOT NULL THEN
-    SELECT max(h.finished_at) INTO horizon FROM unnest(shelves) s, LATERAL (
-      SELECT j.finished_at FROM fenceq.ended_job j WHERE j.queue = s.queue AND j.state = s.state AND j.finished_at < before
-      ORDER BY j.finished_at DESC OFFSET 100000 / greatest(cardinality(shelves), 1) LIMIT 1) h;
+    SELECT max(edge.finished_at) INTO horizon
+    FROM unnest(groups) g, LATERAL (
+      SELECT j.finished_at FROM fenceq.ended_job j
+      WHERE j.queue = g.queue AND j.state = g.state AND j.finished_at < before
+      ORDER BY j.finished_at DESC OFFSET budget / greatest(cardinality(groups), 1) LIMIT 1
+    ) edge;
   END IF;
-  SELECT coalesce(array_agg(p.id), '{}'), array_agg(p.finished_at) INTO ids, times
-  FROM (SELECT e.* FROM unnest(shelves) s, LATERAL (
-          SELECT t.* FROM (
-            SELECT j.id, j.finished_at FROM fenceq.ended_job j
-            WHERE j.queue = s.queue AND j.state = s.state AND j.finished_at BETWEEN coalesce(horizon, '-infinity') AND before
-              AND (j.finished_at < before OR j.id < before_id) AND (kind IS NULL OR j.kind = kind)
-            ORDER BY j.finished_at DESC FETCH FIRST (want) ROWS WITH TIES) t) e
-        ORDER BY e.finished_at DESC, e.id DESC LIMIT want) p;
-  RETURN (ids, coalesce(ids[want], 0) || '_' || (extract(epoch FROM coalesce(times[want], horizon)) * 1000000)::bigint);
+
+  WITH page AS (
+    SELECT newest.id, newest.finished_at
+    FROM unnest(groups) g, LATERAL (
+      SELECT j.id, j.finished_at FROM fenceq.ended_job j
+      WHERE j.queue = g.queue AND j.state = g.state
+        AND j.finished_at BETWEEN coalesce(horizon, '-infinity') AND before
+        AND (j.finished_at < before OR j.id < before_id)
+        AND (kind IS NULL OR j.kind = kind)
+      -- WITH TIES, because the index does not order the jobs that ended at one time by id.
+      ORDER BY j.finished_at DESC FETCH FIRST (want) ROWS WITH TIES
+    ) newest
+    ORDER BY newest.finished_at DESC, newest.id DESC LIMIT want
+  )
+  SELECT coalesce(array_agg(p.id), '{}'), array_agg(p.finished_at) INTO ids, times FROM page p;
+
+  IF cardinality(ids) = want THEN
+    RETURN (ids, fenceq.ended_cursor(ids[want], times[want]));
+  ELSIF horizon IS NOT NULL THEN
+    RETURN (ids, fenceq.ended_cursor(0, horizon));
+  END IF;
+  RETURN (ids, NULL::text);
 END $$;
-COMMENT ON FUNCTION fenceq.find_ended IS 'Internal. The part of find_jobs that reads ended jobs. Its cursor is an id and a time in microseconds.';
+COMMENT ON FUNCTION fenceq.find_ended IS
+  'Internal. The part of find_jobs that reads ended jobs. Its cursor is an id and a time in '
+  'microseconds.';
 -- +goose StatementEnd
 
--- From functions/public/inspection.sql
+-- From functions/public/find.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.queue_activity(bucket interval = '1 min', buckets int = 60, queue text = NULL)
-RETURNS SETOF fenceq.activity_row LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
+-- The cursor is ID among the live jobs, and ID_MICROSECONDS among the ended ones.
+CREATE OR REPLACE FUNCTION fenceq.find_jobs(
+  queue text = NULL, state text = NULL, kind text = NULL, max_jobs int = 50, after text = NULL)
+RETURNS SETOF fenceq.page_row
+LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  queues text[] := coalesce(fenceq.seen_queues(queue), ARRAY(
-    WITH RECURSIVE tried AS (
-      (SELECT c.queue FROM fenceq.past_claim c ORDER BY 1 LIMIT 1)
-      UNION ALL
-      SELECT n.queue FROM tried t, LATERAL (SELECT c.queue FROM fenceq.past_claim c WHERE c.queue > t.queue ORDER BY 1 LIMIT 1) n)
-    SELECT t.queue FROM tried t UNION SELECT s.queue FROM fenceq.history_group s));
+  live_states CONSTANT text[] :=
+    '{pending,due,scheduled,running,expired,waiting,uncertain,unfinished}'::text[];
+  ended_states CONSTANT text[] := '{done,failed,cancelled}'::text[];
+  largest_id CONSTANT bigint := 9223372036854775807;
+  queues text[] := fenceq.seen_queues(queue);
+  cursor_parts text[] := regexp_match(after, '^([0-9]{1,19})(?:_([0-9]{1,17}))?$');
+  before_id bigint;
+  before_time timestamptz;
+  page fenceq.page_row := ('{}'::bigint[], NULL::text);
+  ended fenceq.page_row;
 BEGIN
-  buckets := coalesce(buckets, 60);
-  -- In seconds, so that a day is 24 hours in every time zone.
-  bucket := extract(epoch FROM coalesce(bucket, '1 min')) * interval '1 s';
-  PERFORM fenceq.check_that(bucket BETWEEN '1 s' AND '31 days', 'bucket must be from 1 second to 31 days'),
-          fenceq.check_that(buckets BETWEEN 1 AND 1000, 'buckets must be from 1 to 1000');
-  RETURN QUERY
-  SELECT c.queue, c.bucket_start, sum(c.done)::bigint, sum(c.failed)::bigint, sum(c.takeovers)::bigint, bool_or(c.estimated)
-  FROM unnest('{fenceq.ended_job,fenceq.past_claim}'::regclass[]) source,
-       fenceq.count_events(source, ARRAY(SELECT DISTINCT unnest(queues)),
-                           date_bin(bucket, statement_timestamp(), to_timestamp(0)) - bucket * (buckets - 1), bucket, buckets) c
-  GROUP BY 1, 2 ORDER BY 1, 2;
+  max_jobs := coalesce(max_jobs, 50);
+  PERFORM fenceq.check_count('max_jobs', max_jobs);
+  PERFORM fenceq.check_that(max_jobs >= 1, 'max_jobs must be at least 1');
+  IF kind IS NOT NULL THEN
+    PERFORM fenceq.check_name('kind', kind);
+  END IF;
+  PERFORM fenceq.check_that(
+    state IS NULL OR state = ANY (live_states || ended_states),
+    format('state is %L; it must be one of %s',
+           left(state, 255), array_to_string(live_states || ended_states, ', ')));
+  PERFORM fenceq.check_that(after IS NULL OR cursor_parts[1]::numeric <= largest_id,
+                            'after must be the next_cursor of an earlier page');
+  before_id := coalesce(cursor_parts[1]::bigint, largest_id);
+  before_time := to_timestamp(0) + cursor_parts[2]::bigint * interval '1 microsecond';
+
+  IF before_time IS NULL AND (state IS NULL OR state = ANY (live_states)) THEN
+    page := fenceq.find_live(queues, state, kind, max_jobs, before_id);
+  END IF;
+  -- Once the live jobs have run out, ended jobs fill the rest of the page.
+  IF page.next_cursor IS NULL AND (state IS NULL OR state = ANY (ended_states)) THEN
+    ended := fenceq.find_ended(queues, state, kind, max_jobs - cardinality(page.job_ids),
+                               before_id, coalesce(before_time, 'infinity'));
+    page.job_ids := page.job_ids || ended.job_ids;
+    page.next_cursor := ended.next_cursor;
+  END IF;
+  RETURN NEXT page;
 END $$;
-COMMENT ON FUNCTION fenceq.queue_activity IS 'Jobs done, failed attempts and takeovers in each of the latest buckets of time, by queue and oldest first. A queue with no activity in any of them is left out. Pruned jobs are not counted.';
-SELECT fenceq.publish('{monitor,reader,operator}', 'queue_activity');
+COMMENT ON FUNCTION fenceq.find_jobs IS
+  'One page of the jobs that match: live jobs, last enqueued first, then ended jobs, last ended '
+  'first. state may also be due, scheduled, expired or unfinished. A call reads a bounded number '
+  'of jobs, so a page may be short: only a NULL next_cursor is the end.';
+SELECT fenceq.publish('{monitor,reader,operator}', 'find_jobs');
 -- +goose StatementEnd
 
 -- From functions/public/limits.sql
@@ -2572,31 +3894,270 @@ SELECT fenceq.publish('{operator}', 'retry_job');
 
 -- From functions/public/retention.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.set_retention(queue text, state text, keep interval = NULL) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+  PERFORM fenceq.check_access('operator', queue);
+  PERFORM fenceq.check_delay('keep', keep);
+  PERFORM fenceq.check_ended_state(state);
+
+  IF keep IS NULL THEN
+    DELETE FROM fenceq.retention r WHERE r.queue = queue AND r.state = state;
+  ELSE
+    INSERT INTO fenceq.retention (queue, state, keep) VALUES (queue, state, keep)
+    ON CONFLICT ON CONSTRAINT retention_pkey DO UPDATE SET keep = excluded.keep;
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.set_retention IS
+  'Sets how long a queue keeps jobs that ended in that state. NULL restores the default: 30 days '
+  'for failed, 7 days for done and cancelled.';
+SELECT fenceq.publish('{operator}', 'set_retention');
+-- +goose StatementEnd
+
+-- From functions/public/retention.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.get_retention(queue text, state text) RETURNS interval
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM fenceq.check_name('queue', queue);
+  PERFORM fenceq.seen_queues(queue); -- raises unless the caller may see the queue
+  PERFORM fenceq.check_ended_state(state);
+
+  RETURN fenceq.retention_of(queue, state);
+END $$;
+COMMENT ON FUNCTION fenceq.get_retention IS
+  'How long the queue keeps jobs that ended in that state: what set_retention has set, or the '
+  'default.';
+SELECT fenceq.publish('{monitor,reader,operator}', 'get_retention');
+-- +goose StatementEnd
+
+-- From functions/public/retention.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.maintain() RETURNS SETOF fenceq.task_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   batch CONSTANT int := 10000;
   pruned int := 0;
-  shelf record;
+  history record;
+  cutoff timestamptz;
 BEGIN
-  FOR shelf IN
-    SELECT s.queue, s.state, fenceq.retention_of(s.queue, s.state) AS keep
-    FROM fenceq.history_group s ORDER BY random() -- so that a busy queue does not use up every batch
+  -- In random order, so that one busy queue does not use up every batch.
+  FOR history IN
+    SELECT g.queue, g.state, fenceq.retention_of(g.queue, g.state) AS keep
+    FROM fenceq.history_group g
+    ORDER BY random()
   LOOP
-    pruned := pruned + fenceq.prune_jobs(shelf.queue, shelf.state, clock_timestamp() - shelf.keep, batch - pruned);
+    cutoff := clock_timestamp() - history.keep;
+    pruned := pruned + fenceq.prune_jobs(history.queue, history.state, cutoff, batch - pruned);
     EXIT WHEN pruned = batch;
   END LOOP;
   RETURN NEXT ('prune_jobs'::text, pruned::bigint);
 
-  DELETE FROM fenceq.wakeup w WHERE w.ctid = ANY (ARRAY(
-    SELECT o.ctid FROM fenceq.wakeup o
-    WHERE o.seq < (SELECT l.seq FROM fenceq.wakeup l WHERE l.queue = o.queue ORDER BY l.seq DESC LIMIT 1)
-    LIMIT batch FOR UPDATE SKIP LOCKED));
-  GET DIAGNOSTICS pruned = ROW_COUNT;
+  pruned := fenceq.prune_wakeups(batch);
   RETURN NEXT ('prune_wakeups'::text, pruned::bigint);
 END $$;
-COMMENT ON FUNCTION fenceq.maintain IS 'Does one batch of housekeeping for all queues, at most 10,000 rows a task, and says how much. Safe from any number of callers at any time. Call it again at once while a count is large.';
+COMMENT ON FUNCTION fenceq.maintain IS
+  'Does one batch of housekeeping for all queues, at most 10,000 rows a task, and says how much. '
+  'Safe from any number of callers at any time. Call it again at once while a count is large.';
 SELECT fenceq.publish('{worker,operator}', 'maintain');
+-- +goose StatementEnd
+
+-- From functions/public/scheduler.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.due_schedules(within interval = '0') RETURNS SETOF fenceq.due_schedule_row
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  as_worker text[] := fenceq.allowed_queues('worker');
+  as_operator text[] := fenceq.allowed_queues('operator');
+  every_queue boolean := as_worker IS NULL OR as_operator IS NULL;
+BEGIN
+  PERFORM fenceq.check_delay('within', within);
+
+  RETURN QUERY
+  SELECT s.name, s.revision, s.cron, s.time_zone, s.due_at, clock
+  FROM fenceq.timetable s
+  WHERE NOT s.paused AND s.error IS NULL
+    AND s.due_at <= clock + coalesce(within, '0')
+    AND (every_queue OR s.queue = ANY (as_worker || as_operator))
+  ORDER BY s.due_at LIMIT 1000;
+END $$;
+COMMENT ON FUNCTION fenceq.due_schedules IS
+  'Up to 1,000 schedules of the caller''s queues that need advance_schedule now, or will within '
+  'that time, earliest first. Changes nothing.';
+SELECT fenceq.publish('{worker,operator}', 'due_schedules');
+-- +goose StatementEnd
+
+-- From functions/public/scheduler.sql
+-- +goose StatementBegin
+-- A tick may have to wait for its unique_key. lock_timeout keeps that wait from holding up the
+-- scheduler's other schedules.
+CREATE OR REPLACE FUNCTION fenceq.advance_schedule(
+  name text, revision bigint, tick timestamptz = NULL, next_tick timestamptz = NULL,
+  error text = NULL)
+RETURNS text
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '1s'
+AS $$
+#variable_conflict use_variable
+DECLARE
+  schedule fenceq.timetable;
+  access text;
+  clock timestamptz;
+BEGIN
+  PERFORM fenceq.check_name('name', name);
+  PERFORM fenceq.check_that(revision IS NOT NULL, 'revision must not be NULL');
+
+  SELECT * INTO schedule FROM fenceq.timetable s
+  WHERE s.name = name AND s.revision = revision AND NOT s.paused AND s.error IS NULL
+  FOR UPDATE SKIP LOCKED;
+  IF NOT FOUND THEN
+    RETURN 'stale';
+  END IF;
+  access := fenceq.scheduler_access(schedule.queue);
+  PERFORM fenceq.check_access(access, schedule.queue);
+  clock := clock_timestamp();
+
+  IF schedule.every IS NOT NULL THEN
+    PERFORM fenceq.check_that(num_nonnulls(tick, next_tick, error) = 0,
+                              'an interval takes no tick, next_tick or error');
+    tick := date_bin(schedule.every, clock, schedule.due_at);
+    next_tick := tick + schedule.every;
+  ELSIF error IS NOT NULL THEN
+    UPDATE fenceq.timetable s
+    SET error = fenceq.cut_error(error), next_tick = NULL, revision = fenceq.next_revision(revision)
+    WHERE s.name = name;
+    RETURN 'rejected';
+  ELSE
+    PERFORM fenceq.check_that(next_tick < '9999-12-31 00:00Z',
+                              'a cron schedule needs next_tick, before the year 10000, or error');
+    PERFORM fenceq.check_that(tick IS NULL OR tick >= schedule.due_at,
+                              'tick must not be before due_at');
+  END IF;
+
+  -- The call is early, or the scheduler has slept past its own next_tick. In that case it must
+  -- read again, so that all the missed ticks make one job.
+  IF schedule.due_at > clock OR tick > clock OR next_tick <= clock THEN
+    RETURN 'stale';
+  END IF;
+
+  IF tick IS NOT NULL THEN
+    schedule.last_job_id := fenceq.add_scheduled_job(schedule, tick, access);
+    schedule.last_tick := tick;
+  END IF;
+  UPDATE fenceq.timetable s
+  SET next_tick = next_tick, due_at = next_tick, revision = fenceq.next_revision(revision),
+      last_tick = schedule.last_tick, last_job_id = schedule.last_job_id
+  WHERE s.name = name;
+  RETURN CASE WHEN tick IS NULL THEN 'planned' ELSE 'fired' END;
+END $$;
+COMMENT ON FUNCTION fenceq.advance_schedule IS
+  'Moves on a schedule that due_schedules gave. For cron, pass the latest tick from due_at to '
+  'clock, if there is one, and the first after clock; or the error that kept you from them. For '
+  'an interval pass neither. Returns fired (the tick has its job), planned, rejected, or stale: '
+  'nothing was done, because the schedule has changed, is locked or is not due.';
+SELECT fenceq.publish('{worker,operator}', 'advance_schedule');
+-- +goose StatementEnd
+
+-- From functions/public/schedules.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.set_schedule(
+  name text, kind text, cron text = NULL, time_zone text = NULL, every interval = NULL,
+  args jsonb = '{}', queue text = 'default', priority int = 0, max_attempts int = 20,
+  metadata jsonb = '{}', unique_key text = NULL, unique_while text = 'unfinished',
+  concurrency_key text = NULL)
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  given fenceq.job_spec;
+  job fenceq.job_spec;
+BEGIN
+  given.kind := kind;
+  given.args := args;
+  given.queue := queue;
+  given.priority := priority;
+  given.max_attempts := max_attempts;
+  given.metadata := metadata;
+  given.unique_key := unique_key;
+  given.unique_while := unique_while;
+  given.concurrency_key := concurrency_key;
+  SELECT * INTO job FROM fenceq.with_defaults(given);
+
+  PERFORM fenceq.check_name('name', name);
+  PERFORM fenceq.check_access('operator', job.queue);
+  PERFORM fenceq.check_timing(cron, time_zone, every);
+  -- Whatever add_jobs would refuse is refused now, and not at the first tick.
+  PERFORM fenceq.check_spec(given);
+  PERFORM fenceq.check_size('metadata', job.metadata || fenceq.tick_metadata(name, now()));
+
+  IF cron IS NOT NULL THEN
+    time_zone := coalesce(time_zone, 'UTC');
+  ELSE
+    -- In seconds, so that a day is 24 hours in every session's time zone.
+    every := make_interval(secs => extract(epoch FROM every));
+  END IF;
+  PERFORM fenceq.store_schedule(name, cron, time_zone, every, job);
+END $$;
+COMMENT ON FUNCTION fenceq.set_schedule IS
+  'Creates or replaces a schedule, with either cron (read in time_zone, by default UTC) or every. '
+  'The other arguments are those of enqueue_job. If the timing is unchanged the schedule keeps '
+  'its next tick, and a pause always stays.';
+SELECT fenceq.publish('{operator}', 'set_schedule');
+-- +goose StatementEnd
+
+-- From functions/public/schedules.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.pause_schedule(name text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+  IF NOT fenceq.lock_schedule(name) THEN
+    RETURN false;
+  END IF;
+  UPDATE fenceq.timetable s
+  SET paused = true, revision = fenceq.next_revision(s.revision)
+  WHERE s.name = name;
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.pause_schedule IS
+  'Stops a schedule from firing. False if there is no such schedule.';
+SELECT fenceq.publish('{operator}', 'pause_schedule');
+-- +goose StatementEnd
+
+-- From functions/public/schedules.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.resume_schedule(name text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  schedule record;
+  clock timestamptz;
+  first_tick timestamptz;
+BEGIN
+  IF NOT fenceq.lock_schedule(name) THEN
+    RETURN false;
+  END IF;
+  SELECT s.paused, s.every, s.due_at INTO schedule FROM fenceq.timetable s WHERE s.name = name;
+  clock := clock_timestamp();
+
+  -- Skip the ticks that fell in the pause. For cron first_tick is NULL: a scheduler works it out.
+  IF schedule.paused AND schedule.due_at <= clock THEN
+    first_tick := date_bin(schedule.every, clock, schedule.due_at) + schedule.every;
+    UPDATE fenceq.timetable s
+    SET next_tick = first_tick, due_at = coalesce(first_tick, clock)
+    WHERE s.name = name;
+  END IF;
+
+  UPDATE fenceq.timetable s
+  SET paused = false, revision = fenceq.next_revision(s.revision)
+  WHERE s.name = name;
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.resume_schedule IS
+  'Ends a pause. The ticks that fell in it are skipped, and an interval keeps its phase. False if '
+  'there is no such schedule.';
+SELECT fenceq.publish('{operator}', 'resume_schedule');
 -- +goose StatementEnd
 
 -- From functions/public/views.sql
@@ -2604,42 +4165,80 @@ SELECT fenceq.publish('{worker,operator}', 'maintain');
 CREATE OR REPLACE VIEW fenceq.queues AS
 WITH live AS (
   SELECT j.queue,
-         count(*) FILTER (WHERE j.state = 'pending' AND j.run_at <= statement_timestamp()) AS due,
-         count(*) FILTER (WHERE j.state = 'pending' AND j.run_at > statement_timestamp()) AS scheduled,
-         count(*) FILTER (WHERE j.lease_until > statement_timestamp()) AS running,
-         count(*) FILTER (WHERE j.lease_until <= statement_timestamp()) AS expired,
-         count(*) FILTER (WHERE j.state = 'waiting') AS waiting,
-         count(*) FILTER (WHERE j.state = 'uncertain') AS uncertain,
-         min(j.run_at) FILTER (WHERE j.state = 'pending' AND j.run_at <= statement_timestamp()) AS oldest_due_at
-  FROM fenceq.live_job j GROUP BY j.queue
+    count(*) FILTER (WHERE j.state = 'pending' AND j.run_at <= statement_timestamp()) AS due,
+    count(*) FILTER (WHERE j.state = 'pending' AND j.run_at > statement_timestamp()) AS scheduled,
+    count(*) FILTER (WHERE j.lease_until > statement_timestamp()) AS running,
+    count(*) FILTER (WHERE j.lease_until <= statement_timestamp()) AS expired,
+    count(*) FILTER (WHERE j.state = 'waiting') AS waiting,
+    count(*) FILTER (WHERE j.state = 'uncertain') AS uncertain,
+    min(j.run_at) FILTER (WHERE j.state = 'pending' AND j.run_at <= statement_timestamp())
+      AS oldest_due_at
+  FROM fenceq.live_job j
+  GROUP BY j.queue
 ), names AS (
-  -- Through an array, which the planner takes for short. It would else expect hundreds of
-  -- queues, and spend longer on compiling the query (JIT) than on running it.
+  -- The names pass through an array, which the planner takes for short. Otherwise it expects
+  -- hundreds of queues, and spends longer on compiling the query (JIT) than on running it.
   SELECT unnest(ARRAY(
-    SELECT queue FROM live UNION SELECT queue FROM fenceq.history_group UNION SELECT name FROM fenceq.queue_setting))::text AS queue
+    SELECT queue FROM live
+    UNION SELECT queue FROM fenceq.history_group
+    UNION SELECT name FROM fenceq.queue_setting
+  ))::text AS queue
 )
-SELECT n.queue::text AS queue, coalesce(s.paused, false)::boolean AS paused,
-       coalesce(l.due, 0)::bigint AS due, coalesce(l.scheduled, 0)::bigint AS scheduled,
-       coalesce(l.running, 0)::bigint AS running, coalesce(l.expired, 0)::bigint AS expired,
-       (SELECT count(*) FROM fenceq.ended_job e WHERE e.queue = n.queue AND e.state = 'failed')::bigint AS failed,
+SELECT n.queue::text AS queue,
+       coalesce(s.paused, false)::boolean AS paused,
+       coalesce(l.due, 0)::bigint AS due,
+       coalesce(l.scheduled, 0)::bigint AS scheduled,
+       coalesce(l.running, 0)::bigint AS running,
+       coalesce(l.expired, 0)::bigint AS expired,
+       (SELECT count(*) FROM fenceq.ended_job e
+        WHERE e.queue = n.queue AND e.state = 'failed')::bigint AS failed,
        l.oldest_due_at::timestamptz AS oldest_due_at,
-       coalesce(l.waiting, 0)::bigint AS waiting, coalesce(l.uncertain, 0)::bigint AS uncertain,
-       s.max_running, s.max_running_per_key, s.max_starts, s.per, coalesce(s.ordered, false)::boolean AS ordered
-FROM names n LEFT JOIN live l ON l.queue = n.queue LEFT JOIN fenceq.queue_setting s ON s.name = n.queue
-WHERE (SELECT sees_all FROM fenceq.caller_sight) OR n.queue = ANY ((SELECT sees FROM fenceq.caller_sight)::text[]);
-
-COMMENT ON VIEW fenceq.queues IS 'Each queue that has jobs or settings, with exact counts. It reads every live job.';
+       coalesce(l.waiting, 0)::bigint AS waiting,
+       coalesce(l.uncertain, 0)::bigint AS uncertain,
+       s.max_running,
+       s.max_running_per_key,
+       s.max_starts,
+       s.per,
+       coalesce(s.ordered, false)::boolean AS ordered
+FROM names n
+LEFT JOIN live l ON l.queue = n.queue
+LEFT JOIN fenceq.queue_setting s ON s.name = n.queue
+WHERE (SELECT sees_all FROM fenceq.caller_sight)
+   OR n.queue = ANY ((SELECT sees FROM fenceq.caller_sight)::text[]);
+COMMENT ON VIEW fenceq.queues IS
+  'Each queue that has jobs or settings, with exact counts. It reads every live job.';
 COMMENT ON COLUMN fenceq.queues.queue IS 'The queue.';
 COMMENT ON COLUMN fenceq.queues.due IS 'Pending jobs whose time has come.';
-COMMENT ON COLUMN fenceq.queues.scheduled IS 'Pending jobs whose time is still to come, retries among them.';
+COMMENT ON COLUMN fenceq.queues.scheduled IS
+  'Pending jobs whose time is still to come, retries among them.';
 COMMENT ON COLUMN fenceq.queues.running IS 'Jobs with a live lease.';
-COMMENT ON COLUMN fenceq.queues.expired IS 'Jobs whose lease is over and that nobody has taken over yet.';
+COMMENT ON COLUMN fenceq.queues.expired IS
+  'Jobs whose lease is over and that nobody has taken over yet.';
 COMMENT ON COLUMN fenceq.queues.failed IS 'Dead letters.';
 COMMENT ON COLUMN fenceq.queues.oldest_due_at IS 'The earliest run_at among the due jobs.';
 COMMENT ON COLUMN fenceq.queues.waiting IS 'Jobs that wait for other jobs.';
 COMMENT ON COLUMN fenceq.queues.uncertain IS 'Deliveries that wait for resolve_delivery.';
 SELECT fenceq.copy_comments('fenceq.queues', 'fenceq.queue_setting');
 SELECT fenceq.publish('{monitor,reader,operator}', 'queues');
+-- +goose StatementEnd
+
+-- From functions/public/views.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.get_job(job_id bigint) RETURNS SETOF fenceq.jobs
+LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL');
+
+  RETURN QUERY SELECT * FROM fenceq.jobs j WHERE j.id = job_id;
+  IF NOT FOUND THEN
+    -- Raises if the job exists, and the view has hidden it from the caller.
+    PERFORM fenceq.check_job_access('reader', job_id);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.get_job IS
+  'The job''s row in the view jobs, or no row if it is unknown or pruned. Raises 42501 if it is '
+  'in a queue that the caller may not see.';
+SELECT fenceq.publish('{producer,monitor,reader,operator}', 'get_job');
 -- +goose StatementEnd
 
 -- From functions/public/waking.sql
@@ -2882,6 +4481,114 @@ COMMENT ON FUNCTION fenceq.admit_by_key IS 'Internal. Returns those of the locke
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.advance_schedule(name text, revision bigint, tick timestamp with time zone DEFAULT NULL::timestamp with time zone, next_tick timestamp with time zone DEFAULT NULL::timestamp with time zone, error text DEFAULT NULL::text)
+ RETURNS text
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET lock_timeout TO '1s'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  due fenceq.timetable;
+  access text;
+  clock timestamptz;
+  job bigint;
+BEGIN
+  PERFORM fenceq.check_name('name', name), fenceq.check_that(revision IS NOT NULL, 'revision must not be NULL');
+  SELECT * INTO due FROM fenceq.timetable s
+  WHERE s.name = name AND s.revision = revision AND NOT s.paused AND s.error IS NULL FOR UPDATE SKIP LOCKED;
+  IF NOT FOUND THEN
+    RETURN 'stale';
+  END IF;
+  access := CASE WHEN due.queue <> ALL (fenceq.allowed_queues('operator')) THEN 'worker' ELSE 'operator' END;
+  PERFORM fenceq.check_access(access, due.queue);
+  clock := clock_timestamp();
+
+  IF due.every IS NOT NULL THEN
+    PERFORM fenceq.check_that(num_nonnulls(tick, next_tick, error) = 0, 'an interval takes no tick, next_tick or error');
+    tick := date_bin(due.every, clock, due.due_at);
+    next_tick := tick + due.every;
+  ELSIF error IS NOT NULL THEN
+    UPDATE fenceq.timetable s SET error = fenceq.cut_error(error), next_tick = NULL, revision = fenceq.next_revision(revision)
+    WHERE s.name = name;
+    RETURN 'rejected';
+  ELSE
+    PERFORM fenceq.check_that(next_tick < '9999-12-31 00:00Z', 'a cron schedule needs next_tick, before the year 10000, or error'),
+            fenceq.check_that(tick IS NULL OR tick >= due.due_at, 'tick must not be before due_at');
+  END IF;
+  -- A scheduler that slept past its own next_tick reads again, so that missed ticks make one job.
+  IF due.due_at > clock OR tick > clock OR next_tick <= clock THEN
+    RETURN 'stale';
+  END IF;
+
+  IF tick IS NOT NULL THEN -- lock_timeout keeps a wait for unique_key from holding up the other schedules
+    job := (fenceq.add_jobs(ARRAY[(due.kind, due.args, due.queue, NULL, due.priority, due.max_attempts, due.unique_key,
+                                   due.metadata || fenceq.tick_metadata(name, tick), due.unique_while, due.concurrency_key,
+                                   NULL, NULL, NULL)::fenceq.job_spec], access)).holders[1];
+  END IF;
+  UPDATE fenceq.timetable s
+  SET next_tick = next_tick, due_at = next_tick, last_tick = coalesce(tick, s.last_tick), last_job_id = coalesce(job, s.last_job_id),
+      revision = fenceq.next_revision(revision)
+  WHERE s.name = name;
+  RETURN CASE WHEN tick IS NULL THEN 'planned' ELSE 'fired' END;
+END $function$;
+COMMENT ON FUNCTION fenceq.advance_schedule IS 'Moves on a schedule that due_schedules gave. For cron, pass the latest tick from due_at to clock, if there is one, and the first after clock; or the error that kept you from them. For an interval pass neither. Returns fired (the tick has its job), planned, rejected, or stale: nothing was done, because the schedule has changed, is locked or is not due.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.allowed_queues(access text)
+ RETURNS text[]
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+BEGIN
+  IF session_user = current_user AND current_setting('role') = 'none' THEN
+    RETURN NULL; -- the owner: spare it the query
+  END IF;
+  RETURN (SELECT CASE WHEN bool_or(a.queue IS NULL) THEN NULL ELSE coalesce(array_agg(a.queue), '{}') END
+          FROM fenceq.caller_access a WHERE a.access IN (allowed_queues.access, 'owner'));
+END $function$;
+COMMENT ON FUNCTION fenceq.allowed_queues IS 'Internal. The queues on which the caller has that access. NULL is every queue.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.apply_grants(grantee regrole)
+ RETURNS void
+ LANGUAGE plpgsql
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
+DECLARE
+  held text[] := ARRAY(SELECT a.access FROM fenceq.role_access a WHERE a.grantee = apply_grants.grantee);
+  name name := pg_get_userbyid(grantee);
+  object record;
+BEGIN
+  EXECUTE format('REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM %I', name);
+  EXECUTE format('REVOKE USAGE ON SCHEMA fenceq FROM %I', name);
+  IF held <> '{}' THEN
+    EXECUTE format('GRANT USAGE ON SCHEMA fenceq TO %I', name);
+  END IF;
+  FOR object IN SELECT o.name, o.accesses && held AS granted FROM fenceq.public_object o LOOP
+    IF to_regclass(format('fenceq.%I', object.name)) IS NOT NULL THEN
+      EXECUTE format('REVOKE ALL ON fenceq.%I FROM %I', object.name, name);
+      IF object.granted THEN
+        EXECUTE format('GRANT SELECT ON fenceq.%I TO %I', object.name, name);
+      END IF;
+    ELSIF object.granted AND to_regproc(format('fenceq.%I', object.name)) IS NOT NULL THEN
+      EXECUTE format('GRANT EXECUTE ON FUNCTION fenceq.%I TO %I', object.name, name);
+    END IF;
+  END LOOP;
+END $function$;
+COMMENT ON FUNCTION fenceq.apply_grants IS 'Internal. Makes a role''s privileges on the functions and public views match role_access.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.apply_new_limits(q fenceq.queue_setting)
  RETURNS boolean
  LANGUAGE plpgsql
@@ -2990,6 +4697,25 @@ COMMENT ON FUNCTION fenceq.cancel_job IS 'Ends the job as cancelled, at once and
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_access(access text, queue text)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+BEGIN
+  -- Text arrives in the collation of the caller's arguments, which may call two names equal.
+  IF fenceq.check_name('queue', queue) AND queue COLLATE "C" <> ALL (fenceq.allowed_queues(access COLLATE "C")) THEN
+    RAISE insufficient_privilege USING
+      MESSAGE = format('role %I has no %s access to queue %L',
+                       coalesce(nullif(current_setting('role'), 'none')::name, session_user), access, queue),
+      HINT = 'The owner of schema fenceq can give it with fenceq.grant_access.';
+  END IF;
+  RETURN true;
+END $function$;
+COMMENT ON FUNCTION fenceq.check_access IS 'Internal. True, or raises unless queue is a valid name on which the caller has that access.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.refuse(code text, reason text)
  RETURNS boolean
  LANGUAGE plpgsql
@@ -2999,6 +4725,42 @@ BEGIN
   RAISE USING ERRCODE = code, MESSAGE = reason;
 END $function$;
 COMMENT ON FUNCTION fenceq.refuse IS 'Internal. Raises from inside an expression, so that the checks below are inlined into their callers.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_grant(grantee regrole, access text)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+BEGIN
+  -- EXECUTE alone must not do: a blanket GRANT, or a default privilege, would let a role give itself everything.
+  IF NOT EXISTS (SELECT FROM fenceq.caller_access a WHERE a.access = 'owner') THEN
+    RAISE insufficient_privilege USING MESSAGE = 'only the owner of fenceq may give or take access';
+  END IF;
+  RETURN fenceq.check_that(EXISTS (SELECT FROM pg_catalog.pg_roles r WHERE r.oid = grantee), 'grantee must be an existing role')
+     AND fenceq.check_that(pg_get_userbyid(grantee) <> current_user, 'grantee owns fenceq, and always has every access')
+     AND fenceq.check_that(access IN ('producer', 'worker', 'monitor', 'reader', 'operator'),
+                           format('access is %L; it must be producer, worker, monitor, reader or operator', left(access, 255)));
+END $function$;
+COMMENT ON FUNCTION fenceq.check_grant IS 'Internal. True, or raises unless the caller is the owner, and that role can be given that access.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_job_access(access text, VARIADIC job_ids bigint[])
+ RETURNS boolean
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+DECLARE
+  allowed text[] := fenceq.allowed_queues(access);
+BEGIN
+  IF allowed IS NOT NULL THEN
+    PERFORM fenceq.check_access(access, j.queue) FROM fenceq.any_job j WHERE j.id = ANY (job_ids) AND j.queue <> ALL (allowed);
+  END IF;
+  RETURN true;
+END $function$;
+COMMENT ON FUNCTION fenceq.check_job_access IS 'Internal. True, or raises 42501 unless the caller has that access to the queue of each of the jobs.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -3056,6 +4818,27 @@ CREATE OR REPLACE FUNCTION fenceq.check_size(what text, value jsonb)
  STABLE
 RETURN CASE WHEN CASE WHEN ((pg_column_size(value) > 16384) OR (pg_column_compression(value) IS NOT NULL)) THEN fenceq.is_oversize(value) ELSE (octet_length((value)::text) > 1048576) END THEN fenceq.refuse('54000'::text, (what || ' is over the limit of 1 MiB'::text)) ELSE true END;
 COMMENT ON FUNCTION fenceq.check_size IS 'Internal. True, or raises if value is over 1 MiB as jsonb prints it.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_timing(cron text, time_zone text, every interval)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+BEGIN
+  PERFORM fenceq.check_that((cron IS NULL) <> (every IS NULL), 'give either cron or every');
+  IF cron IS NOT NULL THEN
+    RETURN fenceq.check_name('cron', cron) AND (time_zone IS NULL OR time_zone = 'UTC' OR fenceq.check_that(
+      EXISTS (SELECT FROM pg_catalog.pg_timezone_names z WHERE z.name = time_zone),
+      format('time_zone is %L; it must be a name such as Europe/Berlin', left(time_zone, 255))));
+  END IF;
+  RETURN fenceq.check_that(time_zone IS NULL, 'time_zone goes with cron; an interval has none')
+     AND fenceq.check_that(date_trunc('month', every) = '0', 'every must not count months or years, whose length varies; use cron')
+     AND fenceq.check_that(every >= '1 second', format('every is %s; it must be at least 1 second', every))
+     AND (every <= '3660 days' OR fenceq.refuse('54000', format('every is %s; the limit is 3660 days', every)));
+END $function$;
+COMMENT ON FUNCTION fenceq.check_timing IS 'Internal. True, or raises unless these say when to fire. The syntax of cron is left to schedulers.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -3189,6 +4972,46 @@ COMMENT ON FUNCTION fenceq.claim_jobs IS 'Claims up to max_jobs jobs, and return
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.count_events(source regclass, queues text[], since timestamp with time zone, bucket interval, buckets integer)
+ RETURNS SETOF fenceq.activity_row
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  pages bigint := pg_relation_size(source) / current_setting('block_size')::int;
+  stride bigint := pages / 4000 + 1;
+  cap int;
+BEGIN
+  queues := ARRAY(SELECT q FROM unnest(queues) q, LATERAL (
+    SELECT FROM fenceq.job_event e WHERE e.source = source AND e.queue = q AND e.at >= since LIMIT 1) e);
+  -- Count each bucket up to its share of a budget. For a fuller one, cut the table into 4,000 runs and
+  -- read a page of each: rows lie in the order of time, so that errs far less than a random sample.
+  -- A hash picks the page, because a fixed step would fall in with queues that take turns.
+  cap := CASE WHEN stride > 1 THEN greatest(200000 / greatest(cardinality(queues) * buckets, 1), 20) END;
+  RETURN QUERY
+  WITH counted AS MATERIALIZED (
+    SELECT q, since + bucket * b AS start, c.* FROM unnest(queues) q, generate_series(0, buckets - 1) b, LATERAL (
+      SELECT count(*) FILTER (WHERE e.outcome = 'done') AS done, count(*) FILTER (WHERE e.outcome = 'failed') AS failed,
+             count(*) FILTER (WHERE e.outcome = 'expired') AS expired, (count(*) = cap) IS TRUE AS capped
+      FROM (SELECT e.outcome FROM fenceq.job_event e WHERE e.source = source AND e.queue = q
+              AND e.at >= since + bucket * b AND e.at < since + bucket * (b + 1) LIMIT cap) e) c
+  ), sampled AS (
+    SELECT e.queue COLLATE "default" AS q, date_bin(bucket, e.at, since) AS start, count(*) FILTER (WHERE e.outcome = 'done') * stride AS done,
+           count(*) FILTER (WHERE e.outcome = 'failed') * stride AS failed, count(*) FILTER (WHERE e.outcome = 'expired') * stride AS expired
+    FROM (SELECT run + (hashint8(run) & 2147483647) % stride FROM generate_series(0, pages - 1, stride) run) picked (p), LATERAL (
+      SELECT e.queue, e.at, e.outcome FROM fenceq.job_event e
+      WHERE e.source = source AND e.place >= format('(%s,0)', p)::tid AND e.place < format('(%s,0)', p + 1)::tid
+        AND (e.at >= since) IS TRUE OFFSET 0) e
+    WHERE EXISTS (SELECT FROM counted c WHERE c.capped) GROUP BY 1, 2)
+  SELECT u.q, u.start, max(u.done), max(u.failed), max(u.expired), bool_or(u.capped)
+  FROM (SELECT * FROM counted UNION ALL SELECT s.*, true FROM sampled s WHERE ((s.q, s.start) IN (SELECT c.q, c.start FROM counted c WHERE c.capped)) IS TRUE) u
+  GROUP BY u.q, u.start;
+END $function$;
+COMMENT ON FUNCTION fenceq.count_events IS 'Internal. The figures of queue_activity that one table records.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.dependency_results(job_id bigint)
  RETURNS SETOF fenceq.dependency_row
  LANGUAGE plpgsql
@@ -3209,6 +5032,192 @@ BEGIN
   WHERE j.id = ANY (ARRAY(SELECT d.depends_on FROM fenceq.dependency d WHERE d.job_id = job_id)) ORDER BY j.id;
 END $function$;
 COMMENT ON FUNCTION fenceq.dependency_results IS 'The state and result of each job that this one depends on, by id. None of them is pruned before this job has ended.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.describe_backend(pid integer)
+ RETURNS text
+ LANGUAGE sql
+ STABLE
+RETURN COALESCE((SELECT format('backend %s (%s)'::text, a.pid, concat_ws(', '::text, ('role '::text || (a.usename)::text), ('application '::text || NULLIF(a.application_name, ''::text)), COALESCE(((a.state || ' for '::text) || date_trunc('second'::text, GREATEST((statement_timestamp() - a.state_change), '00:00:00'::interval))), format('state hidden: role %I lacks pg_read_all_stats'::text, CURRENT_USER)))) AS format FROM pg_stat_activity a WHERE (a.pid = describe_backend.pid)), CASE WHEN (pid = 0) THEN 'a prepared transaction'::text ELSE COALESCE(('backend '::text || pid), 'a transaction whose backend is unknown'::text) END);
+COMMENT ON FUNCTION fenceq.describe_backend IS 'Internal. Names a backend for people. Never its query, which may hold a payload.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.diagnose(patience interval DEFAULT '00:05:00'::interval)
+ RETURNS SETOF fenceq.finding_row
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+DECLARE
+  queues text[] := ARRAY(SELECT q.queue FROM fenceq.queues q);
+BEGIN
+  patience := coalesce(patience, '5 min');
+  PERFORM fenceq.check_delay('patience', patience);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_locks(queues, statement_timestamp() - least(patience, '1 s'));
+  RETURN QUERY SELECT * FROM fenceq.diagnose_queues(queues, statement_timestamp() - patience);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_vacuum(statement_timestamp() - patience);
+END $function$;
+COMMENT ON FUNCTION fenceq.diagnose IS 'What is wrong with the caller''s queues or the database, and what to do; no row if nothing is. A backlog, a transaction or a missed vacuum counts once it is older than patience, a lock after a second. It reads every live job.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.diagnose_locks(queues text[], before timestamp with time zone)
+ RETURNS SETOF fenceq.finding_row
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  waiting xid[] := ARRAY(SELECT l.transactionid FROM pg_locks l WHERE l.granted AND l.locktype = 'transactionid'
+                         AND l.pid IN (SELECT w.pid FROM pg_locks w WHERE w.waitstart <= before));
+BEGIN
+  RETURN QUERY
+  WITH suspect AS MATERIALIZED (
+    SELECT j.xmax::text AS holder, j.queue, min(j.id) AS id, count(*) AS jobs, bool_or(j.lease_until <= before) AS expired
+    FROM fenceq.live_job j
+    WHERE j.state = 'running' AND j.xmax <> '0' AND (j.lease_until <= before OR j.xmax = ANY (waiting)) AND j.queue = ANY (queues)
+    GROUP BY 1, 2 ORDER BY age(j.xmax::text::xid) LIMIT 1000)
+  SELECT CASE WHEN s.expired THEN 'expired_held' ELSE 'blocked_worker' END,
+         format(CASE WHEN s.expired THEN 'The lease of job %s%s is over, but nobody can take it over: its row is held by %s%s.'
+                     ELSE 'The row of job %s%s is held by %s%s.' END,
+                s.id, CASE WHEN s.jobs > 1 THEN format(' (and %s more)', s.jobs - 1) END, fenceq.describe_backend(h.pid),
+                CASE WHEN blocker IS NOT NULL THEN ', which waits for ' || fenceq.describe_backend(blocker) END),
+         fenceq.how_to_end(coalesce(blocker, h.pid)), s.queue COLLATE "default", s.id, coalesce(blocker, h.pid)
+  FROM suspect s, fenceq.row_holder(s.holder::xid) h, fenceq.root_blocker(h.pid) blocker
+  WHERE h.held AND (s.expired OR blocker IS NOT NULL) ORDER BY s.id LIMIT 20;
+
+  -- A worker that wrote before its fence and froze holds no job, and between the
+  -- timeouts of those who take its job over, nobody waits for it.
+  RETURN QUERY
+  WITH lost AS MATERIALIZED (
+    SELECT c.* FROM unnest(queues) q, LATERAL (
+      SELECT c.job_id, c.queue, c.outcome, c.ended_at, age(c.xmin) AS age FROM fenceq.past_claim c
+      WHERE c.queue = q ORDER BY c.ended_at DESC LIMIT 2000) c WHERE c.outcome = 'expired')
+  SELECT 'frozen_writer',
+         format('Since before job %s lost its lease, %s has held writes uncommitted. It may be that job''s frozen worker, and block the next.',
+                l.job_id, fenceq.describe_backend(a.pid)),
+         fenceq.how_to_end(a.pid) || ' Call the fence first in a transaction, and the server does so by itself.',
+         l.queue COLLATE "default", l.job_id, a.pid
+  FROM pg_stat_activity a, LATERAL (SELECT * FROM lost l WHERE l.age < age(a.backend_xid) ORDER BY l.ended_at LIMIT 1) l
+  WHERE a.datname = current_database() AND a.usesysid IS NOT NULL
+    AND (a.state IS NULL OR a.state = 'idle in transaction' AND a.state_change <= before)
+  ORDER BY age(a.backend_xid) DESC LIMIT 20;
+END $function$;
+COMMENT ON FUNCTION fenceq.diagnose_locks IS 'Internal. The findings of diagnose about backends that have held jobs up since before that time.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.diagnose_queues(queues text[], before timestamp with time zone)
+ RETURNS SETOF fenceq.finding_row
+ LANGUAGE plpgsql
+AS $function$
+BEGIN
+  RETURN QUERY
+  WITH kinds AS MATERIALIZED (
+    SELECT j.queue, j.kind, count(*) FILTER (WHERE j.late) AS late, min(j.id) FILTER (WHERE j.late) AS id,
+           min(j.due_at) FILTER (WHERE j.late) AS since, bool_or(j.running) AS running,
+           bool_or(bool_or(j.running)) OVER (PARTITION BY j.queue) AS queue_running
+    FROM (SELECT l.id, l.queue, l.kind, coalesce(l.lease_until, l.run_at) AS due_at, (l.lease_until > statement_timestamp()) IS TRUE AS running,
+                 fenceq.may_run(l.state, l.run_at, l.lease_until, before) AND l.parked IS NOT TRUE AS late
+          FROM fenceq.live_job l WHERE (l.queue = ANY (queues)) IS TRUE) j GROUP BY 1, 2
+  ), lately AS MATERIALIZED (
+    SELECT q AS queue, array_agg(DISTINCT e.kind) AS kinds, max(e.run_at) AS reached FROM unnest(queues) q, LATERAL (
+      SELECT j.kind, j.run_at FROM fenceq.ended_job j WHERE j.queue = q AND j.state = 'done' AND j.finished_at > before
+      ORDER BY j.finished_at DESC LIMIT 1000) e GROUP BY q)
+  SELECT CASE WHEN s.paused THEN 'paused' ELSE 'unclaimed' END,
+         format('%s of kind %s in queue %s: %s due, the oldest for %s.',
+                CASE WHEN s.paused THEN 'A pause holds back the jobs' ELSE 'Nobody is claiming the jobs' END,
+                k.kind, k.queue, k.late, date_trunc('second', statement_timestamp() - k.since)),
+         CASE WHEN s.paused THEN 'If the pause has served its purpose, end it with fenceq resume.'
+              ELSE 'Start a worker for that queue and kind, and check their spelling and its access.' END,
+         k.queue COLLATE "default", k.id, NULL::int
+  FROM kinds k LEFT JOIN fenceq.queue_setting s ON s.name = k.queue LEFT JOIN lately l ON l.queue = k.queue
+  -- In a queue that is being worked, a kind is unclaimed only if later jobs have passed it.
+  WHERE k.late > 0 AND (s.paused OR NOT k.running AND coalesce((fenceq.queue_room(s)).room, 1) > 0
+        AND coalesce(k.kind <> ALL (l.kinds) AND l.reached > k.since, NOT k.queue_running))
+  ORDER BY k.since LIMIT 20;
+
+  RETURN QUERY
+  SELECT 'uncertain', format('Deliveries in queue %s may or may not have arrived: %s in all, the first job %s.', j.queue, count(*), min(j.id)),
+         'List them with fenceq jobs --state uncertain, ask the receiver, and tell fenceq resolve.',
+         j.queue COLLATE "default", min(j.id), NULL::int
+  FROM fenceq.live_job j WHERE j.queue = ANY (queues) AND j.hidden_until = 'infinity' AND j.state = 'uncertain' GROUP BY j.queue;
+END $function$;
+COMMENT ON FUNCTION fenceq.diagnose_queues IS 'Internal. The findings of diagnose about jobs that have been due since before that time, or wait for an operator.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.diagnose_vacuum(before timestamp with time zone)
+ RETURNS SETOF fenceq.finding_row
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  many CONSTANT int := 100000; -- transactions, for an age that has no time
+BEGIN
+  RETURN QUERY
+  SELECT 'old_transaction', format('Vacuum cannot remove the rows that jobs leave behind: %s holds it back, by %s transactions%s.',
+                                   o.who, o.age, ' and ' || date_trunc('second', statement_timestamp() - o.since)),
+         o.advice, NULL::text, NULL::bigint, o.pid
+  FROM (SELECT fenceq.describe_backend(a.pid), greatest(age(a.backend_xid), age(a.backend_xmin)), a.xact_start, fenceq.how_to_end(a.pid), a.pid
+        FROM pg_stat_activity a
+        WHERE a.pid <> pg_backend_pid() AND a.usesysid IS NOT NULL AND a.pid NOT IN (SELECT v.pid FROM pg_stat_progress_vacuum v)
+          -- From another database only a writer holds vacuum back, through the snapshots that are taken here.
+          AND (a.datname = current_database() OR a.datname IS NULL OR age(a.backend_xid) > many)
+        UNION ALL
+        SELECT format('the prepared transaction %L', p.gid), age(p.transaction), p.prepared,
+               'End it with COMMIT PREPARED or ROLLBACK PREPARED.', NULL FROM pg_prepared_xacts p
+        UNION ALL
+        SELECT format('the replication slot %I', s.slot_name), age(s.xmin), NULL,
+               'End the long query on its standby, or drop the slot if the standby is gone.', s.active_pid FROM pg_replication_slots s
+       ) o (who, age, since, advice, pid)
+  WHERE o.age IS NOT NULL AND coalesce(o.since <= before, o.age > many) ORDER BY o.age DESC LIMIT 5;
+
+  -- A busy queue has many dead rows between two runs of autovacuum. Only a run that is overdue is a finding.
+  RETURN QUERY
+  SELECT 'bloat', format('Table %s takes %s for about %s live and %s dead rows.', t.relid::regclass, pg_size_pretty(size), t.n_live_tup, t.n_dead_tup),
+         CASE WHEN unswept THEN format('End any old transaction, run VACUUM %s; and see that autovacuum is on and keeps up.', t.relid::regclass)
+              ELSE format('The space is reused. To give it back, stop the workers and run VACUUM FULL %s;', t.relid::regclass) END,
+         NULL::text, NULL::bigint, NULL::int
+  FROM pg_stat_user_tables t JOIN pg_class c ON c.oid = t.relid, pg_relation_size(t.relid) size,
+       coalesce(t.n_dead_tup > greatest(t.n_live_tup, 10000)
+                AND greatest(t.last_vacuum, t.last_autovacuum, pg_postmaster_start_time()) <= before) unswept
+  WHERE t.schemaname = 'fenceq' AND (unswept OR size > 2 ^ 30 AND size > 16384 * greatest(t.n_live_tup + t.n_dead_tup, c.reltuples))
+  ORDER BY size DESC;
+END $function$;
+COMMENT ON FUNCTION fenceq.diagnose_vacuum IS 'Internal. The findings of diagnose about dead rows and what has kept them since before that time.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.due_schedules(within interval DEFAULT '00:00:00'::interval)
+ RETURNS SETOF fenceq.due_schedule_row
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  worked text[] := fenceq.allowed_queues('worker');
+  operated text[] := fenceq.allowed_queues('operator');
+BEGIN
+  PERFORM fenceq.check_delay('within', within);
+  RETURN QUERY SELECT s.name, s.revision, s.cron, s.time_zone, s.due_at, clock FROM fenceq.timetable s
+  WHERE NOT s.paused AND s.error IS NULL AND s.due_at <= clock + coalesce(within, '0')
+    AND (worked IS NULL OR operated IS NULL OR s.queue = ANY (worked || operated))
+  ORDER BY s.due_at LIMIT 1000;
+END $function$;
+COMMENT ON FUNCTION fenceq.due_schedules IS 'Up to 1,000 schedules of the caller''s queues that need advance_schedule now, or will within that time, earliest first. Changes nothing.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -3385,6 +5394,118 @@ COMMENT ON FUNCTION fenceq.expire_lease IS 'Moves a running job''s deadline into
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.explain_job(job_id bigint)
+ RETURNS SETOF fenceq.reason_row
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+#variable_conflict use_variable
+BEGIN
+  PERFORM fenceq.get_job(job_id);
+  RETURN QUERY SELECT r.* FROM fenceq.live_job j, fenceq.explain_live(j, j.xmax) r WHERE j.id = job_id;
+  -- holds_key would lock the holder and wake its queue.
+  RETURN QUERY
+  SELECT r.* FROM fenceq.ended_job j JOIN fenceq.job_key k ON k.kind = j.kind AND k.unique_key = j.unique_key,
+    fenceq.reason('key_taken', format('job %s holds its unique key', k.job_id), k.job_id) r
+  WHERE j.id = job_id AND j.state <> 'done' AND k.job_id <> j.id AND (
+    SELECT h.unique_while = 'retained' OR h.finished_at IS NULL AND (h.unique_while <> 'pending' OR h.started_at IS NULL)
+    FROM fenceq.any_job h WHERE h.id = k.job_id);
+  RETURN QUERY
+  SELECT r.* FROM fenceq.ended_job j JOIN fenceq.dependency d ON d.job_id = j.id JOIN fenceq.ended_job p ON p.id = d.depends_on,
+    fenceq.reason('dependency_failed', format('it needs job %s, which ended as %s', p.id, p.state), p.id) r
+  WHERE j.id = job_id AND j.state <> 'done' AND j.run_regardless IS NOT TRUE AND p.state <> 'done' ORDER BY p.id LIMIT 20;
+END $function$;
+COMMENT ON FUNCTION fenceq.explain_job IS 'Each reason why the job is not running or, if it failed or was cancelled, why retry_job would refuse it. No row for a job that runs unhindered, is done, can be retried or is unknown.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.explain_limits(job fenceq.live_job)
+ RETURNS SETOF fenceq.reason_row
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  q fenceq.queue_setting := (SELECT s FROM fenceq.queue_setting s WHERE s.name = job.queue);
+  rate fenceq.queue_setting := q;
+  room record;
+  running bigint;
+  of_key bigint;
+  other bigint;
+BEGIN
+  IF q.paused THEN
+    RETURN NEXT fenceq.reason('paused', 'its queue is paused');
+  END IF;
+  IF q.limited IS NOT TRUE THEN
+    RETURN;
+  END IF;
+  -- Until a claim has applied new limits, running jobs may still stand in the line.
+  SELECT count(*), count(*) FILTER (WHERE r.concurrency_key = job.concurrency_key),
+         min(r.id) FILTER (WHERE r.concurrency_key = job.concurrency_key) INTO running, of_key, other
+  FROM (SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j WHERE j.queue = q.name AND j.hidden_until < 'infinity'
+        UNION ALL
+        SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j WHERE q.changed AND fenceq.in_line(j, q.name)) r
+  WHERE r.lease_until > clock_timestamp();
+  IF running >= q.max_running THEN
+    RETURN NEXT fenceq.reason('at_limit', format('its queue is at its limit of %s running', q.max_running));
+  END IF;
+  rate.max_running := NULL;
+  room := fenceq.queue_room(rate);
+  IF room.room <= 0 THEN
+    RETURN NEXT fenceq.reason('at_limit', format('its queue is at its limit of %s starts in %s', q.max_starts, q.per), NULL, room.opens_at);
+  END IF;
+  IF q.ordered THEN
+    other := coalesce(nullif(fenceq.first_of_key(q.name, job.concurrency_key), job.id), other);
+  END IF;
+  IF other IS NOT NULL AND (q.ordered OR of_key >= q.max_running_per_key) THEN
+    RETURN NEXT fenceq.reason('behind', format('behind job %s of its concurrency key, whose jobs run %s at a time', other, fenceq.key_limit(q)), other);
+  END IF;
+END $function$;
+COMMENT ON FUNCTION fenceq.explain_limits IS 'Internal. The reasons of explain_job that lie in the settings of the job''s queue.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.explain_live(job fenceq.live_job, xmax xid)
+ RETURNS SETOF fenceq.reason_row
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  holder record := fenceq.row_holder(xmax);
+  blocker int := fenceq.root_blocker(holder.pid);
+BEGIN
+  IF holder.held THEN
+    RETURN NEXT ('row_held'::text, 'its row is held by ' || fenceq.describe_backend(holder.pid)
+                 || CASE WHEN blocker IS NULL THEN '' ELSE ', which waits for ' || fenceq.describe_backend(blocker) END,
+                 NULL::bigint, NULL::timestamptz, holder.pid, blocker);
+  END IF;
+  IF job.lease_until > clock_timestamp() THEN
+    RETURN;
+  ELSIF job.state = 'uncertain' THEN
+    RETURN NEXT fenceq.reason('uncertain', 'its delivery may have arrived: find out, then resolve it');
+  END IF;
+  RETURN QUERY
+  SELECT r.* FROM (SELECT d.depends_on FROM fenceq.dependency d WHERE d.job_id = job.id AND d.open ORDER BY 1 LIMIT 20) d,
+    fenceq.reason('waiting', format('waiting for job %s', d.depends_on), d.depends_on) r;
+  IF job.run_at > clock_timestamp() THEN
+    RETURN NEXT fenceq.reason('not_due', 'not due for another '
+      || justify_hours(ceil(extract(epoch FROM job.run_at) - extract(epoch FROM clock_timestamp())) * interval '1 s'), NULL, job.run_at);
+  END IF;
+  RETURN QUERY SELECT * FROM fenceq.explain_limits(job);
+  IF job.state = 'running' THEN
+    RETURN NEXT fenceq.reason('expired', 'its lease is over, and no worker has taken it over yet');
+  ELSIF NOT FOUND AND NOT holder.held AND fenceq.may_run(job.state, job.run_at, NULL, clock_timestamp()) THEN
+    RETURN NEXT fenceq.reason('ready', 'nothing holds it back: it waits for a free worker of its queue and kind');
+  END IF;
+END $function$;
+COMMENT ON FUNCTION fenceq.explain_live IS 'Internal. The reasons of explain_job for a job that has not ended.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.extend_leases(jobs tid[], lease interval)
  RETURNS timestamp with time zone
  LANGUAGE plpgsql
@@ -3497,6 +5618,75 @@ COMMENT ON FUNCTION fenceq.find_ended IS 'Internal. The part of find_jobs that r
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.find_jobs(queue text DEFAULT NULL::text, state text DEFAULT NULL::text, kind text DEFAULT NULL::text, max_jobs integer DEFAULT 50, after text DEFAULT NULL::text)
+ RETURNS SETOF fenceq.page_row
+ LANGUAGE plpgsql
+ STABLE SECURITY DEFINER ROWS 1
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+DECLARE
+  live CONSTANT text[] := '{pending,due,scheduled,running,expired,waiting,uncertain,unfinished}'::text[];
+  ended CONSTANT text[] := '{done,failed,cancelled}'::text[];
+  queues text[] := fenceq.seen_queues(queue);
+  place text[] := regexp_match(after, '^([0-9]{1,19})(?:_([0-9]{1,17}))?$');
+  page fenceq.page_row := ('{}'::bigint[], NULL::text);
+  rest fenceq.page_row;
+BEGIN
+  max_jobs := coalesce(max_jobs, 50);
+  PERFORM fenceq.check_count('max_jobs', max_jobs), fenceq.check_that(max_jobs >= 1, 'max_jobs must be at least 1'),
+          fenceq.check_name('kind', coalesce(kind, 'any')),
+          fenceq.check_that(state IS NULL OR state = ANY (live || ended),
+                            format('state is %L; it must be one of %s', left(state, 255), array_to_string(live || ended, ', '))),
+          fenceq.check_that(after IS NULL OR place[1]::numeric <= 9223372036854775807, 'after must be the next_cursor of an earlier page');
+  IF place[2] IS NULL AND (state IS NULL OR state = ANY (live)) THEN
+    page := fenceq.find_live(queues, state, kind, max_jobs, coalesce(place[1]::bigint, 9223372036854775807));
+  END IF;
+  IF page.next_cursor IS NULL AND (state IS NULL OR state = ANY (ended)) THEN
+    rest := fenceq.find_ended(queues, state, kind, max_jobs - cardinality(page.job_ids), place[1]::bigint,
+                              coalesce(to_timestamp(0) + place[2]::bigint * interval '1 microsecond', 'infinity'));
+    page := (page.job_ids || rest.job_ids, rest.next_cursor);
+  END IF;
+  RETURN NEXT page;
+END $function$;
+COMMENT ON FUNCTION fenceq.find_jobs IS 'One page of the jobs that match: live jobs, last enqueued first, then ended jobs, last ended first. state may also be due, scheduled, expired or unfinished. A call reads a bounded number of jobs, so a page may be short: only a NULL next_cursor is the end.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.find_live(queues text[], state text, kind text, want integer, before_id bigint)
+ RETURNS fenceq.page_row
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  budget CONSTANT int := 300000;
+  clock timestamptz := statement_timestamp();
+  ids bigint[];
+BEGIN
+  ids := ARRAY(
+    SELECT j.id FROM (SELECT l.id, l.queue, l.kind, l.state, l.run_at, l.lease_until FROM fenceq.live_job l
+                      WHERE l.id < before_id ORDER BY l.id DESC LIMIT budget) j
+    WHERE (queues IS NULL OR j.queue = ANY (queues)) AND (kind IS NULL OR j.kind = kind)
+      AND CASE coalesce(state, 'unfinished')
+            WHEN 'unfinished' THEN true
+            WHEN 'due' THEN j.state = 'pending' AND j.run_at <= clock
+            WHEN 'scheduled' THEN j.state = 'pending' AND j.run_at > clock
+            WHEN 'expired' THEN j.lease_until <= clock
+            ELSE j.state = state END
+    ORDER BY j.id DESC LIMIT want);
+  RETURN (ids, coalesce(ids[want], (SELECT l.id FROM fenceq.live_job l WHERE l.id < before_id
+                                    ORDER BY l.id DESC OFFSET budget - 1 LIMIT 1))::text);
+END $function$;
+COMMENT ON FUNCTION fenceq.find_live IS 'Internal. The part of find_jobs that reads live jobs. Its cursor is an id.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.finish_job(job_id bigint, epoch bigint, result jsonb DEFAULT NULL::jsonb)
  RETURNS bigint
  LANGUAGE plpgsql
@@ -3577,6 +5767,76 @@ BEGIN
           WHERE j.concurrency_key = concurrency_key AND j.queue >= queue ORDER BY j.queue, j.id LIMIT 1);
 END $function$;
 COMMENT ON FUNCTION fenceq.first_of_key IS 'Internal. The oldest job with that key that has not ended: in an ordered queue, the only one that may run.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.get_job(job_id bigint)
+ RETURNS SETOF fenceq.jobs
+ LANGUAGE plpgsql
+ STABLE SECURITY DEFINER ROWS 1
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+BEGIN
+  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL');
+  RETURN QUERY SELECT * FROM fenceq.jobs j WHERE j.id = job_id;
+  IF NOT FOUND THEN
+    PERFORM fenceq.check_job_access('reader', job_id);
+  END IF;
+END $function$;
+COMMENT ON FUNCTION fenceq.get_job IS 'The job''s row in the view jobs, or no row if it is unknown or pruned. Raises 42501 if it is in a queue that the caller may not see.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.get_retention(queue text, state text)
+ RETURNS interval
+ LANGUAGE plpgsql
+ STABLE SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+BEGIN
+  PERFORM fenceq.check_name('queue', queue), fenceq.seen_queues(queue),
+          fenceq.check_that(state IN ('done', 'failed', 'cancelled'), 'state must be done, failed or cancelled');
+  RETURN fenceq.retention_of(queue, state);
+END $function$;
+COMMENT ON FUNCTION fenceq.get_retention IS 'How long the queue keeps jobs that ended in that state: what set_retention has set, or the default.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.grant_access(grantee regrole, access text, queues text[] DEFAULT NULL::text[])
+ RETURNS void
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+BEGIN
+  PERFORM fenceq.check_grant(grantee, access),
+          fenceq.check_that(queues IS DISTINCT FROM '{}', 'queues must name a queue, or be NULL for every queue');
+  PERFORM fenceq.check_name('queue', q) FROM unnest(queues) q;
+  -- Two GRANTs on one object at once fail in the catalog.
+  LOCK TABLE fenceq.role_access IN SHARE ROW EXCLUSIVE MODE;
+  INSERT INTO fenceq.role_access VALUES (grantee, access, queues)
+  ON CONFLICT ON CONSTRAINT role_access_pkey DO UPDATE SET queues = excluded.queues;
+  PERFORM fenceq.apply_grants(grantee);
+END $function$;
+COMMENT ON FUNCTION fenceq.grant_access IS 'Gives an existing role one kind of access (producer, worker, monitor, reader or operator) to the named queues, or to all. A second call replaces the list of queues. For the owner alone.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -3832,6 +6092,22 @@ COMMENT ON FUNCTION fenceq.lock_job IS 'Internal. Waits for a live job''s row on
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.lock_schedule(name text)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  queue text;
+BEGIN
+  PERFORM fenceq.check_name('name', name);
+  SELECT s.queue INTO queue FROM fenceq.timetable s WHERE s.name = name FOR UPDATE;
+  RETURN CASE WHEN FOUND THEN fenceq.check_access('operator', queue) ELSE false END;
+END $function$;
+COMMENT ON FUNCTION fenceq.lock_schedule IS 'Internal. Waits for a schedule''s row on behalf of an operator of its queue. False if there is no such schedule.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.maintain()
  RETURNS SETOF fenceq.task_row
  LANGUAGE plpgsql
@@ -4047,6 +6323,30 @@ COMMENT ON FUNCTION fenceq.pause_queue IS 'Stops all claims on the queue, those 
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.pause_schedule(name text)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+#variable_conflict use_variable
+BEGIN
+  IF NOT fenceq.lock_schedule(name) THEN
+    RETURN false;
+  END IF;
+  UPDATE fenceq.timetable s SET paused = true, revision = fenceq.next_revision(s.revision) WHERE s.name = name;
+  RETURN true;
+END $function$;
+COMMENT ON FUNCTION fenceq.pause_schedule IS 'Stops a schedule from firing. False if there is no such schedule.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.pick_jobs(q fenceq.queue_setting, kinds text[], room integer, max_suspects integer, from_head integer, after_priority integer, after_run_at timestamp with time zone, after_id bigint)
  RETURNS tid[]
  LANGUAGE plpgsql
@@ -4151,6 +6451,39 @@ BEGIN
   RETURN picked[:room];
 END $function$;
 COMMENT ON FUNCTION fenceq.pick_jobs IS 'Internal. Locks and returns up to room jobs that may run, in order: the first from_head of the line, and then those after the position, unless it is NULL. Records the expired claims on them.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.prune_jobs(queue text, state text, before timestamp with time zone, max_jobs integer)
+ RETURNS integer
+ LANGUAGE plpgsql
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  jobs tid[];
+  ids bigint[];
+  keys tid[];
+BEGIN
+  jobs := ARRAY(SELECT j.ctid FROM fenceq.ended_job j
+                WHERE j.queue = queue AND j.state = state AND j.finished_at < before AND NOT fenceq.is_needed(j.id)
+                ORDER BY j.finished_at LIMIT max_jobs FOR UPDATE SKIP LOCKED);
+  IF jobs = '{}' THEN
+    RETURN 0;
+  END IF;
+  -- Asked again now that the rows are locked: a dependent may have committed meanwhile.
+  WITH gone AS (
+    DELETE FROM fenceq.ended_job j WHERE j.ctid = ANY (jobs) AND NOT fenceq.is_needed(j.id)
+    RETURNING j.id, CASE WHEN j.unique_key IS NOT NULL THEN (
+      SELECT k.ctid FROM fenceq.job_key k WHERE k.kind = j.kind AND k.unique_key = j.unique_key AND k.job_id = j.id
+      FOR UPDATE SKIP LOCKED) END AS key)
+  SELECT array_agg(g.id), array_agg(g.key) FILTER (WHERE g.key IS NOT NULL) INTO ids, keys FROM gone g;
+  DELETE FROM fenceq.job_key k WHERE k.ctid = ANY (keys);
+  DELETE FROM fenceq.past_claim c WHERE c.job_id = ANY (ids);
+  DELETE FROM fenceq.delivery d WHERE d.job_id = ANY (ids);
+  DELETE FROM fenceq.dependency d WHERE d.job_id = ANY (ids);
+  RETURN coalesce(cardinality(ids), 0);
+END $function$;
+COMMENT ON FUNCTION fenceq.prune_jobs IS 'Internal. Deletes up to max_jobs jobs that ended before that time, with all that belongs to them, and returns how many.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -4484,6 +6817,36 @@ COMMENT ON FUNCTION fenceq.resolve_delivery IS 'Ends an uncertain job''s doubt: 
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.resume_schedule(name text)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz;
+BEGIN
+  IF NOT fenceq.lock_schedule(name) THEN
+    RETURN false;
+  END IF;
+  clock := clock_timestamp();
+  UPDATE fenceq.timetable s
+  SET next_tick = date_bin(s.every, clock, s.due_at) + s.every, due_at = coalesce(date_bin(s.every, clock, s.due_at) + s.every, clock)
+  WHERE s.name = name AND s.paused AND s.due_at <= clock;
+  UPDATE fenceq.timetable s SET paused = false, revision = fenceq.next_revision(s.revision) WHERE s.name = name;
+  RETURN true;
+END $function$;
+COMMENT ON FUNCTION fenceq.resume_schedule IS 'Ends a pause. The ticks that fell in it are skipped, and an interval keeps its phase. False if there is no such schedule.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.retry_job(job_id bigint, keep_checkpoint boolean DEFAULT true)
  RETURNS boolean
  LANGUAGE plpgsql
@@ -4573,6 +6936,69 @@ COMMENT ON FUNCTION fenceq.revive_job IS 'Internal. Moves a failed or cancelled 
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.revoke_access(grantee regrole, access text)
+ RETURNS void
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+BEGIN
+  PERFORM fenceq.check_grant(grantee, access);
+  LOCK TABLE fenceq.role_access IN SHARE ROW EXCLUSIVE MODE;
+  DELETE FROM fenceq.role_access a WHERE a.grantee = revoke_access.grantee AND a.access = revoke_access.access;
+  PERFORM fenceq.apply_grants(grantee);
+END $function$;
+COMMENT ON FUNCTION fenceq.revoke_access IS 'Takes one kind of access from a role, and leaves its others. For the owner alone.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.row_holder(xmax xid, OUT held boolean, OUT pid integer)
+ RETURNS record
+ LANGUAGE plpgsql
+AS $function$
+DECLARE
+  xids xid[] := ARRAY[xmax];
+  recent bigint := pg_snapshot_xmax(pg_current_snapshot())::text::bigint;
+BEGIN
+  held := false;
+  IF xmax = '0' THEN
+    RETURN;
+  END IF;
+  -- SQL cannot see whether xmax is a transaction or a set of them, and asking about the wrong sort raises.
+  BEGIN
+    held := pg_xact_status((recent + (xmax::text::bigint - recent)::bit(32)::int)::text::xid8) = 'in progress';
+  EXCEPTION WHEN OTHERS THEN
+    NULL;
+  END;
+  IF held IS NOT TRUE THEN
+    BEGIN
+      xids := ARRAY(SELECT m.xid FROM pg_get_multixact_members(xmax) m);
+    EXCEPTION WHEN OTHERS THEN
+      held := false;
+      RETURN;
+    END;
+  END IF;
+  SELECT l.pid INTO pid FROM pg_locks l WHERE l.granted AND l.mode = 'ExclusiveLock' AND l.transactionid = ANY (xids);
+  IF held AND NOT FOUND THEN
+    -- A released savepoint leaves no entry of its own. Name its backend if only one can be it.
+    SELECT min(a.pid) INTO pid FROM pg_stat_activity a
+    WHERE a.datname = current_database() AND age(a.backend_xid) > age(xmax)
+      AND a.pid IN (SELECT l.pid FROM pg_locks l WHERE l.relation = 'fenceq.live_job'::regclass AND l.mode <> 'AccessShareLock')
+    HAVING count(*) = 1;
+  ELSE
+    held := FOUND;
+  END IF;
+END $function$;
+COMMENT ON FUNCTION fenceq.row_holder IS 'Internal. Whether an open transaction holds the row of live_job that has this xmax and, if that can be told, its backend.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.running_by_key(queue text, picked tid[])
  RETURNS jsonb
  LANGUAGE plpgsql
@@ -4620,6 +7046,15 @@ COMMENT ON FUNCTION fenceq.screen_expired IS 'Internal. Drops from the locked jo
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.seen_queues(queue text)
+ RETURNS text[]
+ LANGUAGE sql
+ STABLE
+RETURN (SELECT CASE WHEN (seen_queues.queue IS NULL) THEN CASE WHEN (NOT s.sees_all) THEN s.sees ELSE NULL::text[] END WHEN (fenceq.check_name('queue'::text, seen_queues.queue) AND (s.sees_all OR (seen_queues.queue = ANY (s.sees)) OR fenceq.check_access('monitor'::text, seen_queues.queue))) THEN ARRAY[seen_queues.queue] ELSE NULL::text[] END AS "case" FROM fenceq.caller_sight s);
+COMMENT ON FUNCTION fenceq.seen_queues IS 'Internal. That queue, or for NULL those that the caller may see, where NULL is every queue. Raises 42501 for a queue that it may not see.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.set_queue_limits(queue text, max_running integer DEFAULT NULL::integer, max_running_per_key integer DEFAULT NULL::integer, max_starts integer DEFAULT NULL::integer, per interval DEFAULT NULL::interval, ordered boolean DEFAULT false)
  RETURNS void
  LANGUAGE plpgsql
@@ -4653,6 +7088,82 @@ BEGIN
   PERFORM fenceq.wake(queue);
 END $function$;
 COMMENT ON FUNCTION fenceq.set_queue_limits IS 'Replaces all of a queue''s limits. NULL is no limit. Jobs that are running count against the new limits, and are not stopped.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.set_retention(queue text, state text, keep interval DEFAULT NULL::interval)
+ RETURNS void
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+#variable_conflict use_variable
+BEGIN
+  PERFORM fenceq.check_access('operator', queue), fenceq.check_delay('keep', keep),
+          fenceq.check_that(state IN ('done', 'failed', 'cancelled'), 'state must be done, failed or cancelled');
+  IF keep IS NULL THEN
+    DELETE FROM fenceq.retention r WHERE r.queue = queue AND r.state = state;
+  ELSE
+    INSERT INTO fenceq.retention VALUES (queue, state, keep) ON CONFLICT ON CONSTRAINT retention_pkey DO UPDATE SET keep = keep;
+  END IF;
+END $function$;
+COMMENT ON FUNCTION fenceq.set_retention IS 'Sets how long a queue keeps jobs that ended in that state. NULL restores the default: 30 days for failed, 7 days for done and cancelled.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.set_schedule(name text, kind text, cron text DEFAULT NULL::text, time_zone text DEFAULT NULL::text, every interval DEFAULT NULL::interval, args jsonb DEFAULT '{}'::jsonb, queue text DEFAULT 'default'::text, priority integer DEFAULT 0, max_attempts integer DEFAULT 20, metadata jsonb DEFAULT '{}'::jsonb, unique_key text DEFAULT NULL::text, unique_while text DEFAULT 'unfinished'::text, concurrency_key text DEFAULT NULL::text)
+ RETURNS void
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+  options fenceq.job_spec;
+BEGIN
+  SELECT coalesce(args, '{}'), coalesce(queue, 'default'), coalesce(priority, 0), coalesce(max_attempts, 20),
+         coalesce(metadata, '{}'), unique_key, unique_while, concurrency_key
+  INTO args, queue, priority, max_attempts, metadata, options.unique_key, options.unique_while, options.concurrency_key;
+  -- All that add_jobs would refuse is refused now, and not at the first tick.
+  PERFORM fenceq.check_name('name', name), fenceq.check_access('operator', queue), fenceq.check_timing(cron, time_zone, every),
+          fenceq.check_name('kind', kind), fenceq.check_size('args', args), fenceq.check_options(options),
+          fenceq.check_that(jsonb_typeof(metadata) = 'object', 'metadata must be a JSON object'),
+          fenceq.check_size('metadata', metadata || fenceq.tick_metadata(name, clock)),
+          fenceq.check_that(priority BETWEEN -100 AND 100, 'priority must be from -100 to 100'),
+          fenceq.check_that(max_attempts >= 1, 'max_attempts must be at least 1'),
+          max_attempts <= 1000000 OR fenceq.refuse('54000', 'max_attempts is over the limit of 1000000');
+  time_zone := CASE WHEN cron IS NOT NULL THEN coalesce(time_zone, 'UTC') END;
+  unique_while := CASE WHEN unique_key IS NOT NULL THEN coalesce(unique_while, 'unfinished') END;
+  every := make_interval(secs => extract(epoch FROM every)); -- a day is 24 hours in every session's zone
+
+  WHILE NOT fenceq.lock_schedule(name) LOOP
+    INSERT INTO fenceq.timetable (name, cron, time_zone, every, next_tick, due_at, queue, kind, args, metadata, priority, max_attempts, revision)
+    VALUES (name, cron, time_zone, every, clock + every, coalesce(clock + every, clock), queue, kind, args, metadata, priority, max_attempts, 0)
+    ON CONFLICT DO NOTHING;
+  END LOOP;
+  clock := clock_timestamp();
+  UPDATE fenceq.timetable s
+  SET cron = cron, time_zone = time_zone, every = every, error = NULL, next_tick = clock + every, due_at = coalesce(clock + every, clock)
+  WHERE s.name = name AND ((s.cron, s.time_zone, s.every) IS DISTINCT FROM (cron, time_zone, every) OR s.error IS NOT NULL);
+  UPDATE fenceq.timetable s
+  SET queue = queue, kind = kind, args = args, metadata = metadata, priority = priority, max_attempts = max_attempts,
+      unique_key = unique_key, unique_while = unique_while, concurrency_key = concurrency_key, revision = fenceq.next_revision(s.revision)
+  WHERE s.name = name;
+END $function$;
+COMMENT ON FUNCTION fenceq.set_schedule IS 'Creates or replaces a schedule, with either cron (read in time_zone, by default UTC) or every. The other arguments are those of enqueue_job. If the timing is unchanged the schedule keeps its next tick, and a pause always stays.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -4872,23 +7383,33 @@ RETURN (fenceq.may_run((job).state, (job).run_at, (job).lease_until, clock) AND 
 COMMENT ON FUNCTION fenceq.worth_locking IS 'Internal. Whether a claim stops at a job in the line. Of the pending jobs of full_keys it stops only at one share of 64, to park it. A share is made of runs of ids, which lie on few pages.';
 -- +goose StatementEnd
 
-SELECT fenceq.publish('{monitor,reader,operator}', 'queue_activity', 'queues');
+SELECT fenceq.publish('{monitor,reader,operator}', 'diagnose', 'explain_job', 'find_jobs', 'get_retention', 'queue_activity', 'queues');
 
-SELECT fenceq.publish('{operator}', 'cancel_job', 'expire_lease', 'pause_queue', 'resolve_delivery', 'retry_job', 'set_queue_limits');
+SELECT fenceq.publish('{operator}', 'cancel_job', 'expire_lease', 'pause_queue', 'pause_schedule', 'resolve_delivery', 'resume_schedule', 'retry_job', 'set_queue_limits', 'set_retention', 'set_schedule');
+
+SELECT fenceq.publish('{producer,monitor,reader,operator}', 'get_job');
 
 SELECT fenceq.publish('{producer}', 'enqueue_each', 'enqueue_job', 'enqueue_jobs');
 
-SELECT fenceq.publish('{worker,operator}', 'maintain');
+SELECT fenceq.publish('{worker,operator}', 'advance_schedule', 'due_schedules', 'maintain');
 
 SELECT fenceq.publish('{worker}', 'begin_delivery', 'checkpoint_job', 'claim_job', 'claim_jobs', 'dependency_results', 'fail_job', 'finish_job', 'finish_jobs', 'hold_delivery', 'next_due', 'queue_busy', 'release_job', 'renew_jobs');
+
+SELECT fenceq.publish('{}', 'grant_access', 'revoke_access');
 
 DROP FUNCTION fenceq.with_defaults;
 DROP FUNCTION fenceq.watch_keys_of;
 DROP FUNCTION fenceq.try_lock;
 DROP FUNCTION fenceq.take_keys;
+DROP FUNCTION fenceq.store_schedule;
 DROP FUNCTION fenceq.store_checkpoint;
+DROP FUNCTION fenceq.stalled_kinds;
 DROP FUNCTION fenceq.silent_commit_ahead;
+DROP FUNCTION fenceq.scheduler_access;
+DROP FUNCTION fenceq.sample_events;
 DROP FUNCTION fenceq.return_expired;
+DROP FUNCTION fenceq.queues_with_history;
+DROP FUNCTION fenceq.prune_wakeups;
 DROP FUNCTION fenceq.pick_in_order;
 DROP FUNCTION fenceq.pick_by_key;
 DROP FUNCTION fenceq.pick_by_id;
@@ -4897,25 +7418,36 @@ DROP FUNCTION fenceq.parked_job_may_run;
 DROP FUNCTION fenceq.park_jobs;
 DROP FUNCTION fenceq.new_scan;
 DROP FUNCTION fenceq.name_bad_value;
+DROP FUNCTION fenceq.multixact_members;
 DROP FUNCTION fenceq.move_from_history;
 DROP FUNCTION fenceq.make_due;
 DROP FUNCTION fenceq.lock_in_one_kind;
 DROP FUNCTION fenceq.lock_across_kinds;
 DROP FUNCTION fenceq.kind_hashes;
 DROP FUNCTION fenceq.key_is_held;
+DROP FUNCTION fenceq.is_open_transaction;
 DROP FUNCTION fenceq.is_of_kind;
 DROP VIEW fenceq.history_group;
 DROP FUNCTION fenceq.hide_leases;
 DROP FUNCTION fenceq.fail_expired;
+DROP FUNCTION fenceq.explain_ended;
+DROP FUNCTION fenceq.ended_cursor;
 DROP FUNCTION fenceq.end_hold;
 DROP FUNCTION fenceq.end_claims;
+DROP FUNCTION fenceq.diagnose_writers;
+DROP FUNCTION fenceq.diagnose_deliveries;
+DROP FUNCTION fenceq.diagnose_bloat;
+DROP FUNCTION fenceq.describe_holder;
 DROP FUNCTION fenceq.cut_lease;
+DROP FUNCTION fenceq.count_running;
 DROP FUNCTION fenceq.count_off;
 DROP FUNCTION fenceq.check_spec;
+DROP FUNCTION fenceq.check_ended_state;
 DROP FUNCTION fenceq.begin_waiting;
 DROP FUNCTION fenceq.begin_hold;
 DROP FUNCTION fenceq.advance_scan;
 DROP FUNCTION fenceq.admit_from_line;
 DROP VIEW fenceq.line_scan;
+DROP FUNCTION fenceq.add_scheduled_job;
 
 REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM PUBLIC;

@@ -1,5 +1,11 @@
--- Inside a SECURITY DEFINER function current_user is the schema's owner, so
--- the caller is the role chosen by SET ROLE, or else the one that logged in.
+-- Who the caller is, which queues it may use, and the GRANTs that follow from that.
+--
+-- A public function is SECURITY DEFINER, pins search_path, and is named in a call of publish().
+-- Every other function runs only inside a public one.
+
+-- Inside a SECURITY DEFINER function current_user is the schema's owner, so the caller is the role
+-- chosen by SET ROLE, or else the one that logged in.
+-- Workers read this view in every call, so a migration that replaces it must wait for them all.
 CREATE VIEW fenceq.caller_access AS
 SELECT g.access, q.queue
 FROM (
@@ -8,84 +14,132 @@ FROM (
   SELECT relowner, 'owner', NULL FROM pg_catalog.pg_class WHERE oid = 'fenceq.live_job'::regclass
 ) g
 LEFT JOIN LATERAL unnest(g.queues) AS q (queue) ON true
-WHERE pg_has_role(coalesce(nullif(current_setting('role'), 'none')::name, session_user), g.grantee, 'USAGE');
-
-COMMENT ON VIEW fenceq.caller_access IS 'Private. The access of the session''s role: the one chosen by SET ROLE, or else the one that logged in.';
-COMMENT ON COLUMN fenceq.caller_access.access IS 'A kind of access, or owner, which includes them all.';
+WHERE pg_has_role(coalesce(nullif(current_setting('role'), 'none')::name, session_user),
+                  g.grantee, 'USAGE');
+COMMENT ON VIEW fenceq.caller_access IS
+  'Private. The access of the session''s role: the one chosen by SET ROLE, or else the one that '
+  'logged in.';
+COMMENT ON COLUMN fenceq.caller_access.access IS
+  'A kind of access, or owner, which includes them all.';
 COMMENT ON COLUMN fenceq.caller_access.queue IS 'A queue that it covers. NULL is every queue.';
 
 CREATE FUNCTION fenceq.allowed_queues(access text) RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  every_queue boolean;
+  queues text[];
 BEGIN
+  -- The caller is the owner, which needs no query.
   IF session_user = current_user AND current_setting('role') = 'none' THEN
-    RETURN NULL; -- the owner: spare it the query
+    RETURN NULL;
   END IF;
-  RETURN (SELECT CASE WHEN bool_or(a.queue IS NULL) THEN NULL ELSE coalesce(array_agg(a.queue), '{}') END
-          FROM fenceq.caller_access a WHERE a.access IN (allowed_queues.access, 'owner'));
-END $$;
-COMMENT ON FUNCTION fenceq.allowed_queues IS 'Internal. The queues on which the caller has that access. NULL is every queue.';
 
+  SELECT bool_or(a.queue IS NULL), array_agg(a.queue) INTO every_queue, queues
+  FROM fenceq.caller_access a
+  WHERE a.access IN (allowed_queues.access, 'owner');
+  IF every_queue THEN
+    RETURN NULL;
+  END IF;
+  RETURN coalesce(queues, '{}');
+END $$;
+COMMENT ON FUNCTION fenceq.allowed_queues IS
+  'Internal. The queues on which the caller has that access. NULL is every queue.';
+
+-- Text arrives in the collation of the caller's arguments, which may call two different names
+-- equal. So names are compared in "C".
 CREATE FUNCTION fenceq.check_access(access text, queue text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  allowed text[] := fenceq.allowed_queues(access COLLATE "C");
+  ok boolean;
+  caller name;
 BEGIN
-  -- Text arrives in the collation of the caller's arguments, which may call two names equal.
-  IF fenceq.check_name('queue', queue) AND queue COLLATE "C" <> ALL (fenceq.allowed_queues(access COLLATE "C")) THEN
-    RAISE insufficient_privilege USING
-      MESSAGE = format('role %I has no %s access to queue %L',
-                       coalesce(nullif(current_setting('role'), 'none')::name, session_user), access, queue),
-      HINT = 'The owner of schema fenceq can give it with fenceq.grant_access.';
+  -- Every enqueue and claim passes here, and an assignment costs less than PERFORM.
+  ok := fenceq.check_name('queue', queue);
+  IF allowed IS NULL OR queue COLLATE "C" = ANY (allowed) THEN
+    RETURN ok;
   END IF;
-  RETURN true;
+
+  caller := coalesce(nullif(current_setting('role'), 'none')::name, session_user);
+  RAISE insufficient_privilege USING
+    MESSAGE = format('role %I has no %s access to queue %L', caller, access, queue),
+    HINT = 'The owner of schema fenceq can give it with fenceq.grant_access.';
 END $$;
-COMMENT ON FUNCTION fenceq.check_access IS 'Internal. True, or raises unless queue is a valid name on which the caller has that access.';
+COMMENT ON FUNCTION fenceq.check_access IS
+  'Internal. True, or raises unless queue is a valid name on which the caller has that access.';
 
 CREATE FUNCTION fenceq.check_job_access(access text, VARIADIC job_ids bigint[]) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   allowed text[] := fenceq.allowed_queues(access);
 BEGIN
-  IF allowed IS NOT NULL THEN
-    PERFORM fenceq.check_access(access, j.queue) FROM fenceq.any_job j WHERE j.id = ANY (job_ids) AND j.queue <> ALL (allowed);
+  IF allowed IS NULL THEN
+    RETURN true;
   END IF;
+
+  -- check_access raises for the first job that is in another queue.
+  PERFORM fenceq.check_access(access, j.queue)
+  FROM fenceq.any_job j
+  WHERE j.id = ANY (job_ids) AND j.queue <> ALL (allowed);
   RETURN true;
 END $$;
-COMMENT ON FUNCTION fenceq.check_job_access IS 'Internal. True, or raises 42501 unless the caller has that access to the queue of each of the jobs.';
-
-CREATE FUNCTION fenceq.apply_grants(grantee regrole) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  held text[] := ARRAY(SELECT a.access FROM fenceq.role_access a WHERE a.grantee = apply_grants.grantee);
-  name name := pg_get_userbyid(grantee);
-  object record;
-BEGIN
-  EXECUTE format('REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM %I', name);
-  EXECUTE format('REVOKE USAGE ON SCHEMA fenceq FROM %I', name);
-  IF held <> '{}' THEN
-    EXECUTE format('GRANT USAGE ON SCHEMA fenceq TO %I', name);
-  END IF;
-  FOR object IN SELECT o.name, o.accesses && held AS granted FROM fenceq.public_object o LOOP
-    IF to_regclass(format('fenceq.%I', object.name)) IS NOT NULL THEN
-      EXECUTE format('REVOKE ALL ON fenceq.%I FROM %I', object.name, name);
-      IF object.granted THEN
-        EXECUTE format('GRANT SELECT ON fenceq.%I TO %I', object.name, name);
-      END IF;
-    ELSIF object.granted AND to_regproc(format('fenceq.%I', object.name)) IS NOT NULL THEN
-      EXECUTE format('GRANT EXECUTE ON FUNCTION fenceq.%I TO %I', object.name, name);
-    END IF;
-  END LOOP;
-END $$;
-COMMENT ON FUNCTION fenceq.apply_grants IS 'Internal. Makes a role''s privileges on the functions and public views match role_access.';
+COMMENT ON FUNCTION fenceq.check_job_access IS
+  'Internal. True, or raises 42501 unless the caller has that access to the queue of each of the '
+  'jobs.';
 
 CREATE FUNCTION fenceq.check_grant(grantee regrole, access text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  -- EXECUTE alone must not do: a blanket GRANT, or a default privilege, would let a role give itself everything.
+  -- EXECUTE on grant_access must not be enough. A blanket GRANT, or a default privilege, would
+  -- then let a role give itself everything.
   IF NOT EXISTS (SELECT FROM fenceq.caller_access a WHERE a.access = 'owner') THEN
     RAISE insufficient_privilege USING MESSAGE = 'only the owner of fenceq may give or take access';
   END IF;
-  RETURN fenceq.check_that(EXISTS (SELECT FROM pg_catalog.pg_roles r WHERE r.oid = grantee), 'grantee must be an existing role')
-     AND fenceq.check_that(pg_get_userbyid(grantee) <> current_user, 'grantee owns fenceq, and always has every access')
-     AND fenceq.check_that(access IN ('producer', 'worker', 'monitor', 'reader', 'operator'),
-                           format('access is %L; it must be producer, worker, monitor, reader or operator', left(access, 255)));
+
+  PERFORM fenceq.check_that(EXISTS (SELECT FROM pg_catalog.pg_roles r WHERE r.oid = grantee),
+                            'grantee must be an existing role');
+  PERFORM fenceq.check_that(pg_get_userbyid(grantee) <> current_user,
+                            'grantee owns fenceq, and always has every access');
+  PERFORM fenceq.check_that(
+    access IN ('producer', 'worker', 'monitor', 'reader', 'operator'),
+    format('access is %L; it must be producer, worker, monitor, reader or operator',
+           left(access, 255)));
+  RETURN true;
 END $$;
-COMMENT ON FUNCTION fenceq.check_grant IS 'Internal. True, or raises unless the caller is the owner, and that role can be given that access.';
+COMMENT ON FUNCTION fenceq.check_grant IS
+  'Internal. True, or raises unless the caller is the owner, and that role can be given that '
+  'access.';
+
+CREATE FUNCTION fenceq.apply_grants(grantee regrole) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  role_name name := pg_get_userbyid(grantee);
+  given text[] := ARRAY(
+    SELECT a.access FROM fenceq.role_access a WHERE a.grantee = apply_grants.grantee);
+  object record;
+BEGIN
+  EXECUTE format('REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM %I', role_name);
+  EXECUTE format('REVOKE USAGE ON SCHEMA fenceq FROM %I', role_name);
+  IF given <> '{}' THEN
+    EXECUTE format('GRANT USAGE ON SCHEMA fenceq TO %I', role_name);
+  END IF;
+
+  FOR object IN
+    SELECT o.name,
+           o.accesses && given AS may_use,
+           to_regclass(format('fenceq.%I', o.name)) IS NOT NULL AS is_view,
+           to_regproc(format('fenceq.%I', o.name)) IS NOT NULL AS is_function
+    FROM fenceq.public_object o
+  LOOP
+    IF object.is_view THEN
+      EXECUTE format('REVOKE ALL ON fenceq.%I FROM %I', object.name, role_name);
+      IF object.may_use THEN
+        EXECUTE format('GRANT SELECT ON fenceq.%I TO %I', object.name, role_name);
+      END IF;
+    ELSIF object.is_function AND object.may_use THEN
+      EXECUTE format('GRANT EXECUTE ON FUNCTION fenceq.%I TO %I', object.name, role_name);
+    END IF;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.apply_grants IS
+  'Internal. Makes a role''s privileges on the functions and public views match role_access.';

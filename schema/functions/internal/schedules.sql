@@ -1,10 +1,40 @@
-CREATE FUNCTION fenceq.next_revision(revision bigint) RETURNS bigint LANGUAGE sql
-RETURN greatest(revision + 1, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint);
-COMMENT ON FUNCTION fenceq.next_revision IS 'Internal. Like an epoch, a revision follows the clock, so a schedule that is deleted and set again repeats none.';
+-- Checking, locking and storing a schedule, and adding the job of one of its ticks.
 
-CREATE FUNCTION fenceq.tick_metadata(name text, tick timestamptz) RETURNS jsonb LANGUAGE sql STABLE
-RETURN jsonb_build_object('fenceq_schedule', name, 'fenceq_tick', to_char(tick AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'));
-COMMENT ON FUNCTION fenceq.tick_metadata IS 'Internal. What a schedule adds to the metadata of its jobs.';
+CREATE FUNCTION fenceq.check_timing(cron text, time_zone text, every interval) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  PERFORM fenceq.check_that(num_nonnulls(cron, every) = 1, 'give either cron or every');
+
+  IF cron IS NOT NULL THEN
+    PERFORM fenceq.check_name('cron', cron);
+    IF time_zone <> 'UTC' THEN -- pg_timezone_names is slow to read
+      PERFORM fenceq.check_that(
+        EXISTS (SELECT FROM pg_catalog.pg_timezone_names z WHERE z.name = time_zone),
+        format('time_zone is %L; it must be a name such as Europe/Berlin', left(time_zone, 255)));
+    END IF;
+    RETURN true;
+  END IF;
+
+  PERFORM fenceq.check_that(time_zone IS NULL, 'time_zone goes with cron; an interval has none');
+  PERFORM fenceq.check_that(date_trunc('month', every) = '0',
+                            'every must not count months or years, whose length varies; use cron');
+  PERFORM fenceq.check_that(every >= '1 second',
+                            format('every is %s; it must be at least 1 second', every));
+  IF every > '3660 days' THEN
+    PERFORM fenceq.refuse('54000', format('every is %s; the limit is 3660 days', every));
+  END IF;
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.check_timing IS
+  'Internal. True, or raises unless these say when to fire. The syntax of cron is left to '
+  'schedulers.';
+
+CREATE FUNCTION fenceq.next_revision(revision bigint) RETURNS bigint
+LANGUAGE sql
+RETURN greatest(revision + 1, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint);
+COMMENT ON FUNCTION fenceq.next_revision IS
+  'Internal. Like an epoch, a revision follows the clock, so a schedule that is deleted and set '
+  'again repeats none.';
 
 CREATE FUNCTION fenceq.lock_schedule(name text) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -13,23 +43,96 @@ DECLARE
   queue text;
 BEGIN
   PERFORM fenceq.check_name('name', name);
-  SELECT s.queue INTO queue FROM fenceq.timetable s WHERE s.name = name FOR UPDATE;
-  RETURN CASE WHEN FOUND THEN fenceq.check_access('operator', queue) ELSE false END;
-END $$;
-COMMENT ON FUNCTION fenceq.lock_schedule IS 'Internal. Waits for a schedule''s row on behalf of an operator of its queue. False if there is no such schedule.';
 
-CREATE FUNCTION fenceq.check_timing(cron text, time_zone text, every interval) RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-  PERFORM fenceq.check_that((cron IS NULL) <> (every IS NULL), 'give either cron or every');
-  IF cron IS NOT NULL THEN
-    RETURN fenceq.check_name('cron', cron) AND (time_zone IS NULL OR time_zone = 'UTC' OR fenceq.check_that(
-      EXISTS (SELECT FROM pg_catalog.pg_timezone_names z WHERE z.name = time_zone),
-      format('time_zone is %L; it must be a name such as Europe/Berlin', left(time_zone, 255))));
+  SELECT s.queue INTO queue FROM fenceq.timetable s WHERE s.name = name FOR UPDATE;
+  IF NOT FOUND THEN
+    RETURN false;
   END IF;
-  RETURN fenceq.check_that(time_zone IS NULL, 'time_zone goes with cron; an interval has none')
-     AND fenceq.check_that(date_trunc('month', every) = '0', 'every must not count months or years, whose length varies; use cron')
-     AND fenceq.check_that(every >= '1 second', format('every is %s; it must be at least 1 second', every))
-     AND (every <= '3660 days' OR fenceq.refuse('54000', format('every is %s; the limit is 3660 days', every)));
+  PERFORM fenceq.check_access('operator', queue);
+  RETURN true;
 END $$;
-COMMENT ON FUNCTION fenceq.check_timing IS 'Internal. True, or raises unless these say when to fire. The syntax of cron is left to schedulers.';
+COMMENT ON FUNCTION fenceq.lock_schedule IS
+  'Internal. Waits for a schedule''s row on behalf of an operator of its queue. False if there is '
+  'no such schedule.';
+
+-- For cron, next_tick is NULL and the schedule is due at once, so that a scheduler reads it.
+CREATE FUNCTION fenceq.store_schedule(
+  name text, cron text, time_zone text, every interval, job fenceq.job_spec)
+RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+BEGIN
+  -- Add the row if there is none. This loops because another call may add or delete it meanwhile.
+  WHILE NOT fenceq.lock_schedule(name) LOOP
+    INSERT INTO fenceq.timetable (
+      name, cron, time_zone, every, next_tick, due_at,
+      queue, kind, args, metadata, priority, max_attempts, revision)
+    VALUES (
+      name, cron, time_zone, every, clock + every, coalesce(clock + every, clock),
+      job.queue, job.kind, job.args, job.metadata, job.priority, job.max_attempts, 0)
+    ON CONFLICT DO NOTHING;
+  END LOOP;
+
+  -- The ticks start afresh only if the timing is new, or a scheduler had rejected it.
+  clock := clock_timestamp();
+  UPDATE fenceq.timetable s
+  SET cron = cron, time_zone = time_zone, every = every, error = NULL,
+      next_tick = clock + every, due_at = coalesce(clock + every, clock)
+  WHERE s.name = name
+    AND ((s.cron, s.time_zone, s.every) IS DISTINCT FROM (cron, time_zone, every)
+         OR s.error IS NOT NULL);
+
+  UPDATE fenceq.timetable s
+  SET queue = job.queue, kind = job.kind, args = job.args, metadata = job.metadata,
+      priority = job.priority, max_attempts = job.max_attempts, unique_key = job.unique_key,
+      unique_while = job.unique_while, concurrency_key = job.concurrency_key,
+      revision = fenceq.next_revision(s.revision)
+  WHERE s.name = name;
+END $$;
+COMMENT ON FUNCTION fenceq.store_schedule IS
+  'Internal. Creates or replaces a schedule from arguments that set_schedule has checked.';
+
+CREATE FUNCTION fenceq.scheduler_access(queue text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  as_operator text[] := fenceq.allowed_queues('operator');
+BEGIN
+  IF as_operator IS NULL OR queue = ANY (as_operator) THEN
+    RETURN 'operator';
+  END IF;
+  RETURN 'worker';
+END $$;
+COMMENT ON FUNCTION fenceq.scheduler_access IS
+  'Internal. The access to check before a schedule of that queue fires: operator if the caller '
+  'has it, and else worker.';
+
+CREATE FUNCTION fenceq.tick_metadata(name text, tick timestamptz) RETURNS jsonb
+LANGUAGE sql STABLE
+RETURN jsonb_build_object(
+  'fenceq_schedule', name,
+  'fenceq_tick', to_char(tick AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'));
+COMMENT ON FUNCTION fenceq.tick_metadata IS
+  'Internal. What a schedule adds to the metadata of its jobs.';
+
+CREATE FUNCTION fenceq.add_scheduled_job(schedule fenceq.timetable, tick timestamptz, access text)
+RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+  job fenceq.job_spec;
+BEGIN
+  job.kind := schedule.kind;
+  job.args := schedule.args;
+  job.queue := schedule.queue;
+  job.priority := schedule.priority;
+  job.max_attempts := schedule.max_attempts;
+  job.metadata := schedule.metadata || fenceq.tick_metadata(schedule.name, tick);
+  job.unique_key := schedule.unique_key;
+  job.unique_while := schedule.unique_while;
+  job.concurrency_key := schedule.concurrency_key;
+  RETURN (fenceq.add_jobs(ARRAY[job], access)).holders[1];
+END $$;
+COMMENT ON FUNCTION fenceq.add_scheduled_job IS
+  'Internal. Adds the job of one tick. Returns its id, or that of the job that holds its unique '
+  'key.';

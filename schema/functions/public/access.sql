@@ -1,27 +1,38 @@
-CREATE FUNCTION fenceq.grant_access(grantee regrole, access text, queues text[] = NULL) RETURNS void
+-- Giving roles access to queues. PostgreSQL's privileges decide which functions and views a role
+-- may use, and the table role_access decides on which queues. No role gets a right on a table.
+
+CREATE FUNCTION fenceq.grant_access(grantee regrole, access text, queues text[] = NULL)
+RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-  PERFORM fenceq.check_grant(grantee, access),
-          fenceq.check_that(queues IS DISTINCT FROM '{}', 'queues must name a queue, or be NULL for every queue');
-  PERFORM fenceq.check_name('queue', q) FROM unnest(queues) q;
-  -- Two GRANTs on one object at once fail in the catalog.
+  PERFORM fenceq.check_grant(grantee, access);
+  PERFORM fenceq.check_that(queues IS DISTINCT FROM '{}',
+                            'queues must name a queue, or be NULL for every queue');
+  PERFORM fenceq.check_name('queue', queue) FROM unnest(queues) queue;
+
+  -- Callers take turns, because two GRANTs on one object at once fail in the catalog.
   LOCK TABLE fenceq.role_access IN SHARE ROW EXCLUSIVE MODE;
-  INSERT INTO fenceq.role_access VALUES (grantee, access, queues)
+  INSERT INTO fenceq.role_access (grantee, access, queues) VALUES (grantee, access, queues)
   ON CONFLICT ON CONSTRAINT role_access_pkey DO UPDATE SET queues = excluded.queues;
   PERFORM fenceq.apply_grants(grantee);
 END $$;
-COMMENT ON FUNCTION fenceq.grant_access IS 'Gives an existing role one kind of access (producer, worker, monitor, reader or operator) to the named queues, or to all. A second call replaces the list of queues. For the owner alone.';
+COMMENT ON FUNCTION fenceq.grant_access IS
+  'Gives an existing role one kind of access (producer, worker, monitor, reader or operator) to '
+  'the named queues, or to all. A second call replaces the list of queues. For the owner alone.';
 SELECT fenceq.publish('{}', 'grant_access');
 
 CREATE FUNCTION fenceq.revoke_access(grantee regrole, access text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   PERFORM fenceq.check_grant(grantee, access);
+
   LOCK TABLE fenceq.role_access IN SHARE ROW EXCLUSIVE MODE;
-  DELETE FROM fenceq.role_access a WHERE a.grantee = revoke_access.grantee AND a.access = revoke_access.access;
+  DELETE FROM fenceq.role_access a
+  WHERE a.grantee = revoke_access.grantee AND a.access = revoke_access.access;
   PERFORM fenceq.apply_grants(grantee);
 END $$;
-COMMENT ON FUNCTION fenceq.revoke_access IS 'Takes one kind of access from a role, and leaves its others. For the owner alone.';
+COMMENT ON FUNCTION fenceq.revoke_access IS
+  'Takes one kind of access from a role, and leaves its others. For the owner alone.';
 SELECT fenceq.publish('{}', 'revoke_access');
 
 CREATE FUNCTION fenceq.schema_version() RETURNS bigint
@@ -29,5 +40,6 @@ LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp A
 BEGIN
   RETURN (SELECT max(v.version_id) FROM fenceq.goose_db_version v WHERE v.is_applied);
 END $$;
-COMMENT ON FUNCTION fenceq.schema_version IS 'The number of the newest migration that has been applied.';
+COMMENT ON FUNCTION fenceq.schema_version IS
+  'The number of the newest migration that has been applied.';
 SELECT fenceq.publish('{producer,worker,monitor,reader,operator}', 'schema_version');

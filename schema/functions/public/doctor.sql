@@ -1,8 +1,17 @@
+-- What is wrong with the queues or with the database under them, and what to do about it.
+
 CREATE VIEW fenceq.finding_row AS
-SELECT ''::text AS finding, ''::text AS detail, ''::text AS advice, NULL::text AS queue, NULL::bigint AS job_id,
-       NULL::int AS backend_pid WHERE false;
+SELECT ''::text AS finding,
+       ''::text AS detail,
+       ''::text AS advice,
+       NULL::text AS queue,
+       NULL::bigint AS job_id,
+       NULL::int AS backend_pid
+WHERE false;
 COMMENT ON VIEW fenceq.finding_row IS 'Always empty. Names the columns that diagnose returns.';
-COMMENT ON COLUMN fenceq.finding_row.finding IS 'blocked_worker, expired_held, frozen_writer, unclaimed, paused, uncertain, old_transaction or bloat. More may be added.';
+COMMENT ON COLUMN fenceq.finding_row.finding IS
+  'blocked_worker, expired_held, frozen_writer, unclaimed, paused, uncertain, old_transaction or '
+  'bloat. More may be added.';
 COMMENT ON COLUMN fenceq.finding_row.detail IS 'What is wrong, for people. Holds no payload.';
 COMMENT ON COLUMN fenceq.finding_row.advice IS 'What to do about it.';
 COMMENT ON COLUMN fenceq.finding_row.queue IS 'The queue concerned, if any.';
@@ -12,13 +21,24 @@ COMMENT ON COLUMN fenceq.finding_row.backend_pid IS 'The backend that is the cau
 CREATE FUNCTION fenceq.diagnose(patience interval = '5 min') RETURNS SETOF fenceq.finding_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  queues text[] := ARRAY(SELECT q.queue FROM fenceq.queues q);
+  queues text[] := ARRAY(SELECT q.queue FROM fenceq.queues q); -- those that the caller may see
+  cutoff timestamptz;
+  lock_cutoff timestamptz;
 BEGIN
   patience := coalesce(patience, '5 min');
   PERFORM fenceq.check_delay('patience', patience);
-  RETURN QUERY SELECT * FROM fenceq.diagnose_locks(queues, statement_timestamp() - least(patience, '1 s'));
-  RETURN QUERY SELECT * FROM fenceq.diagnose_queues(queues, statement_timestamp() - patience);
-  RETURN QUERY SELECT * FROM fenceq.diagnose_vacuum(statement_timestamp() - patience);
+  cutoff := statement_timestamp() - patience;
+  lock_cutoff := statement_timestamp() - least(patience, '1 s');
+
+  RETURN QUERY SELECT * FROM fenceq.diagnose_locks(queues, lock_cutoff);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_writers(queues, lock_cutoff);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_queues(queues, cutoff);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_deliveries(queues);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_vacuum(cutoff);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_bloat(cutoff);
 END $$;
-COMMENT ON FUNCTION fenceq.diagnose IS 'What is wrong with the caller''s queues or the database, and what to do; no row if nothing is. A backlog, a transaction or a missed vacuum counts once it is older than patience, a lock after a second. It reads every live job.';
+COMMENT ON FUNCTION fenceq.diagnose IS
+  'What is wrong with the caller''s queues or the database, and what to do; no row if nothing is. '
+  'A backlog, a transaction or a missed vacuum counts once it is older than patience, a lock '
+  'after a second. It reads every live job.';
 SELECT fenceq.publish('{monitor,reader,operator}', 'diagnose');
