@@ -35,6 +35,16 @@ BEGIN
   END LOOP;
   EXECUTE replace(pg_get_functiondef('fenceq.unwatch_keys'::regproc),
                   'SET awaited = true', 'SET awaited = true, blocks_key = true');
+
+  -- A hold_delivery that is waiting for our lock goes on with its old text, which names the old
+  -- column. Make it fail in a way that workers retry. The new text differs by passing a delay.
+  EXECUTE replace(pg_get_functiondef('fenceq.hold_delivery'::regproc),
+                  'cut_error(reason)', 'cut_error(reason), ''0''');
+  EXECUTE replace(pg_get_functiondef('fenceq.end_claim'::regproc), E'BEGIN\n', $new$BEGIN
+  IF outcome = 'held' AND delay IS NULL THEN
+    RAISE serialization_failure USING MESSAGE = 'fenceq was upgraded during this call: repeat it';
+  END IF;
+$new$);
 END $$;
 -- +goose StatementEnd
 
@@ -63,5 +73,7 @@ BEGIN
     EXECUTE replace(definition, 'hidden_until', 'aside_until');
   END LOOP;
   EXECUTE replace(pg_get_functiondef('fenceq.unwatch_keys'::regproc), ', blocks_key = true', '');
+  EXECUTE replace(pg_get_functiondef('fenceq.hold_delivery'::regproc), ', ''0''', '');
+  EXECUTE regexp_replace(pg_get_functiondef('fenceq.end_claim'::regproc), '  IF .*END IF;\n', '');
 END $$;
 -- +goose StatementEnd

@@ -5229,6 +5229,9 @@ AS $function$
 DECLARE
   queue text;
 BEGIN
+  IF outcome = 'held' AND delay IS NULL THEN
+    RAISE serialization_failure USING MESSAGE = 'fenceq was upgraded during this call: repeat it';
+  END IF;
   PERFORM fenceq.record_claims(ARRAY[job], outcome, error);
   UPDATE fenceq.live_job j
   SET state = 'pending', outcome = outcome, owner = NULL, lease_until = NULL, hidden_until = NULL, parked = NULL,
@@ -5880,7 +5883,7 @@ CREATE OR REPLACE FUNCTION fenceq.hold_delivery(job_id bigint, epoch bigint, rea
  SET enable_mergejoin TO 'off'
 AS $function$
 DECLARE
-  job tid := fenceq.end_claim(fenceq.fence(job_id, epoch), 'held', fenceq.cut_error(reason));
+  job tid := fenceq.end_claim(fenceq.fence(job_id, epoch), 'held', fenceq.cut_error(reason), '0');
 BEGIN
   UPDATE fenceq.live_job j SET state = 'uncertain', hidden_until = 'infinity' WHERE j.ctid = job;
 END $function$;
