@@ -376,6 +376,17 @@ COMMENT ON FUNCTION fenceq.describe_holder IS
   'Internal. Names the backend that holds a row, and the one that keeps it waiting, if any.';
 -- +goose StatementEnd
 
+-- From functions/internal/budget.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.out_of_time() RETURNS boolean
+LANGUAGE sql
+RETURN current_setting('statement_timeout') <> '0'
+   AND clock_timestamp() - statement_timestamp()
+       >= current_setting('statement_timeout')::interval / 2;
+COMMENT ON FUNCTION fenceq.out_of_time IS
+  'Internal. True once half of the session''s statement_timeout has passed, if it has one.';
+-- +goose StatementEnd
+
 -- From functions/internal/concurrency_keys.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.running_by_key(queue text, picked tid[]) RETURNS jsonb
@@ -7419,6 +7430,7 @@ DROP FUNCTION fenceq.pick_by_id;
 DROP FUNCTION fenceq.parked_whose_turn_it_is;
 DROP FUNCTION fenceq.parked_job_may_run;
 DROP FUNCTION fenceq.park_jobs;
+DROP FUNCTION fenceq.out_of_time;
 DROP FUNCTION fenceq.new_scan;
 DROP FUNCTION fenceq.name_bad_value;
 DROP FUNCTION fenceq.multixact_members;
