@@ -60,7 +60,7 @@ func (k Kind[T]) Request(args T, opts ...Option) Request {
 // encode refuses NUL itself, since the database's refusal would name no field
 // and would abort the caller's transaction.
 func encode(what string, v any) (json.RawMessage, error) {
-	encoded, err := json.Marshal(v)
+	encoded, err := jobjson.Marshal(v)
 	if err != nil {
 		return nil, fmt.Errorf("encode %s: %w", what, err)
 	}

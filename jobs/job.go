@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/jobjson"
 	"github.com/fenceq/fenceq/internal/worker"
 )
 
@@ -50,20 +51,19 @@ func (j *Job[T]) Epoch() int64 {
 // SetResult sets the value, as JSON, that is stored when the job is finished.
 // Call it before [Job.Finish], not inside it. If the database refuses the value
 // (it holds NUL, or is over 1 MiB), the job fails for good with that reason.
+//
+// After an error, as for a string that is not valid UTF-8, the job is not finished
+// without its result: Finish and the attempt fail, unless a later SetResult succeeds.
 func (j *Job[T]) SetResult(result any) error {
 	a, err := worker.AttemptOf(j)
 	if err != nil {
 		return err
 	}
-	encoded, err := j.encode("result", result)
-	if err != nil {
-		return err
-	}
-	return a.SetResult(encoded)
+	return a.SetResult(j.encode("result", result))
 }
 
 func (j *Job[T]) encode(what string, v any) (json.RawMessage, error) {
-	encoded, err := json.Marshal(v)
+	encoded, err := jobjson.Marshal(v)
 	if err != nil {
 		return nil, fmt.Errorf("job %d: encode the %s: %w", j.ID, what, err)
 	}

@@ -50,9 +50,10 @@ func (s *settings) metadataFor(ctx context.Context) map[string]any {
 	return all
 }
 
-// After delays the job by d, on the database's clock. The default is no delay.
+// After delays the job by d, on the database's clock. The default is no delay,
+// which is also what a negative d means.
 func After(d time.Duration) Option {
-	return func(s *settings) { s.delay, s.runAt = d, time.Time{} }
+	return func(s *settings) { s.delay, s.runAt = max(d, 0), time.Time{} }
 }
 
 // At starts the job no earlier than t. It replaces an earlier [After].

@@ -100,14 +100,16 @@ func Int32(n int) *int32 { return new(int32(min(max(n, math.MinInt32), math.MaxI
 
 // IndexNUL returns the offset of the first \u0000 in valid JSON, or -1. PostgreSQL
 // cannot store that character, and its refusal does not say where it is.
-func IndexNUL(text []byte) int {
+func IndexNUL(text []byte) int { return indexEscape(text, `\u0000`) }
+
+func indexEscape(text []byte, escape string) int {
 	for at := 0; at < len(text); at += len(`\\`) {
 		next := bytes.IndexByte(text[at:], '\\')
 		if next < 0 {
 			break
 		}
 		at += next
-		if bytes.HasPrefix(text[at:], []byte(`\u0000`)) {
+		if bytes.HasPrefix(text[at:], []byte(escape)) {
 			return at
 		}
 	}

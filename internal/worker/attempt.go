@@ -34,6 +34,7 @@ type Attempt struct {
 	lease      lease
 	checkpoint checkpoint
 	result     json.RawMessage // fixed once the handler is over
+	resultErr  error           // of the last SetResult
 	finishErr  error           // of the last Finish
 	observers  []Observer
 }
@@ -62,19 +63,27 @@ func (a *Attempt) Waited() time.Duration {
 // Pool returns the pool that was given to [Run].
 func (a *Attempt) Pool() *pgxpool.Pool { return a.w.conns.user }
 
-// SetResult sets what is stored when the job is finished. It fails once that has begun.
-func (a *Attempt) SetResult(result json.RawMessage) error {
+// SetResult sets what is stored when the job is finished. It fails once that has
+// begun, or with encodeErr. The job then cannot be finished until a later call succeeds.
+func (a *Attempt) SetResult(result json.RawMessage, encodeErr error) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch a.phase {
 	case running, writing:
-		a.result = result
-		return nil
+		a.result, a.resultErr = result, encodeErr
 	case finishing:
-		return fmt.Errorf("job %d: call SetResult before Finish, which stores the result before it runs its function", a.Claim.JobID)
+		a.resultErr = fmt.Errorf("job %d: call SetResult before Finish, which stores the result before it runs its function", a.Claim.JobID)
 	default:
 		return fmt.Errorf("job %d: SetResult came after the end of the attempt", a.Claim.JobID)
 	}
+	return a.resultErr
+}
+
+// refusedResult returns the error of the last SetResult, or nil.
+func (a *Attempt) refusedResult() error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.resultErr
 }
 
 // LastCheckpoint returns the latest committed checkpoint of any attempt, or nil.

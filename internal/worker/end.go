@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -33,7 +34,8 @@ var errWriteInFlight = errors.New("the handler returned while its Finish or Chec
 // Only the first call counts.
 func (a *Attempt) conclude(err error) {
 	a.mu.Lock()
-	was, lost, checkpointed, finishErr := a.phase, a.lease.lost, a.checkpoint.ours, a.finishErr
+	was, lost, checkpointed := a.phase, a.lease.lost, a.checkpoint.ours
+	ignoredErr := cmp.Or(a.finishErr, a.resultErr)
 	if was.endedByHandler() {
 		a.phase = recorded
 	} else {
@@ -45,11 +47,11 @@ func (a *Attempt) conclude(err error) {
 	}
 	a.cancel(nil)
 
-	// To finish the job in either case would drop the handler's writes.
+	// To finish the job in either case would drop the handler's writes or its result.
 	if err == nil && was.writeInFlight() {
 		err = errWriteInFlight
 	} else if err == nil {
-		err = finishErr
+		err = ignoredErr
 	}
 
 	var out Outcome

@@ -26,8 +26,12 @@ func (a *Attempt) Finish(ctx context.Context, begin Begin) (err error) {
 		a.finishErr = err
 		a.endWrite(err, finished)
 	}()
+	if err := a.refusedResult(); err != nil {
+		return err
+	}
 	_, err = a.commit(ctx, write{
 		begin: begin,
+		veto:  a.refusedResult,
 		fence: func(ctx context.Context, q *db.Queries) error {
 			return a.finishJob(ctx, q, a.result) // which cannot change in this phase
 		},
@@ -140,19 +144,23 @@ func (a *Attempt) Hold(stmt Statement) (err error) {
 }
 
 // beginWrite enters the phase of a write. An attempt has one in flight at a time.
-func (a *Attempt) beginWrite(write phase) error {
+func (a *Attempt) beginWrite(write phase) (err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch {
 	case a.phase.endedByHandler():
-		return fmt.Errorf("job %d: this attempt has already ended the job", a.Claim.JobID)
+		err = fmt.Errorf("job %d: this attempt has already ended the job", a.Claim.JobID)
 	case a.phase.handlerOver():
-		return a.leaseLost(errors.New("the attempt is over"))
+		err = a.leaseLost(errors.New("the attempt is over"))
 	case a.phase.writeInFlight():
-		return fmt.Errorf("job %d: another Finish or Checkpoint is in flight", a.Claim.JobID)
+		err = fmt.Errorf("job %d: another Finish or Checkpoint is in flight", a.Claim.JobID)
+	default:
+		a.phase = write
 	}
-	a.phase = write
-	return nil
+	if write == finishing { // a Finish that is refused has failed like any other
+		a.finishErr = err
+	}
+	return err
 }
 
 // endWrite leaves the phase of a write, for next if err is nil. The caller holds a.mu.

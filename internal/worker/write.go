@@ -16,6 +16,7 @@ import (
 type write struct {
 	begin Begin
 	fence queryFunc
+	veto  func() error // if set, may forbid the commit once the handler's function has run
 
 	// check asks whether a try landed whose reply to COMMIT was lost, and how the claim stands.
 	check func(context.Context, *db.Queries) (landed bool, verdict string, err error)
@@ -77,6 +78,11 @@ func (a *Attempt) tryWrite(ctx context.Context, wr write) (again bool, err error
 		rollbackErr := tx.rollback()
 		connectionBroke := rollbackErr != nil && !txClosed(rollbackErr)
 		return pgerr.Conflict(err) || connectionBroke, err
+	}
+	if wr.veto != nil {
+		if err := wr.veto(); err != nil {
+			return false, err
+		}
 	}
 	if err := tx.commit(); err != nil {
 		return a.commitFailed(wr, err)
