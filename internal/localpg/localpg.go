@@ -14,6 +14,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -41,7 +42,7 @@ type Server struct {
 	dir      string
 	port     int
 	password string
-	user     *syscall.Credential
+	user     *account
 	process  *Process
 	logStart int64 // where process began to write in the log
 }
@@ -121,6 +122,9 @@ func (s *Server) end(sig syscall.Signal) {
 func (s *Server) logPath() string { return filepath.Join(s.dir, "postgres.log") }
 
 func (s *Server) prepare(ctx context.Context) (err error) {
+	if runtime.GOOS == "windows" {
+		return errors.New("a private server needs a Unix system")
+	}
 	if s.bin, err = FindBin(); err != nil {
 		return err
 	}
@@ -149,7 +153,7 @@ func (s *Server) makeDir() (err error) {
 	}
 	if err == nil && s.user != nil && s.Command("/bin/sh", "-c", `cd "$0" && test -x "$1"`, s.dir, s.Bin("postgres")).Run() != nil {
 		return fmt.Errorf("it refuses to run as root, and user %d cannot reach %s or %s: choose another folder, or run as an ordinary user",
-			s.user.Uid, s.dir, s.bin)
+			s.user.uid, s.dir, s.bin)
 	}
 	return err
 }

@@ -49,7 +49,7 @@ func (s *Server) spawn(log *os.File, scratch, program string, args ...string) (*
 	defer watched.Close()
 	cmd := s.Command("/bin/sh", append([]string{"-c", tether, "fenceq-tether", scratch, program}, args...)...)
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = log, log, []*os.File{watched}
-	cmd.SysProcAttr.Setsid = true // Ctrl-C reaches only the parent, which may still need its database.
+	detach(cmd) // Ctrl-C reaches only the parent, which may still need its database.
 	if err := cmd.Start(); err != nil {
 		return nil, errors.Join(err, alive.Close())
 	}
@@ -89,7 +89,7 @@ func (s *Server) Command(program string, args ...string) *exec.Cmd {
 		name, _, _ := strings.Cut(pair, "=")
 		return steers(name)
 	}), "LC_ALL=C")
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: s.user}
+	runAs(cmd, s.user)
 	return cmd
 }
 
@@ -98,11 +98,14 @@ func (s *Server) Chown(path string) error {
 	if s.user == nil {
 		return nil
 	}
-	return os.Chown(path, int(s.user.Uid), int(s.user.Gid))
+	return os.Chown(path, int(s.user.uid), int(s.user.gid))
 }
 
+// An account is a user of the operating system.
+type account struct{ uid, gid uint32 }
+
 // serverUser is nil, meaning the current user, except for root, which PostgreSQL refuses.
-func serverUser() (*syscall.Credential, error) {
+func serverUser() (*account, error) {
 	if os.Geteuid() != 0 {
 		return nil, nil
 	}
@@ -110,7 +113,7 @@ func serverUser() (*syscall.Credential, error) {
 		if u, err := user.Lookup(name); err == nil {
 			uid, uidErr := strconv.ParseInt(u.Uid, 10, 64)
 			gid, gidErr := strconv.ParseInt(u.Gid, 10, 64)
-			return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}, errors.Join(uidErr, gidErr)
+			return &account{uid: uint32(uid), gid: uint32(gid)}, errors.Join(uidErr, gidErr)
 		}
 	}
 	return nil, errors.New("PostgreSQL does not run as root, and there is no user postgres or nobody")
