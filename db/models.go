@@ -241,6 +241,8 @@ type Task struct {
 	Task string
 	// How many rows the task deleted.
 	Count int64
+	// True if the task was cut short, and can go on at once.
+	More bool
 }
 
 // Always empty. Names the columns that finish_jobs returns.

@@ -62,7 +62,7 @@ func (q *Queries) GrantAccess(ctx context.Context, arg GrantAccessParams) error 
 }
 
 const maintain = `-- name: Maintain :many
-SELECT task, count FROM fenceq.maintain()
+SELECT task, count, more FROM fenceq.maintain()
 `
 
 // Maintain does one bounded batch of housekeeping and says how much.
@@ -75,7 +75,7 @@ func (q *Queries) Maintain(ctx context.Context) ([]Task, error) {
 	var items []Task
 	for rows.Next() {
 		var i Task
-		if err := rows.Scan(&i.Task, &i.Count); err != nil {
+		if err := rows.Scan(&i.Task, &i.Count, &i.More); err != nil {
 			return nil, err
 		}
 		items = append(items, i)

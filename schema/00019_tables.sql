@@ -48,8 +48,25 @@ $new$);
 END $$;
 -- +goose StatementEnd
 
+CREATE TABLE fenceq.bookmark (
+  task        text PRIMARY KEY,
+  queue       text COLLATE "C" NOT NULL,
+  state       text COLLATE "C",
+  finished_at timestamptz,
+  began_at    timestamptz
+);
+COMMENT ON TABLE fenceq.bookmark IS
+  'Where each task of maintain() that was cut short goes on. Without a row, it starts a new lap.';
+COMMENT ON COLUMN fenceq.bookmark.task IS 'The task.';
+COMMENT ON COLUMN fenceq.bookmark.queue IS 'The queue that it has come to.';
+COMMENT ON COLUMN fenceq.bookmark.state IS 'For prune_jobs, the state within that queue.';
+COMMENT ON COLUMN fenceq.bookmark.finished_at IS 'For prune_jobs, the time within that state.';
+COMMENT ON COLUMN fenceq.bookmark.began_at IS 'For prune_jobs, when the lap began.';
+
 -- +goose Down
 SET LOCAL lock_timeout = '1s';
+
+DROP TABLE fenceq.bookmark;
 
 -- The next claim on each ordered queue watches its keys afresh, and so needs no blocks_key.
 UPDATE fenceq.queue_setting SET changed = true WHERE ordered;

@@ -17,6 +17,7 @@ BEGIN
     BEGIN
       PERFORM set_config('lock_timeout', milliseconds::text, true);
       ALTER VIEW fenceq.queues RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.task_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.history_shelf RESET (check_option); -- only locks it
       LOCK TABLE fenceq.live_job IN ACCESS EXCLUSIVE MODE;
       RETURN;
@@ -30,6 +31,7 @@ END $$;
 -- +goose StatementEnd
 
 DROP FUNCTION fenceq.screen_expired;
+DROP FUNCTION fenceq.prune_jobs;
 DROP FUNCTION fenceq.pick_jobs;
 DROP FUNCTION fenceq.next_in_line;
 DROP FUNCTION fenceq.enter_queue;
@@ -1359,24 +1361,34 @@ SELECT fenceq.copy_comments('fenceq.history_group', 'fenceq.ended_job');
 
 -- From functions/internal/retention.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.prune_jobs(queue text, state text, before timestamptz, max_jobs int)
-RETURNS int
+CREATE OR REPLACE FUNCTION fenceq.save_bookmark(mark fenceq.bookmark) RETURNS boolean
 LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
+BEGIN
+  IF NOT pg_try_advisory_xact_lock(1717920779, hashtext(mark.task)) THEN
+    RETURN false;
+  END IF;
+  DELETE FROM fenceq.bookmark b WHERE b.task = mark.task;
+  IF mark.queue IS NULL THEN
+    RETURN false;
+  END IF;
+  INSERT INTO fenceq.bookmark SELECT (mark).*;
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.save_bookmark IS
+  'Internal. Records where a task goes on, unless another open transaction has. A NULL queue ends '
+  'the lap. True if it has left a bookmark.';
+-- +goose StatementEnd
+
+-- From functions/internal/retention.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.delete_jobs(job_rows tid[]) RETURNS int
+LANGUAGE plpgsql AS $$
 DECLARE
-  job_rows tid[];
   key_rows tid[];
   ids bigint[];
 BEGIN
   job_rows := ARRAY(
-    SELECT j.ctid FROM fenceq.ended_job j
-    WHERE j.queue = queue AND j.state = state AND j.finished_at < before
-      AND NOT fenceq.is_needed(j.id)
-    ORDER BY j.finished_at LIMIT max_jobs
-    FOR UPDATE SKIP LOCKED);
-  IF job_rows = '{}' THEN
-    RETURN 0;
-  END IF;
+    SELECT j.ctid FROM fenceq.ended_job j WHERE j.ctid = ANY (job_rows) FOR UPDATE SKIP LOCKED);
 
   -- Ask is_needed again now that the rows are locked: a dependent may have committed meanwhile.
   WITH deleted AS (
@@ -1401,29 +1413,127 @@ BEGIN
   DELETE FROM fenceq.dependency d WHERE d.job_id = ANY (ids);
   RETURN cardinality(ids);
 END $$;
-COMMENT ON FUNCTION fenceq.prune_jobs IS
-  'Internal. Deletes up to max_jobs jobs that ended before that time, with all that belongs to '
+COMMENT ON FUNCTION fenceq.delete_jobs IS
+  'Internal. Deletes those of the ended jobs that nobody holds or needs, with all that belongs to '
   'them, and returns how many.';
 -- +goose StatementEnd
 
 -- From functions/internal/retention.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.prune_wakeups(max_rows int) RETURNS int
+CREATE OR REPLACE FUNCTION fenceq.trim_claims(job_row tid, max_rows int) RETURNS int
 LANGUAGE plpgsql AS $$
 DECLARE
-  outdated tid[];
+  locked_id bigint;
+  oldest tid[];
 BEGIN
-  outdated := ARRAY(
-    SELECT w.ctid FROM fenceq.wakeup w
-    WHERE w.seq < (SELECT latest.seq FROM fenceq.wakeup latest
-                   WHERE latest.queue = w.queue ORDER BY latest.seq DESC LIMIT 1)
-    LIMIT max_rows
-    FOR UPDATE SKIP LOCKED);
-  DELETE FROM fenceq.wakeup w WHERE w.ctid = ANY (outdated);
-  RETURN cardinality(outdated);
+  SELECT j.id INTO locked_id FROM fenceq.ended_job j WHERE j.ctid = job_row FOR UPDATE SKIP LOCKED;
+  oldest := ARRAY(
+    SELECT c.ctid FROM fenceq.past_claim c
+    WHERE c.job_id = locked_id ORDER BY c.epoch LIMIT max_rows);
+  DELETE FROM fenceq.past_claim c WHERE c.ctid = ANY (oldest);
+  RETURN cardinality(oldest);
 END $$;
-COMMENT ON FUNCTION fenceq.prune_wakeups IS
-  'Internal. Deletes up to max_rows wake-ups, never the latest of a queue, and returns how many.';
+COMMENT ON FUNCTION fenceq.trim_claims IS
+  'Internal. Deletes the oldest claims of an ended job that has too many to delete in one step, '
+  'unless another transaction holds the job. Returns how many.';
+-- +goose StatementEnd
+
+-- From functions/internal/retention.sql
+-- +goose StatementBegin
+-- A large value is stored as one row for each 2,000 bytes. pg_column_size does not read them.
+CREATE OR REPLACE FUNCTION fenceq.stored_rows(bytes int) RETURNS int
+LANGUAGE sql IMMUTABLE
+RETURN coalesce(bytes, 0) / 2000;
+COMMENT ON FUNCTION fenceq.stored_rows IS
+  'Internal. How many extra rows PostgreSQL uses for a value of that pg_column_size.';
+-- +goose StatementEnd
+
+-- From functions/internal/retention.sql
+-- +goose StatementBegin
+-- To learn that none of a job's dependents is live, is_needed must read them all. So a job with
+-- more than 10,000 is kept until enough of them have been pruned.
+CREATE OR REPLACE VIEW fenceq.prune_candidate AS
+SELECT j.ctid::tid AS place, j.queue, j.state, j.finished_at,
+       (CASE WHEN dependents.n = 0 THEN false
+             ELSE dependents.n > 10000 OR fenceq.is_needed(j.id) END)::boolean AS kept,
+       claims.n::int AS claims,
+       (1 + dependents.n)::int AS rows_to_read,
+       (claims.stored + dependencies.n
+        + fenceq.stored_rows(pg_column_size(j.args))
+        + fenceq.stored_rows(pg_column_size(j.metadata))
+        + fenceq.stored_rows(pg_column_size(j.checkpoint))
+        + fenceq.stored_rows(pg_column_size(j.result))
+        + fenceq.stored_rows(pg_column_size(j.last_error)))::int AS rows_to_delete
+FROM fenceq.ended_job j, LATERAL (
+  SELECT count(*) AS n
+  FROM (SELECT FROM fenceq.dependency d WHERE d.depends_on = j.id LIMIT 10001) d
+) dependents, LATERAL (
+  SELECT count(*) AS n FROM fenceq.dependency d WHERE d.job_id = j.id
+) dependencies, LATERAL (
+  SELECT count(*) AS n, coalesce(sum(1 + fenceq.stored_rows(c.bytes)), 0) AS stored
+  FROM (SELECT pg_column_size(c.error) AS bytes FROM fenceq.past_claim c
+        WHERE c.job_id = j.id LIMIT 1000) c
+) claims;
+COMMENT ON VIEW fenceq.prune_candidate IS 'Private. Each ended job, and what it costs to prune.';
+COMMENT ON COLUMN fenceq.prune_candidate.place IS 'Its row in ended_job.';
+COMMENT ON COLUMN fenceq.prune_candidate.kept IS 'True if it must stay for its dependents.';
+COMMENT ON COLUMN fenceq.prune_candidate.claims IS 'Its past claims, counted up to 1,000.';
+COMMENT ON COLUMN fenceq.prune_candidate.rows_to_read IS 'The cost of working out kept.';
+COMMENT ON COLUMN fenceq.prune_candidate.rows_to_delete IS
+  'The further cost of deleting it, with the claims that were counted.';
+SELECT fenceq.copy_comments('fenceq.prune_candidate', 'fenceq.ended_job');
+-- +goose StatementEnd
+
+-- From functions/internal/retention.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.prune_step(
+  queue text, state text, since timestamptz, before timestamptz, max_jobs int,
+  OUT pruned int, OUT cost int, OUT go_on_at timestamptz)
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  step CONSTANT int := 1000;
+  -- A cursor works out one row at a time, so the jobs after the step cost nothing.
+  candidates CURSOR FOR
+    SELECT * FROM fenceq.prune_candidate c
+    WHERE c.queue = queue AND c.state = state AND c.finished_at >= since AND c.finished_at < before
+    ORDER BY c.finished_at;
+  chosen tid[] := '{}';
+  stop_at int := step;
+BEGIN
+  pruned := 0;
+  cost := 0;
+  FOR job IN candidates LOOP
+    IF cost >= stop_at OR cardinality(chosen) = max_jobs THEN
+      pruned := fenceq.delete_jobs(chosen);
+      -- Jobs that ended together have one finished_at. The step may stop among them only if it has
+      -- deleted something, or the next step would read the same jobs again.
+      IF pruned > 0 OR job.finished_at > since THEN
+        go_on_at := job.finished_at;
+        RETURN;
+      END IF;
+      chosen := '{}';
+      stop_at := cost + step;
+    END IF;
+
+    cost := cost + job.rows_to_read;
+    CONTINUE WHEN job.kept;
+    cost := cost + job.rows_to_delete;
+    IF job.claims < step THEN
+      chosen := chosen || job.place;
+    ELSIF fenceq.trim_claims(job.place, step) > 0 THEN
+      go_on_at := job.finished_at;
+      EXIT;
+    END IF;
+  END LOOP;
+
+  IF chosen <> '{}' THEN
+    pruned := fenceq.delete_jobs(chosen);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.prune_step IS
+  'Internal. Prunes the jobs that ended between two times, until that has cost about 1,000 rows. '
+  'go_on_at is where the next step begins, or NULL if no job is left.';
 -- +goose StatementEnd
 
 -- From functions/internal/scan.sql
@@ -1860,6 +1970,21 @@ COMMENT ON FUNCTION fenceq.lock_schedule IS
 
 -- From functions/internal/schedules.sql
 -- +goose StatementBegin
+-- A scheduler may have given a wrong next_tick, or the clock may have been ahead for a while. SQL
+-- cannot read a cron expression, so it goes by signs. A false alarm only has the tick planned again.
+CREATE OR REPLACE FUNCTION fenceq.next_tick_is_suspect(s fenceq.timetable, clock timestamptz) RETURNS boolean
+LANGUAGE sql
+RETURN CASE
+  WHEN s.every IS NOT NULL THEN s.due_at > clock + s.every
+  WHEN s.due_at > clock + interval '367 days' THEN true
+  ELSE s.due_at > clock AND s.revision > fenceq.next_revision(0) -- it was written in the future
+END;
+COMMENT ON FUNCTION fenceq.next_tick_is_suspect IS
+  'Internal. Whether the schedule may be waiting for a later time than its timing gives.';
+-- +goose StatementEnd
+
+-- From functions/internal/schedules.sql
+-- +goose StatementBegin
 -- For cron, next_tick is NULL and the schedule is due at once, so that a scheduler reads it.
 CREATE OR REPLACE FUNCTION fenceq.store_schedule(
   name text, cron text, time_zone text, every interval, job fenceq.job_spec)
@@ -1880,14 +2005,14 @@ BEGIN
     ON CONFLICT DO NOTHING;
   END LOOP;
 
-  -- The ticks start afresh only if the timing is new, or a scheduler had rejected it.
+  -- The ticks start afresh only if the timing is new, or the schedule needs repair.
   clock := clock_timestamp();
   UPDATE fenceq.timetable s
   SET cron = cron, time_zone = time_zone, every = every, error = NULL,
       next_tick = clock + every, due_at = coalesce(clock + every, clock)
   WHERE s.name = name
     AND ((s.cron, s.time_zone, s.every) IS DISTINCT FROM (cron, time_zone, every)
-         OR s.error IS NOT NULL);
+         OR s.error IS NOT NULL OR fenceq.next_tick_is_suspect(s, clock));
 
   UPDATE fenceq.timetable s
   SET queue = job.queue, kind = job.kind, args = job.args, metadata = job.metadata,
@@ -3945,32 +4070,113 @@ SELECT fenceq.publish('{monitor,reader,operator}', 'get_retention');
 
 -- From functions/public/retention.sql
 -- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.task_row AS
+SELECT ''::text AS task,
+       0::bigint AS count,
+       false::boolean AS more
+WHERE false;
+COMMENT ON VIEW fenceq.task_row IS 'Always empty. Names the columns that maintain returns.';
+COMMENT ON COLUMN fenceq.task_row.task IS 'prune_jobs or prune_wakeups. More may be added.';
+COMMENT ON COLUMN fenceq.task_row.count IS 'How many rows the task deleted.';
+COMMENT ON COLUMN fenceq.task_row.more IS 'True if the task was cut short, and can go on at once.';
+-- +goose StatementEnd
+
+-- From functions/internal/retention.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.prune_jobs() RETURNS fenceq.task_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  max_jobs CONSTANT int := 10000;
+  max_cost CONSTANT int := 50000; -- in rows
+  step_cost CONSTANT int := 20; -- what even an empty step counts for
+  mark fenceq.bookmark;
+  step record;
+  pruned int := 0;
+  cost int := 0;
+BEGIN
+  SELECT * INTO mark FROM fenceq.bookmark b WHERE b.task = 'prune_jobs';
+  mark.task := 'prune_jobs';
+  -- Ages are taken at the start of the lap, so that a busy queue cannot keep it from ending.
+  mark.began_at := least(mark.began_at, clock_timestamp());
+  IF mark.queue IS NULL THEN
+    SELECT g.queue, g.state, '-infinity' INTO mark.queue, mark.state, mark.finished_at
+    FROM fenceq.history_group g LIMIT 1;
+  END IF;
+
+  LOOP
+    IF mark.finished_at IS NULL THEN -- on to the next queue and state, as history_group goes
+      SELECT j.queue, j.state, '-infinity' INTO mark.queue, mark.state, mark.finished_at
+      FROM fenceq.ended_job j
+      WHERE (j.queue, j.state) < (mark.queue, mark.state)
+      ORDER BY j.queue DESC, j.state DESC LIMIT 1;
+    END IF;
+    EXIT WHEN mark.queue IS NULL;
+    EXIT WHEN pruned >= max_jobs OR cost >= max_cost OR (cost > 0 AND fenceq.out_of_time());
+
+    step := fenceq.prune_step(
+      mark.queue, mark.state, mark.finished_at,
+      mark.began_at - fenceq.retention_of(mark.queue, mark.state), max_jobs - pruned);
+    pruned := pruned + step.pruned;
+    cost := cost + step_cost + step.cost;
+    mark.finished_at := step.go_on_at;
+  END LOOP;
+  RETURN (mark.task, pruned::bigint, fenceq.save_bookmark(mark));
+END $$;
+COMMENT ON FUNCTION fenceq.prune_jobs IS
+  'Internal. The task of maintain that deletes the jobs whose retention is over.';
+-- +goose StatementEnd
+
+-- From functions/internal/retention.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.prune_wakeups() RETURNS fenceq.task_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  step CONSTANT int := 1000;
+  mark fenceq.bookmark;
+  after_seq bigint := 0;
+  seen tid[];
+  outdated tid[];
+  pruned bigint := 0;
+BEGIN
+  mark.task := 'prune_wakeups';
+  mark.queue := coalesce((SELECT b.queue FROM fenceq.bookmark b WHERE b.task = mark.task), '');
+
+  FOR steps IN 1 .. 10 LOOP
+    seen := ARRAY(
+      SELECT w.ctid FROM fenceq.wakeup w
+      WHERE (w.queue, w.seq) > (mark.queue, after_seq)
+      ORDER BY w.queue, w.seq LIMIT step);
+    -- After a short step there is no such row, which ends the lap.
+    SELECT w.queue, w.seq INTO mark.queue, after_seq FROM fenceq.wakeup w WHERE w.ctid = seen[step];
+
+    outdated := ARRAY(
+      SELECT w.ctid FROM fenceq.wakeup w
+      WHERE w.ctid = ANY (seen)
+        AND w.seq < (SELECT latest.seq FROM fenceq.wakeup latest
+                     WHERE latest.queue = w.queue ORDER BY latest.seq DESC LIMIT 1)
+      FOR UPDATE SKIP LOCKED);
+    DELETE FROM fenceq.wakeup w WHERE w.ctid = ANY (outdated);
+    pruned := pruned + cardinality(outdated);
+    EXIT WHEN mark.queue IS NULL OR fenceq.out_of_time();
+  END LOOP;
+  RETURN (mark.task, pruned, fenceq.save_bookmark(mark));
+END $$;
+COMMENT ON FUNCTION fenceq.prune_wakeups IS
+  'Internal. The task of maintain that deletes all wake-ups but the latest of each queue.';
+-- +goose StatementEnd
+
+-- From functions/public/retention.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.maintain() RETURNS SETOF fenceq.task_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  batch CONSTANT int := 10000;
-  pruned int := 0;
-  history record;
-  cutoff timestamptz;
 BEGIN
-  -- In random order, so that one busy queue does not use up every batch.
-  FOR history IN
-    SELECT g.queue, g.state, fenceq.retention_of(g.queue, g.state) AS keep
-    FROM fenceq.history_group g
-    ORDER BY random()
-  LOOP
-    cutoff := clock_timestamp() - history.keep;
-    pruned := pruned + fenceq.prune_jobs(history.queue, history.state, cutoff, batch - pruned);
-    EXIT WHEN pruned = batch;
-  END LOOP;
-  RETURN NEXT ('prune_jobs'::text, pruned::bigint);
-
-  pruned := fenceq.prune_wakeups(batch);
-  RETURN NEXT ('prune_wakeups'::text, pruned::bigint);
+  -- Each task takes at least one step, even if those before it have used up the time.
+  RETURN NEXT fenceq.prune_jobs();
+  RETURN NEXT fenceq.prune_wakeups();
 END $$;
 COMMENT ON FUNCTION fenceq.maintain IS
-  'Does one batch of housekeeping for all queues, at most 10,000 rows a task, and says how much. '
-  'Safe from any number of callers at any time. Call it again at once while a count is large.';
+  'Does one batch of housekeeping for all queues, and says how much. Under a statement_timeout the '
+  'batch is smaller. Safe from any number of callers. Call it again at once while more is true.';
 SELECT fenceq.publish('{worker,operator}', 'maintain');
 -- +goose StatementEnd
 
@@ -4052,6 +4258,11 @@ BEGIN
     RETURN 'stale';
   END IF;
 
+  -- This tick fired early, while the clock was ahead, and the schedule has since been repaired.
+  IF schedule.cron IS NOT NULL AND tick = schedule.last_tick THEN
+    tick := NULL;
+  END IF;
+
   IF tick IS NOT NULL THEN
     schedule.last_job_id := fenceq.add_scheduled_job(schedule, tick, access);
     schedule.last_tick := tick;
@@ -4113,7 +4324,7 @@ END $$;
 COMMENT ON FUNCTION fenceq.set_schedule IS
   'Creates or replaces a schedule, with either cron (read in time_zone, by default UTC) or every. '
   'The other arguments are those of enqueue_job. If the timing is unchanged the schedule keeps '
-  'its next tick, and a pause always stays.';
+  'its next tick, unless that is too far off to be right. A pause always stays.';
 SELECT fenceq.publish('{operator}', 'set_schedule');
 -- +goose StatementEnd
 
@@ -4340,6 +4551,8 @@ BEGIN
     BEGIN
       PERFORM set_config('lock_timeout', milliseconds::text, true);
       ALTER VIEW fenceq.queues RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.prune_candidate RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.task_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.history_group RESET (check_option); -- only locks it
       ALTER VIEW fenceq.line_scan RESET (check_option); -- only locks it
       LOCK TABLE fenceq.live_job IN ACCESS EXCLUSIVE MODE;
@@ -4354,8 +4567,13 @@ END $$;
 -- +goose StatementEnd
 
 DROP FUNCTION fenceq.screen_expired;
+DROP FUNCTION fenceq.prune_wakeups;
+DROP FUNCTION fenceq.prune_jobs;
 DROP FUNCTION fenceq.pick_jobs;
 DROP FUNCTION fenceq.next_in_line;
+DROP FUNCTION fenceq.maintain;
+DELETE FROM fenceq.public_object WHERE name = 'maintain';
+DROP VIEW fenceq.task_row;
 DROP FUNCTION fenceq.enter_queue;
 DROP FUNCTION fenceq.apply_new_limits;
 DROP FUNCTION fenceq.admit_by_key;
@@ -6122,6 +6340,16 @@ COMMENT ON FUNCTION fenceq.lock_schedule IS 'Internal. Waits for a schedule''s r
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.task_row AS
+ SELECT ''::text AS task,
+    (0)::bigint AS count
+  WHERE false;
+COMMENT ON VIEW fenceq.task_row IS 'Always empty. Names the columns that maintain returns.';
+COMMENT ON COLUMN fenceq.task_row.task IS 'prune_jobs or prune_wakeups. More may be added.';
+COMMENT ON COLUMN fenceq.task_row.count IS 'How many rows the task deleted.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.maintain()
  RETURNS SETOF fenceq.task_row
  LANGUAGE plpgsql
@@ -7414,16 +7642,20 @@ SELECT fenceq.publish('{}', 'grant_access', 'revoke_access');
 DROP FUNCTION fenceq.with_defaults;
 DROP FUNCTION fenceq.watch_keys_of;
 DROP FUNCTION fenceq.try_lock;
+DROP FUNCTION fenceq.trim_claims;
 DROP FUNCTION fenceq.take_keys;
 DROP FUNCTION fenceq.store_schedule;
 DROP FUNCTION fenceq.store_checkpoint;
 DROP FUNCTION fenceq.stalled_kinds;
 DROP FUNCTION fenceq.silent_commit_ahead;
 DROP FUNCTION fenceq.scheduler_access;
+DROP FUNCTION fenceq.save_bookmark;
 DROP FUNCTION fenceq.sample_events;
 DROP FUNCTION fenceq.return_expired;
 DROP FUNCTION fenceq.queues_with_history;
-DROP FUNCTION fenceq.prune_wakeups;
+DROP FUNCTION fenceq.prune_step;
+DROP VIEW fenceq.prune_candidate;
+DROP FUNCTION fenceq.stored_rows;
 DROP FUNCTION fenceq.pick_in_order;
 DROP FUNCTION fenceq.pick_by_key;
 DROP FUNCTION fenceq.pick_by_id;
@@ -7431,6 +7663,7 @@ DROP FUNCTION fenceq.parked_whose_turn_it_is;
 DROP FUNCTION fenceq.parked_job_may_run;
 DROP FUNCTION fenceq.park_jobs;
 DROP FUNCTION fenceq.out_of_time;
+DROP FUNCTION fenceq.next_tick_is_suspect;
 DROP FUNCTION fenceq.new_scan;
 DROP FUNCTION fenceq.name_bad_value;
 DROP FUNCTION fenceq.multixact_members;
@@ -7453,6 +7686,7 @@ DROP FUNCTION fenceq.diagnose_writers;
 DROP FUNCTION fenceq.diagnose_deliveries;
 DROP FUNCTION fenceq.diagnose_bloat;
 DROP FUNCTION fenceq.describe_holder;
+DROP FUNCTION fenceq.delete_jobs;
 DROP FUNCTION fenceq.cut_lease;
 DROP FUNCTION fenceq.count_running;
 DROP FUNCTION fenceq.count_off;

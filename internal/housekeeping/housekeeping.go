@@ -17,7 +17,6 @@ import (
 
 const (
 	maintainEvery = 10 * time.Second // on average
-	fullBatch     = 1000             // a count from maintain() that suggests more to do
 	onceLimit     = 30 * time.Second // for a chore whose work falls due as fast as it is done
 )
 
@@ -97,7 +96,7 @@ func (k Keeper) maintain(ctx context.Context, counts Counts) (time.Duration, err
 	}
 	for _, task := range tasks {
 		counts[task.Task] += task.Count
-		if task.Count >= fullBatch {
+		if task.More {
 			rest = 0
 		}
 	}

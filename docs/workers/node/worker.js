@@ -145,7 +145,7 @@ let maintainAt = 0;
 while (!stopping) {
   wake = new AbortController(); // before the claim, so that a notification during it is kept
   if (performance.now() >= maintainAt) {
-    const { rows } = await db.query("SELECT max(count) >= 1000 AS busy FROM fenceq.maintain()");
+    const { rows } = await db.query("SELECT bool_or(more) AS busy FROM fenceq.maintain()");
     maintainAt = performance.now() + (rows[0].busy ? 0 : 60_000);
   }
   const claimed = await db.query(

@@ -161,7 +161,7 @@ def main() -> None:
             if side.closed or listener.closed:
                 sys.exit("a connection to the database broke")
             if time.monotonic() >= maintain_at:
-                ((busy,),) = db.execute("SELECT max(count) >= 1000 FROM fenceq.maintain()")
+                ((busy,),) = db.execute("SELECT bool_or(more) FROM fenceq.maintain()")
                 maintain_at = time.monotonic() + (0 if busy else 60)
             claim = db.execute(
                 "SELECT job_id, epoch, kind, args, checkpoint FROM fenceq.claim_job(%s, lease => %s, kinds => %s)",

@@ -1,4 +1,7 @@
 -- Pruning history. Any number of callers may prune at once: each skips the rows that another holds.
+--
+-- A task goes through its table in a lap. A call that runs out of budget or time leaves a bookmark,
+-- and the next call goes on from there. So rows that must stay never hide the rows behind them.
 
 CREATE FUNCTION fenceq.check_ended_state(state text) RETURNS boolean
 LANGUAGE sql STABLE
@@ -44,24 +47,31 @@ RETURN EXISTS (
 COMMENT ON FUNCTION fenceq.is_needed IS
   'Internal. Whether a job that has not ended depends on this one, and may yet read its result.';
 
-CREATE FUNCTION fenceq.prune_jobs(queue text, state text, before timestamptz, max_jobs int)
-RETURNS int
+CREATE FUNCTION fenceq.save_bookmark(mark fenceq.bookmark) RETURNS boolean
 LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
+BEGIN
+  IF NOT pg_try_advisory_xact_lock(1717920779, hashtext(mark.task)) THEN
+    RETURN false;
+  END IF;
+  DELETE FROM fenceq.bookmark b WHERE b.task = mark.task;
+  IF mark.queue IS NULL THEN
+    RETURN false;
+  END IF;
+  INSERT INTO fenceq.bookmark SELECT (mark).*;
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.save_bookmark IS
+  'Internal. Records where a task goes on, unless another open transaction has. A NULL queue ends '
+  'the lap. True if it has left a bookmark.';
+
+CREATE FUNCTION fenceq.delete_jobs(job_rows tid[]) RETURNS int
+LANGUAGE plpgsql AS $$
 DECLARE
-  job_rows tid[];
   key_rows tid[];
   ids bigint[];
 BEGIN
   job_rows := ARRAY(
-    SELECT j.ctid FROM fenceq.ended_job j
-    WHERE j.queue = queue AND j.state = state AND j.finished_at < before
-      AND NOT fenceq.is_needed(j.id)
-    ORDER BY j.finished_at LIMIT max_jobs
-    FOR UPDATE SKIP LOCKED);
-  IF job_rows = '{}' THEN
-    RETURN 0;
-  END IF;
+    SELECT j.ctid FROM fenceq.ended_job j WHERE j.ctid = ANY (job_rows) FOR UPDATE SKIP LOCKED);
 
   -- Ask is_needed again now that the rows are locked: a dependent may have committed meanwhile.
   WITH deleted AS (
@@ -86,23 +96,190 @@ BEGIN
   DELETE FROM fenceq.dependency d WHERE d.job_id = ANY (ids);
   RETURN cardinality(ids);
 END $$;
-COMMENT ON FUNCTION fenceq.prune_jobs IS
-  'Internal. Deletes up to max_jobs jobs that ended before that time, with all that belongs to '
+COMMENT ON FUNCTION fenceq.delete_jobs IS
+  'Internal. Deletes those of the ended jobs that nobody holds or needs, with all that belongs to '
   'them, and returns how many.';
 
-CREATE FUNCTION fenceq.prune_wakeups(max_rows int) RETURNS int
+CREATE FUNCTION fenceq.trim_claims(job_row tid, max_rows int) RETURNS int
 LANGUAGE plpgsql AS $$
 DECLARE
-  outdated tid[];
+  locked_id bigint;
+  oldest tid[];
 BEGIN
-  outdated := ARRAY(
-    SELECT w.ctid FROM fenceq.wakeup w
-    WHERE w.seq < (SELECT latest.seq FROM fenceq.wakeup latest
-                   WHERE latest.queue = w.queue ORDER BY latest.seq DESC LIMIT 1)
-    LIMIT max_rows
-    FOR UPDATE SKIP LOCKED);
-  DELETE FROM fenceq.wakeup w WHERE w.ctid = ANY (outdated);
-  RETURN cardinality(outdated);
+  SELECT j.id INTO locked_id FROM fenceq.ended_job j WHERE j.ctid = job_row FOR UPDATE SKIP LOCKED;
+  oldest := ARRAY(
+    SELECT c.ctid FROM fenceq.past_claim c
+    WHERE c.job_id = locked_id ORDER BY c.epoch LIMIT max_rows);
+  DELETE FROM fenceq.past_claim c WHERE c.ctid = ANY (oldest);
+  RETURN cardinality(oldest);
+END $$;
+COMMENT ON FUNCTION fenceq.trim_claims IS
+  'Internal. Deletes the oldest claims of an ended job that has too many to delete in one step, '
+  'unless another transaction holds the job. Returns how many.';
+
+-- A large value is stored as one row for each 2,000 bytes. pg_column_size does not read them.
+CREATE FUNCTION fenceq.stored_rows(bytes int) RETURNS int
+LANGUAGE sql IMMUTABLE
+RETURN coalesce(bytes, 0) / 2000;
+COMMENT ON FUNCTION fenceq.stored_rows IS
+  'Internal. How many extra rows PostgreSQL uses for a value of that pg_column_size.';
+
+-- To learn that none of a job's dependents is live, is_needed must read them all. So a job with
+-- more than 10,000 is kept until enough of them have been pruned.
+CREATE VIEW fenceq.prune_candidate AS
+SELECT j.ctid::tid AS place, j.queue, j.state, j.finished_at,
+       (CASE WHEN dependents.n = 0 THEN false
+             ELSE dependents.n > 10000 OR fenceq.is_needed(j.id) END)::boolean AS kept,
+       claims.n::int AS claims,
+       (1 + dependents.n)::int AS rows_to_read,
+       (claims.stored + dependencies.n
+        + fenceq.stored_rows(pg_column_size(j.args))
+        + fenceq.stored_rows(pg_column_size(j.metadata))
+        + fenceq.stored_rows(pg_column_size(j.checkpoint))
+        + fenceq.stored_rows(pg_column_size(j.result))
+        + fenceq.stored_rows(pg_column_size(j.last_error)))::int AS rows_to_delete
+FROM fenceq.ended_job j, LATERAL (
+  SELECT count(*) AS n
+  FROM (SELECT FROM fenceq.dependency d WHERE d.depends_on = j.id LIMIT 10001) d
+) dependents, LATERAL (
+  SELECT count(*) AS n FROM fenceq.dependency d WHERE d.job_id = j.id
+) dependencies, LATERAL (
+  SELECT count(*) AS n, coalesce(sum(1 + fenceq.stored_rows(c.bytes)), 0) AS stored
+  FROM (SELECT pg_column_size(c.error) AS bytes FROM fenceq.past_claim c
+        WHERE c.job_id = j.id LIMIT 1000) c
+) claims;
+COMMENT ON VIEW fenceq.prune_candidate IS 'Private. Each ended job, and what it costs to prune.';
+COMMENT ON COLUMN fenceq.prune_candidate.place IS 'Its row in ended_job.';
+COMMENT ON COLUMN fenceq.prune_candidate.kept IS 'True if it must stay for its dependents.';
+COMMENT ON COLUMN fenceq.prune_candidate.claims IS 'Its past claims, counted up to 1,000.';
+COMMENT ON COLUMN fenceq.prune_candidate.rows_to_read IS 'The cost of working out kept.';
+COMMENT ON COLUMN fenceq.prune_candidate.rows_to_delete IS
+  'The further cost of deleting it, with the claims that were counted.';
+SELECT fenceq.copy_comments('fenceq.prune_candidate', 'fenceq.ended_job');
+
+CREATE FUNCTION fenceq.prune_step(
+  queue text, state text, since timestamptz, before timestamptz, max_jobs int,
+  OUT pruned int, OUT cost int, OUT go_on_at timestamptz)
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  step CONSTANT int := 1000;
+  -- A cursor works out one row at a time, so the jobs after the step cost nothing.
+  candidates CURSOR FOR
+    SELECT * FROM fenceq.prune_candidate c
+    WHERE c.queue = queue AND c.state = state AND c.finished_at >= since AND c.finished_at < before
+    ORDER BY c.finished_at;
+  chosen tid[] := '{}';
+  stop_at int := step;
+BEGIN
+  pruned := 0;
+  cost := 0;
+  FOR job IN candidates LOOP
+    IF cost >= stop_at OR cardinality(chosen) = max_jobs THEN
+      pruned := fenceq.delete_jobs(chosen);
+      -- Jobs that ended together have one finished_at. The step may stop among them only if it has
+      -- deleted something, or the next step would read the same jobs again.
+      IF pruned > 0 OR job.finished_at > since THEN
+        go_on_at := job.finished_at;
+        RETURN;
+      END IF;
+      chosen := '{}';
+      stop_at := cost + step;
+    END IF;
+
+    cost := cost + job.rows_to_read;
+    CONTINUE WHEN job.kept;
+    cost := cost + job.rows_to_delete;
+    IF job.claims < step THEN
+      chosen := chosen || job.place;
+    ELSIF fenceq.trim_claims(job.place, step) > 0 THEN
+      go_on_at := job.finished_at;
+      EXIT;
+    END IF;
+  END LOOP;
+
+  IF chosen <> '{}' THEN
+    pruned := fenceq.delete_jobs(chosen);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.prune_step IS
+  'Internal. Prunes the jobs that ended between two times, until that has cost about 1,000 rows. '
+  'go_on_at is where the next step begins, or NULL if no job is left.';
+
+CREATE FUNCTION fenceq.prune_jobs() RETURNS fenceq.task_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  max_jobs CONSTANT int := 10000;
+  max_cost CONSTANT int := 50000; -- in rows
+  step_cost CONSTANT int := 20; -- what even an empty step counts for
+  mark fenceq.bookmark;
+  step record;
+  pruned int := 0;
+  cost int := 0;
+BEGIN
+  SELECT * INTO mark FROM fenceq.bookmark b WHERE b.task = 'prune_jobs';
+  mark.task := 'prune_jobs';
+  -- Ages are taken at the start of the lap, so that a busy queue cannot keep it from ending.
+  mark.began_at := least(mark.began_at, clock_timestamp());
+  IF mark.queue IS NULL THEN
+    SELECT g.queue, g.state, '-infinity' INTO mark.queue, mark.state, mark.finished_at
+    FROM fenceq.history_group g LIMIT 1;
+  END IF;
+
+  LOOP
+    IF mark.finished_at IS NULL THEN -- on to the next queue and state, as history_group goes
+      SELECT j.queue, j.state, '-infinity' INTO mark.queue, mark.state, mark.finished_at
+      FROM fenceq.ended_job j
+      WHERE (j.queue, j.state) < (mark.queue, mark.state)
+      ORDER BY j.queue DESC, j.state DESC LIMIT 1;
+    END IF;
+    EXIT WHEN mark.queue IS NULL;
+    EXIT WHEN pruned >= max_jobs OR cost >= max_cost OR (cost > 0 AND fenceq.out_of_time());
+
+    step := fenceq.prune_step(
+      mark.queue, mark.state, mark.finished_at,
+      mark.began_at - fenceq.retention_of(mark.queue, mark.state), max_jobs - pruned);
+    pruned := pruned + step.pruned;
+    cost := cost + step_cost + step.cost;
+    mark.finished_at := step.go_on_at;
+  END LOOP;
+  RETURN (mark.task, pruned::bigint, fenceq.save_bookmark(mark));
+END $$;
+COMMENT ON FUNCTION fenceq.prune_jobs IS
+  'Internal. The task of maintain that deletes the jobs whose retention is over.';
+
+CREATE FUNCTION fenceq.prune_wakeups() RETURNS fenceq.task_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  step CONSTANT int := 1000;
+  mark fenceq.bookmark;
+  after_seq bigint := 0;
+  seen tid[];
+  outdated tid[];
+  pruned bigint := 0;
+BEGIN
+  mark.task := 'prune_wakeups';
+  mark.queue := coalesce((SELECT b.queue FROM fenceq.bookmark b WHERE b.task = mark.task), '');
+
+  FOR steps IN 1 .. 10 LOOP
+    seen := ARRAY(
+      SELECT w.ctid FROM fenceq.wakeup w
+      WHERE (w.queue, w.seq) > (mark.queue, after_seq)
+      ORDER BY w.queue, w.seq LIMIT step);
+    -- After a short step there is no such row, which ends the lap.
+    SELECT w.queue, w.seq INTO mark.queue, after_seq FROM fenceq.wakeup w WHERE w.ctid = seen[step];
+
+    outdated := ARRAY(
+      SELECT w.ctid FROM fenceq.wakeup w
+      WHERE w.ctid = ANY (seen)
+        AND w.seq < (SELECT latest.seq FROM fenceq.wakeup latest
+                     WHERE latest.queue = w.queue ORDER BY latest.seq DESC LIMIT 1)
+      FOR UPDATE SKIP LOCKED);
+    DELETE FROM fenceq.wakeup w WHERE w.ctid = ANY (outdated);
+    pruned := pruned + cardinality(outdated);
+    EXIT WHEN mark.queue IS NULL OR fenceq.out_of_time();
+  END LOOP;
+  RETURN (mark.task, pruned, fenceq.save_bookmark(mark));
 END $$;
 COMMENT ON FUNCTION fenceq.prune_wakeups IS
-  'Internal. Deletes up to max_rows wake-ups, never the latest of a queue, and returns how many.';
+  'Internal. The task of maintain that deletes all wake-ups but the latest of each queue.';

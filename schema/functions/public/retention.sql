@@ -36,36 +36,22 @@ SELECT fenceq.publish('{monitor,reader,operator}', 'get_retention');
 
 CREATE VIEW fenceq.task_row AS
 SELECT ''::text AS task,
-       0::bigint AS count
+       0::bigint AS count,
+       false::boolean AS more
 WHERE false;
 COMMENT ON VIEW fenceq.task_row IS 'Always empty. Names the columns that maintain returns.';
 COMMENT ON COLUMN fenceq.task_row.task IS 'prune_jobs or prune_wakeups. More may be added.';
 COMMENT ON COLUMN fenceq.task_row.count IS 'How many rows the task deleted.';
+COMMENT ON COLUMN fenceq.task_row.more IS 'True if the task was cut short, and can go on at once.';
 
 CREATE FUNCTION fenceq.maintain() RETURNS SETOF fenceq.task_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  batch CONSTANT int := 10000;
-  pruned int := 0;
-  history record;
-  cutoff timestamptz;
 BEGIN
-  -- In random order, so that one busy queue does not use up every batch.
-  FOR history IN
-    SELECT g.queue, g.state, fenceq.retention_of(g.queue, g.state) AS keep
-    FROM fenceq.history_group g
-    ORDER BY random()
-  LOOP
-    cutoff := clock_timestamp() - history.keep;
-    pruned := pruned + fenceq.prune_jobs(history.queue, history.state, cutoff, batch - pruned);
-    EXIT WHEN pruned = batch;
-  END LOOP;
-  RETURN NEXT ('prune_jobs'::text, pruned::bigint);
-
-  pruned := fenceq.prune_wakeups(batch);
-  RETURN NEXT ('prune_wakeups'::text, pruned::bigint);
+  -- Each task takes at least one step, even if those before it have used up the time.
+  RETURN NEXT fenceq.prune_jobs();
+  RETURN NEXT fenceq.prune_wakeups();
 END $$;
 COMMENT ON FUNCTION fenceq.maintain IS
-  'Does one batch of housekeeping for all queues, at most 10,000 rows a task, and says how much. '
-  'Safe from any number of callers at any time. Call it again at once while a count is large.';
+  'Does one batch of housekeeping for all queues, and says how much. Under a statement_timeout the '
+  'batch is smaller. Safe from any number of callers. Call it again at once while more is true.';
 SELECT fenceq.publish('{worker,operator}', 'maintain');

@@ -180,7 +180,7 @@ async fn main() -> Result<()> {
     let mut maintain_at = Instant::now();
     while !*worker.stopping.borrow() {
         if Instant::now() >= maintain_at {
-            let maintain = "SELECT FROM fenceq.maintain() WHERE count >= 1000";
+            let maintain = "SELECT FROM fenceq.maintain() WHERE more";
             if worker.db.query(maintain, &[]).await?.is_empty() {
                 maintain_at = Instant::now() + Duration::from_secs(60);
             }
