@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 	_ "time/tzdata" // or one machine without zone files would reject schedules for all
@@ -32,11 +34,16 @@ func ParseCron(expr, zone string) (Cron, error) {
 	case strings.HasPrefix(trimmed, "@every"):
 		return Cron{}, fmt.Errorf("cron %q: give the schedule an interval instead", expr)
 	}
-	parsed, err := parser.Parse(trimmed)
+	fields := strings.Fields(trimmed)
+	parsed, err := parser.Parse(withoutLongSteps(fields))
 	if err != nil {
 		return Cron{}, fmt.Errorf("cron %q: %w", expr, err)
 	}
 	wall, ok := parsed.(*cron.SpecSchedule)
+	// As in crontab, both day fields must match if one starts with a star, even */2.
+	if ok && len(fields) == len(fieldRanges) && (fields[2][0] == '*' || fields[4][0] == '*') {
+		wall.DowOrDom = false
+	}
 	if !ok || wall.Next(time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)).IsZero() {
 		return Cron{}, fmt.Errorf("cron %q: %w", expr, errNever)
 	}
@@ -45,6 +52,22 @@ func ParseCron(expr, zone string) (Cron, error) {
 		return Cron{}, fmt.Errorf("the time zone is %q; it must be a name such as Europe/Berlin", zone)
 	}
 	return Cron{wall: wall, zone: loc}, nil
+}
+
+var fieldRanges = []struct{ first, last int }{{0, 59}, {0, 23}, {1, 31}, {1, 12}, {0, 7}}
+
+// withoutLongSteps joins the fields. A step that passes the end of its field,
+// such as */60 for minutes, becomes the field's first value. That is what it
+// means in crontab, and the library refuses it.
+func withoutLongSteps(fields []string) string {
+	fields = slices.Clone(fields)
+	for i, r := range fieldRanges[:min(len(fields), len(fieldRanges))] {
+		text, starred := strings.CutPrefix(fields[i], "*/")
+		if step, err := strconv.Atoi(text); starred && err == nil && step > r.last-r.first {
+			fields[i] = strconv.Itoa(r.first)
+		}
+	}
+	return strings.Join(fields, " ")
 }
 
 var errNever = errors.New("no date matches it")

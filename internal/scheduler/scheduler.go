@@ -4,8 +4,10 @@ package scheduler
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -30,17 +32,17 @@ type Result struct {
 
 // Pass advances each schedule that is due. One that the database refuses does
 // not hold up the others. The Result is valid beside an error too.
+//
+// A pass that finds another scheduler ahead of it leaves the rest to that one.
+// Otherwise every scheduler would make a call for every schedule.
 func Pass(ctx context.Context, call Caller, log *slog.Logger) (Result, error) {
 	result := Result{Wait: poll}
-	var schedules []db.DueSchedule
-	err := call(ctx, func(ctx context.Context, q *db.Queries) (err error) {
-		schedules, err = q.DueSchedules(ctx, db.DueSchedulesParams{Within: poll})
-		return err
-	})
+	schedules, err := readDue(ctx, call)
 	if err != nil {
 		return result, err
 	}
 	var firstErr error
+	lost, nextCheck := 0, 1
 	for _, s := range schedules {
 		if s.DueAt.After(s.Clock) {
 			result.Wait = min(result.Wait, s.DueAt.Sub(s.Clock))
@@ -55,6 +57,15 @@ func Pass(ctx context.Context, call Caller, log *slog.Logger) (Result, error) {
 		switch {
 		case verdict == "stale", pgerr.SerializationFailure(err):
 			result.Wait = min(result.Wait, lostRace)
+			// The schedule may only be locked, as by an open edit. So may a
+			// thousand, and that is why the checks get rarer.
+			if lost++; lost == nextCheck {
+				nextCheck *= 2
+				if moved, err := movedOn(ctx, call, s); moved || err != nil {
+					result.Wait = lostRace
+					return result, errors.Join(firstErr, err)
+				}
+			}
 		case err != nil && pgerr.Code(err) == "": // no answer from the server
 			result.Wait = poll
 			return result, err
@@ -72,6 +83,23 @@ func Pass(ctx context.Context, call Caller, log *slog.Logger) (Result, error) {
 		}
 	}
 	return result, firstErr
+}
+
+func readDue(ctx context.Context, call Caller) (schedules []db.DueSchedule, err error) {
+	err = call(ctx, func(ctx context.Context, q *db.Queries) (err error) {
+		schedules, err = q.DueSchedules(ctx, db.DueSchedulesParams{Within: poll})
+		return err
+	})
+	return schedules, err
+}
+
+// movedOn reports whether a schedule has changed since it was read.
+func movedOn(ctx context.Context, call Caller, s db.DueSchedule) (bool, error) {
+	schedules, err := readDue(ctx, call)
+	unchanged := slices.ContainsFunc(schedules, func(now db.DueSchedule) bool {
+		return now.Name == s.Name && now.Revision == s.Revision
+	})
+	return !unchanged, err
 }
 
 // Plan works out the call that moves a due schedule on.

@@ -55,6 +55,18 @@ COMMENT ON FUNCTION fenceq.lock_schedule IS
   'Internal. Waits for a schedule''s row on behalf of an operator of its queue. False if there is '
   'no such schedule.';
 
+-- A scheduler may have given a wrong next_tick, or the clock may have been ahead for a while. SQL
+-- cannot read a cron expression, so it goes by signs. A false alarm only has the tick planned again.
+CREATE FUNCTION fenceq.next_tick_is_suspect(s fenceq.timetable, clock timestamptz) RETURNS boolean
+LANGUAGE sql
+RETURN CASE
+  WHEN s.every IS NOT NULL THEN s.due_at > clock + s.every
+  WHEN s.due_at > clock + interval '367 days' THEN true
+  ELSE s.due_at > clock AND s.revision > fenceq.next_revision(0) -- it was written in the future
+END;
+COMMENT ON FUNCTION fenceq.next_tick_is_suspect IS
+  'Internal. Whether the schedule may be waiting for a later time than its timing gives.';
+
 -- For cron, next_tick is NULL and the schedule is due at once, so that a scheduler reads it.
 CREATE FUNCTION fenceq.store_schedule(
   name text, cron text, time_zone text, every interval, job fenceq.job_spec)
@@ -75,14 +87,14 @@ BEGIN
     ON CONFLICT DO NOTHING;
   END LOOP;
 
-  -- The ticks start afresh only if the timing is new, or a scheduler had rejected it.
+  -- The ticks start afresh only if the timing is new, or the schedule needs repair.
   clock := clock_timestamp();
   UPDATE fenceq.timetable s
   SET cron = cron, time_zone = time_zone, every = every, error = NULL,
       next_tick = clock + every, due_at = coalesce(clock + every, clock)
   WHERE s.name = name
     AND ((s.cron, s.time_zone, s.every) IS DISTINCT FROM (cron, time_zone, every)
-         OR s.error IS NOT NULL);
+         OR s.error IS NOT NULL OR fenceq.next_tick_is_suspect(s, clock));
 
   UPDATE fenceq.timetable s
   SET queue = job.queue, kind = job.kind, args = job.args, metadata = job.metadata,

@@ -85,6 +85,11 @@ BEGIN
     RETURN 'stale';
   END IF;
 
+  -- This tick fired early, while the clock was ahead, and the schedule has since been repaired.
+  IF schedule.cron IS NOT NULL AND tick = schedule.last_tick THEN
+    tick := NULL;
+  END IF;
+
   IF tick IS NOT NULL THEN
     schedule.last_job_id := fenceq.add_scheduled_job(schedule, tick, access);
     schedule.last_tick := tick;
