@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/wneessen/go-mail"
+	"github.com/wneessen/go-mail/smtp"
 
 	"github.com/fenceq/fenceq/jobs"
 	"github.com/fenceq/fenceq/jobs/delivery"
@@ -26,8 +28,10 @@ func Deliver[T any](client *mail.Client, compose Compose[T]) func(context.Contex
 // own, and the Message-ID <key@domain>, with the domain of its sender.
 //
 // The outcome is uncertain only if the end of the message was written and the
-// server gave no answer. If the server refuses one recipient, nobody gets the
-// message. A 5xx to a recipient or to the content fails the job for good.
+// server gave no answer. The content and that answer have 10 minutes, whatever the
+// client's timeout. If the server refuses one recipient, nobody gets the message.
+// A 5xx to a recipient or to the content fails the job for good, unless it asks for
+// a login or for encryption, or is a 552 to a recipient.
 func Send[T any](client *mail.Client, compose Compose[T]) delivery.Send[T] {
 	return func(ctx context.Context, job *jobs.Job[T], key string) error {
 		msg := mail.NewMsg()
@@ -59,6 +63,7 @@ func transmit(ctx context.Context, client *mail.Client, msg *mail.Msg) error {
 		return delivery.NotSent(fmt.Errorf("email: %w", context.Cause(ctx)))
 	}
 
+	mail.WithMiddleware(awaitAnswer{conn})(msg)
 	err = client.SendWithSMTPClient(conn, msg)
 	if msg.IsDelivered() { // whatever went wrong after the server took it
 		_ = conn.Quit()
@@ -66,6 +71,18 @@ func transmit(ctx context.Context, client *mail.Client, msg *mail.Msg) error {
 	}
 	// No QUIT here: any command would first end a half-written message, which the server would deliver.
 	return judge(fmt.Errorf("email: %w", err))
+}
+
+// awaitAnswer gives the server the 10 minutes of RFC 5321, section 4.5.3.2.6: one that
+// is slow to accept a message usually delivers it. go-mail sets one deadline for the
+// whole exchange, and a middleware is what it calls just before it writes the content.
+type awaitAnswer struct{ conn *smtp.Client }
+
+func (awaitAnswer) Type() mail.MiddlewareType { return "fenceq-await-answer" }
+
+func (a awaitAnswer) Handle(msg *mail.Msg) *mail.Msg {
+	_ = a.conn.UpdateDeadline(10 * time.Minute) // on a closed connection, the write fails next
+	return msg
 }
 
 func judge(err error) error {
@@ -78,12 +95,23 @@ func judge(err error) error {
 	case mail.ErrConnCheck, mail.ErrNoUnencoded, mail.ErrSMTPMailFrom, mail.ErrSMTPData, mail.ErrWriteContent:
 		return delivery.NotSent(err)
 	case mail.ErrSMTPRcptTo, mail.ErrSMTPDataClose:
-		if class == 5 {
+		if class == 5 && !mayPass(failure) {
 			return delivery.NotSent(jobs.Permanent(err))
 		}
-		if class == 4 || failure.Reason == mail.ErrSMTPRcptTo {
+		if class == 4 || class == 5 || failure.Reason == mail.ErrSMTPRcptTo {
 			return delivery.NotSent(err)
 		}
 	}
 	return err
+}
+
+// mayPass says that a 5xx is no verdict on the message or its recipient.
+func mayPass(failure *mail.SendError) bool {
+	switch failure.ErrorCode() {
+	case 530, 534, 535, 538: // the login or the encryption, which a change of settings mends (RFC 4954)
+		return true
+	case 552: // to a recipient, clients are to take it for 452 (RFC 5321, section 4.5.3.1.10)
+		return failure.Reason == mail.ErrSMTPRcptTo
+	}
+	return false
 }

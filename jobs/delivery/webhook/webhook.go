@@ -11,6 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
@@ -48,7 +50,9 @@ type Endpoint struct {
 	// every request, so list the old and the new one during a rotation.
 	Secrets []string
 
-	// Header holds further headers, such as Authorization.
+	// Header holds further headers, such as Authorization. Host replaces the URL's
+	// host in the request, but not for connecting or for TLS. The sender's own values
+	// stand for Content-Length, Transfer-Encoding, the key, the signature and the epoch.
 	Header http.Header
 }
 
@@ -92,7 +96,15 @@ func New(cfg Config) (*Sender, error) {
 		if len(e.Secrets) == 0 {
 			return nil, fmt.Errorf("webhook: endpoint %q has no secret", name)
 		}
-		checked := endpoint{url: e.URL, header: e.Header.Clone()}
+		checked := endpoint{url: e.URL, header: http.Header{}}
+		for key, values := range e.Header {
+			key = http.CanonicalHeaderKey(key)
+			checked.header[key] = append(checked.header[key], values...)
+		}
+		host := checked.header.Get("Host")
+		if u, err := url.Parse("//" + host); err != nil || u.Host != host || len(checked.header["Host"]) > 1 {
+			return nil, fmt.Errorf("webhook: the Host header of endpoint %q must be one host, with or without a port", name)
+		}
 		for i, secret := range e.Secrets {
 			signer, err := standardwebhooks.NewWebhook(secret)
 			if err != nil {
@@ -105,6 +117,8 @@ func New(cfg Config) (*Sender, error) {
 	s.client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	s.client.Transport = &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
+		DialContext:            dial,
+		ForceAttemptHTTP2:      cfg.TLS == nil, // as net/http decides when it dials by itself
 		TLSClientConfig:        cfg.TLS.Clone(),
 		TLSHandshakeTimeout:    s.timeout,
 		MaxResponseHeaderBytes: maxResponse,
@@ -118,8 +132,9 @@ func New(cfg Config) (*Sender, error) {
 // Send is a [delivery.Send]. It makes one request, with key in the headers
 // Webhook-Id and Idempotency-Key.
 //
-// Any 2xx has arrived. A failure to connect, a 4xx and a redirect are definite
-// failures, except for 302, 303 and 409, which a receiver may give after acting.
+// Any 2xx has arrived. A failure to connect, a refused client certificate, a 4xx and
+// a redirect are definite failures, except for 302, 303 and 409, which a receiver
+// may give after acting.
 // All else is uncertain, every 5xx included. 410 fails the job for good, and
 // Retry-After sets the delay before the next attempt.
 func (s *Sender) Send(ctx context.Context, job *jobs.Job[Message], key string) error {
@@ -140,8 +155,8 @@ func (s *Sender) send(ctx context.Context, job *jobs.Job[Message], key string) e
 
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	var connected atomic.Bool
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	var connected atomic.Pointer[net.Conn]
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { connected.Store(&got.Conn) }})
 	req, err := e.request(ctx, job.Args.Body, key, job.Epoch())
 	if err != nil {
 		return delivery.NotSent(err)
@@ -151,8 +166,12 @@ func (s *Sender) send(ctx context.Context, job *jobs.Job[Message], key string) e
 		if withURL, ok := errors.AsType[*url.Error](err); ok {
 			err = withURL.Err
 		}
-		if !connected.Load() {
+		conn := connected.Load()
+		if conn == nil {
 			return delivery.NotSent(err)
+		}
+		if alert := refusedCertificate(*conn, err); alert != nil {
+			return delivery.NotSent(fmt.Errorf("the server wants another client certificate: %w", alert))
 		}
 		return fmt.Errorf("no answer after sending: %w", err)
 	}
@@ -178,9 +197,8 @@ func (e endpoint) request(ctx context.Context, body []byte, key string, epoch in
 	}
 	req.Header.Set("Content-Type", "application/json")
 	req.Header.Set("User-Agent", "fenceq")
-	for name, values := range e.header {
-		req.Header[http.CanonicalHeaderKey(name)] = values
-	}
+	maps.Copy(req.Header, e.header)
+	req.Host = cmp.Or(e.header.Get("Host"), req.Host) // net/http ignores it among the headers
 	req.Header.Set(standardwebhooks.HeaderWebhookID, key)
 	req.Header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
 	req.Header.Set(standardwebhooks.HeaderWebhookSignature, strings.Join(signatures, " "))
