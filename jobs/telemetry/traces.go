@@ -8,6 +8,8 @@ package telemetry
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 
@@ -63,8 +65,13 @@ func Traces(provider trace.TracerProvider) jobs.Middleware {
 		if job.Tick().IsZero() {
 			ctx = propagator().Extract(ctx, textKeys(job.Metadata))
 		}
-		ctx, span := tracer.Start(ctx, "process "+job.Kind, trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(
+		var links []trace.Link // the conventions ask for a link to the producer, even where it is the parent
+		if producer := trace.LinkFromContext(ctx); producer.SpanContext.IsValid() {
+			links = append(links, producer)
+		}
+		ctx, span := tracer.Start(ctx, "process "+job.Kind, trace.WithSpanKind(trace.SpanKindConsumer), trace.WithLinks(links...), trace.WithAttributes(
 			attribute.String("messaging.system", "fenceq"),
+			attribute.String("messaging.operation.name", "process"),
 			attribute.String("messaging.operation.type", "process"),
 			attribute.String("messaging.message.id", strconv.FormatInt(job.ID, 10)),
 			queueKey.String(job.Queue),
@@ -76,11 +83,26 @@ func Traces(provider trace.TracerProvider) jobs.Middleware {
 			defer span.End()
 			span.SetAttributes(outcomeKey.String(out.Status), attribute.Bool("fenceq.write.refused", out.Refused))
 			if out.Err != nil && out.Status != "done" && out.Status != "released" {
+				span.SetAttributes(attribute.String("error.type", errorType(out.Err)))
 				span.SetStatus(codes.Error, strings.ToValidUTF8(out.Err.Error(), "\uFFFD")) // OTLP carries only UTF-8
 			}
 		})
 		return next(ctx)
 	}
+}
+
+// errorType names the class of an error. The conventions want few values, so it holds none of the error's text.
+func errorType(err error) string {
+	switch {
+	case errors.Is(err, jobs.ErrLeaseLost):
+		return "lease_lost"
+	case errors.Is(err, context.DeadlineExceeded):
+		return "timeout"
+	}
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return fmt.Sprintf("%T", err)
 }
 
 // textKeys returns the keys of metadata whose values are strings. Any producer

@@ -3,7 +3,9 @@ package telemetry_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strconv"
 	"testing"
@@ -135,6 +137,11 @@ func TestATraceRunsFromEnqueueToHandler(t *testing.T) {
 	assert.Equal(t, inHandler, span.SpanContext)
 	assert.Equal(t, []any{"process task", trace.SpanKindConsumer}, []any{span.Name, span.SpanKind})
 	assert.Subset(t, attrs, map[attribute.Key]string{"messaging.destination.name": "default", "fenceq.job.attempt": "1"})
+	assert.Subset(t, attrs, map[attribute.Key]string{
+		"messaging.system": "fenceq", "messaging.operation.name": "process", "messaging.operation.type": "process",
+	})
+	require.Len(t, span.Links, 1)
+	assert.Equal(t, span.Parent, span.Links[0].SpanContext)
 }
 
 func TestAJobWithoutAUsableParentStartsATrace(t *testing.T) {
@@ -156,6 +163,7 @@ func TestAJobWithoutAUsableParentStartsATrace(t *testing.T) {
 	for _, id := range ids {
 		span, attrs := r.spanOf(id)
 		assert.False(t, span.Parent.IsValid(), "job %d", id)
+		assert.Empty(t, span.Links, "job %d", id)
 		assert.Equal(t, "done", attrs["fenceq.outcome"])
 	}
 	assert.Subset(t, r.collect(), map[string]float64{"fenceq.leases.lost task default": 0, "fenceq.writes.refused task default": 0})
@@ -213,6 +221,25 @@ func TestEachOutcomeIsReported(t *testing.T) {
 	})
 	assert.GreaterOrEqual(t, values["fenceq.job.duration.sum task done default"], 0.02)
 	assert.InDelta(t, 6*3600, values["fenceq.job.wait.sum task default"], 3600)
+}
+
+func TestAFailedSpanNamesTheTypeOfItsError(t *testing.T) {
+	r := newRig(t)
+	errs := map[string]error{
+		"":                  jobs.Snooze(time.Hour),
+		"timeout":           fmt.Errorf("call the shop: %w", context.DeadlineExceeded),
+		"lease_lost":        fmt.Errorf("finish: %w", jobs.ErrLeaseLost),
+		"*json.SyntaxError": jobs.Permanent(fmt.Errorf("read order 7: %w", &json.SyntaxError{})),
+	}
+	ids := map[string]int64{}
+	for want := range errs {
+		ids[want] = r.enqueue(t.Context(), want)
+	}
+	r.drain(func(_ context.Context, job *jobs.Job[string]) error { return errs[job.Args] })
+	for want, id := range ids {
+		_, attrs := r.spanOf(id)
+		assert.Equal(t, want, attrs["error.type"])
+	}
 }
 
 func TestAMonitorObservesTheBacklog(t *testing.T) {
