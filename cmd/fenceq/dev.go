@@ -67,7 +67,7 @@ No other database is touched. To start afresh, remove that folder.`,
 	cmd.Flags().StringVar(&options.Dir, "dir", devDir(), "the `folder` that keeps the database")
 	cmd.Flags().IntVar(&options.Port, "port", 15432, "PostgreSQL's port; 0 picks a free one")
 	ui.addFlags(cmd)
-	return cmd
+	return service(cmd)
 }
 
 func devDir() string {

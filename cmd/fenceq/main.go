@@ -11,10 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"runtime/debug"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 )
@@ -22,13 +20,18 @@ import (
 var subcommands []func() *cobra.Command
 
 // register adds a subcommand. Its RunE gets a context that ends on the first
-// SIGINT or SIGTERM, and reports failure by returning an error.
+// SIGINT, SIGTERM or SIGHUP, and reports failure by returning an error.
 func register(build func() *cobra.Command) { subcommands = append(subcommands, build) }
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	os.Exit(execute(ctx, rootCommand()))
+	if os.Getpid() == 1 {
+		code, err := runAsInit()
+		if err == nil {
+			os.Exit(code)
+		}
+		fmt.Fprintln(os.Stderr, "fenceq: orphaned processes will not be reaped:", err)
+	}
+	os.Exit(execute(stopContext(), rootCommand()))
 }
 
 func rootCommand() *cobra.Command {
@@ -52,6 +55,16 @@ It exits with 0 on success, 1 on failure and 2 on bad usage.`,
 	root.PersistentFlags().String(databaseURLFlag, "", "PostgreSQL `URL` (default $DATABASE_URL, else the PG* variables)")
 	for _, build := range subcommands {
 		root.AddCommand(build())
+	}
+	// cobra would add these two later, and answer a mistake in them with 0.
+	root.InitDefaultCompletionCmd()
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Args = func(_ *cobra.Command, topic []string) error {
+		if _, _, err := root.Find(topic); err != nil {
+			return exitWith(exitUsage, err)
+		}
+		return nil
 	}
 	return root
 }

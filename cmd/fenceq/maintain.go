@@ -45,7 +45,7 @@ and each rides out restarts and failovers. It needs worker or operator access.`,
 		},
 	}
 	cmd.Flags().BoolVar(&once, "once", false, "do what is due, print a count for each task, and exit")
-	return cmd
+	return service(cmd)
 }
 
 type maintainer struct {

@@ -57,7 +57,7 @@ and only operator access can change anything.`,
 		},
 	}
 	ui.addFlags(cmd)
-	return cmd
+	return service(cmd)
 }
 
 type uiServer struct {

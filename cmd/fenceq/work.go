@@ -21,6 +21,7 @@ import (
 
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/command/program"
+	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/jobs"
 )
 
@@ -59,9 +60,9 @@ If the lease is lost, the program's process group is killed.`,
 	flags.IntVarP(&f.concurrency, "concurrency", "c", 1, "how many programs run at once")
 	flags.DurationVar(&f.lease, "lease", 30*time.Second, "how long a dead worker's jobs stay out of reach")
 	flags.DurationVar(&f.timeout, "timeout", 0, "kill the program after this long, and fail the attempt (default: no limit)")
-	flags.DurationVar(&f.grace, "grace", 20*time.Second, "after SIGINT or SIGTERM, how long running programs may go on")
+	flags.DurationVar(&f.grace, "grace", 20*time.Second, "after SIGINT, SIGTERM or SIGHUP, how long running programs may go on")
 	flags.BoolVar(&f.untilEmpty, "until-empty", false, "exit once no job is due or running")
-	return cmd
+	return service(cmd)
 }
 
 func (f *workFlags) check(args []string) error {
@@ -105,7 +106,7 @@ func (f *workFlags) run(cmd *cobra.Command, args []string) error {
 			cmd.PrintErrf("fenceq: queue %q is paused; no job starts until it is resumed\n", f.queue)
 		}
 	}()
-	w := &programWorker{argv: args, stderr: cmd.ErrOrStderr(), stop: stop}
+	w := &programWorker{argv: args, stderr: cmd.ErrOrStderr(), stop: stop, stopping: cmd.Context().Done()}
 	defer context.AfterFunc(cmd.Context(), func() {
 		cmd.PrintErrf("fenceq: stopping; running programs have %v, and a second signal kills them at once\n", f.grace)
 	})()
@@ -116,6 +117,9 @@ func (f *workFlags) run(cmd *cobra.Command, args []string) error {
 		UntilEmpty: f.untilEmpty,
 		Logger:     slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)),
 	}, f.handlers(w.handle)...)
+	if pgerr.BadArgument(err) { // the name of the queue or of a kind
+		return usageErrorf("%s", pgerr.Server(err).Message)
+	}
 	if err != nil {
 		return err
 	}
@@ -156,6 +160,7 @@ type programWorker struct {
 	argv         []string
 	stderr       io.Writer
 	stop         func()
+	stopping     <-chan struct{}       // closed by a signal
 	broken       atomic.Pointer[error] // why the program cannot start
 	done, failed atomic.Int64
 }
@@ -175,10 +180,35 @@ func (w *programWorker) handle(ctx context.Context, job *jobs.Job[json.RawMessag
 		return jobs.Snooze(0)
 	case errors.Is(err, program.ErrBadOutput): // a retry would repeat the program's work, to the same end
 		return jobs.Permanent(err)
+	case err != nil && ctx.Err() == nil && w.stoppedTogether(ctx, err):
+		fmt.Fprintf(w.stderr, "fenceq: job %d is handed back, because its program ended with the worker (%v)\n", job.ID, cmd.ProcessState)
+		return jobs.Snooze(0)
 	case err != nil || result == nil:
 		return err
 	}
 	return job.SetResult(result)
+}
+
+// signalLag is how much later than its program the worker may get the same signal.
+const signalLag = 3 * time.Second
+
+// stoppedTogether says whether a program's failure may be due to the worker's own stop.
+// A service manager signals every process, in any order, and a program that catches
+// the signal may exit with any code.
+func (w *programWorker) stoppedTogether(ctx context.Context, failure error) bool {
+	if program.AskedToStop(failure) {
+		select {
+		case <-w.stopping:
+		case <-ctx.Done():
+		case <-time.After(signalLag):
+		}
+	}
+	select {
+	case <-w.stopping:
+		return true
+	default:
+		return false
+	}
 }
 
 func (w *programWorker) count(out jobs.Outcome) {

@@ -31,6 +31,8 @@ type shell struct {
 	pool  *pgxpool.Pool
 	env   []string
 	stdin io.Reader
+
+	prepare func(*exec.Cmd) // has the last word before a start; may be nil
 }
 
 // newShell has DATABASE_URL set to a new, migrated database.
@@ -68,6 +70,9 @@ func (s shell) start(args ...string) *process {
 	p := &process{t: s.t, cmd: exec.CommandContext(ctx, binary, args...)}
 	p.cmd.Env = append(append(os.Environ(), "GORACE=atexit_sleep_ms=0"), s.env...)
 	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = s.stdin, &p.stdout, &p.stderr
+	if s.prepare != nil {
+		s.prepare(p.cmd)
+	}
 	s.t.Cleanup(func() {
 		cancel()
 		_ = p.cmd.Wait()

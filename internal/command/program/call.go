@@ -45,6 +45,20 @@ func Call(ctx context.Context, cmd *exec.Cmd, input []byte, log io.Writer) (json
 	}
 }
 
+// AskedToStop says whether an error of Call is that of a program that died of SIGTERM,
+// SIGINT or SIGHUP, or that exited as a shell does when its command has.
+func AskedToStop(err error) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	if !ok {
+		return false
+	}
+	sig := syscall.Signal(exit.ExitCode() - 128)
+	if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		sig = status.Signal()
+	}
+	return sig == syscall.SIGTERM || sig == syscall.SIGINT || sig == syscall.SIGHUP
+}
+
 // head keeps the start of a stream. It takes the rest too, so that the program can end.
 type head struct {
 	kept []byte
