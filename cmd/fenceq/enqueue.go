@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/htmlindex"
 
 	"github.com/fenceq/fenceq/internal/command/bulk"
 	"github.com/fenceq/fenceq/internal/command/jobfile"
@@ -24,6 +25,9 @@ func init() { register(enqueueCommand) }
 type enqueueFlags struct {
 	template                         bulk.Template
 	file, format, delimiter          string
+	encoding                         string
+	skipRows                         int
+	noQuotes                         bool
 	queue, delay, runAt, metadata    string
 	priority, maxAttempts            int
 	uniqueKey, uniqueWhile, groupKey string
@@ -51,8 +55,11 @@ line, in the order of the records.`,
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVarP(&f.file, "file", "f", "", "read records from `FILE`; - is standard input")
-	flags.StringVar(&f.format, "format", "", "the file's `FORMAT`: jsonl, json or csv (default: detected)")
+	flags.StringVar(&f.format, "format", "", "the file's `FORMAT`: jsonl, json, csv or tsv (default: detected)")
 	flags.StringVar(&f.delimiter, "delimiter", "", "the `CHARACTER` between CSV cells, or tab (default: detected)")
+	flags.StringVar(&f.encoding, "encoding", "", "the `NAME` of the file's encoding, such as windows-1252 (default: UTF-8 or UTF-16)")
+	flags.IntVar(&f.skipRows, "skip-rows", 0, "skip the first `N` lines of the file, such as a title above the header")
+	flags.BoolVar(&f.noQuotes, "no-quotes", false, "read \" in CSV or TSV as an ordinary character")
 	flags.StringVarP(&f.queue, "queue", "q", "default", "the `QUEUE` to add to")
 	flags.IntVar(&f.priority, "priority", 0, "from -100 to 100; smaller runs first")
 	flags.StringVar(&f.delay, "delay", "0", "run no sooner than `DURATION` from now, such as 90s, 12h or 7d")
@@ -76,7 +83,7 @@ line, in the order of the records.`,
 	return cmd
 }
 
-var fileFormats = []string{string(jobfile.JSONLines), string(jobfile.JSONArray), string(jobfile.CSV)}
+var fileFormats = []string{string(jobfile.JSONLines), string(jobfile.JSONArray), string(jobfile.CSV), "tsv"}
 
 func (f *enqueueFlags) run(cmd *cobra.Command, args []string) error {
 	if err := f.check(cmd, args); err != nil {
@@ -85,7 +92,7 @@ func (f *enqueueFlags) run(cmd *cobra.Command, args []string) error {
 	if err := f.fillTemplate(cmd, args[0]); err != nil {
 		return exitWith(exitUsage, err)
 	}
-	in, err := f.open(args[1:])
+	in, err := f.open(cmd, args[1:])
 	if err != nil {
 		return err
 	}
@@ -105,9 +112,12 @@ func (f *enqueueFlags) run(cmd *cobra.Command, args []string) error {
 	progress.clear()
 	if fault, ok := errors.AsType[*jobfile.Error](err); ok {
 		if f.file == "" {
-			return errors.New(fault.Cause)
+			return usageErrorf("%s", fault.Cause)
 		}
 		return fmt.Errorf("%s: %w\nNothing was enqueued", in.name, err)
+	}
+	if _, ok := errors.AsType[*bulk.TemplateError](err); ok {
+		return exitWith(exitUsage, err)
 	}
 	if err != nil {
 		return err
@@ -139,8 +149,10 @@ func (f *enqueueFlags) check(cmd *cobra.Command, args []string) error {
 		return errors.New("give either JSON or --file, not both")
 	case given("file") && given("unique-key"):
 		return errors.New("--unique-key would make every record a duplicate of the first: use --unique-field")
-	case !given("file") && (given("format") || given("delimiter")):
-		return errors.New("--format and --delimiter describe a --file")
+	case !given("file") && slices.ContainsFunc([]string{"format", "delimiter", "encoding", "skip-rows", "no-quotes"}, given):
+		return errors.New("--format, --delimiter, --encoding, --skip-rows and --no-quotes describe a --file")
+	case f.skipRows < 0:
+		return errors.New("--skip-rows must not be negative")
 	case given("unique-while") && !given("unique-key") && f.template.UniqueField == "":
 		return errors.New("--unique-while needs --unique-key or --unique-field")
 	case !utf8.ValidString(args[0]) || !utf8.ValidString(f.queue) || !utf8.ValidString(f.uniqueKey) || !utf8.ValidString(f.groupKey):
@@ -179,8 +191,8 @@ func (f *enqueueFlags) fillTemplate(cmd *cobra.Command, kind string) error {
 	}
 	if given("run-at") {
 		job.RunAt = new(time.Time)
-		if *job.RunAt, err = time.Parse(time.RFC3339, f.runAt); err != nil {
-			return fmt.Errorf("--run-at %q is not a time with a zone, such as 2030-01-31T09:00:00+01:00 or 2030-01-31T08:00:00Z", f.runAt)
+		if *job.RunAt, err = present.ParseTime(f.runAt, time.Local); err != nil {
+			return fmt.Errorf("--run-at %w", err)
 		}
 	}
 	if given("metadata") {
@@ -202,7 +214,7 @@ type enqueueInput struct {
 	read atomic.Int64
 }
 
-func (f *enqueueFlags) open(args []string) (*enqueueInput, error) {
+func (f *enqueueFlags) open(cmd *cobra.Command, args []string) (*enqueueInput, error) {
 	in := &enqueueInput{name: f.file, close: func() {}}
 	if f.file == "" {
 		value := json.RawMessage("{}")
@@ -223,6 +235,7 @@ func (f *enqueueFlags) open(args []string) (*enqueueInput, error) {
 	if err != nil {
 		return nil, exitWith(exitUsage, err)
 	}
+	opts.Warn = func(doubt error) { cmd.PrintErrf("fenceq: warning: %s: %v\n", in.name, doubt) }
 	file := os.Stdin
 	if f.file == "-" {
 		in.name = "standard input"
@@ -241,9 +254,21 @@ func (f *enqueueFlags) open(args []string) (*enqueueInput, error) {
 }
 
 func (f *enqueueFlags) fileOptions() (jobfile.Options, error) {
-	opts := jobfile.Options{Name: f.file, Format: jobfile.Format(f.format)}
+	opts := jobfile.Options{Name: f.file, Format: jobfile.Format(f.format), SkipLines: f.skipRows, NoQuotes: f.noQuotes}
 	if f.format != "" && !slices.Contains(fileFormats, f.format) {
-		return opts, fmt.Errorf("--format must be jsonl, json or csv, not %q", f.format)
+		return opts, fmt.Errorf("--format must be tsv, jsonl, json or csv, not %q", f.format)
+	}
+	if f.format == "tsv" {
+		opts.Format, opts.Delimiter = jobfile.CSV, '\t'
+	}
+	if f.noQuotes && opts.Format != jobfile.Detect && opts.Format != jobfile.CSV {
+		return opts, errors.New("--no-quotes is for CSV and TSV")
+	}
+	if f.encoding != "" {
+		var err error
+		if opts.Encoding, err = htmlindex.Get(f.encoding); err != nil {
+			return opts, fmt.Errorf("--encoding %q is not a name such as windows-1252, latin1, macintosh or shift_jis", f.encoding)
+		}
 	}
 	switch chars := []rune(f.delimiter); {
 	case len(chars) == 0:

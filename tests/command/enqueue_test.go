@@ -76,7 +76,7 @@ func TestAFileGoesInWholeOrNotAtAll(t *testing.T) {
 	sh.reading("key,n\na,1\n,2\nc,3").fails(1, "line 3: ", "enqueue", "k", "--file", "-", "--unique-field", "key")
 	sh.reading("key,n\na,1").fails(1, `line 2: the record has no field "Key"`, "enqueue", "k", "--file", "-", "--unique-field", "Key")
 
-	out := sh.reading(numbered(3)).fails(1, "priority", "enqueue", "k", "--file", "-", "--priority", "500")
+	out := sh.reading(numbered(3)).fails(2, "priority", "enqueue", "k", "--file", "-", "--priority", "500")
 	assert.NotContains(t, out.stderr, "line", "no line is to blame for a flag")
 	assert.Empty(t, sh.query("SELECT id FROM fenceq.jobs"))
 }

@@ -3,7 +3,6 @@ package bulk
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
@@ -17,6 +16,11 @@ import (
 
 // A Source calls each for every record, and stops at its first error.
 type Source func(each func(jobfile.Record) error) error
+
+// A TemplateError is the database's refusal of what all the jobs have in common.
+type TemplateError struct{ reason string }
+
+func (e *TemplateError) Error() string { return e.reason }
 
 // Enqueue adds a job for each record, or none at all. It calls progress after each
 // batch. A fault in a record is a *jobfile.Error, also when the database finds it.
@@ -121,7 +125,7 @@ func refusal(err error) *pgconn.PgError {
 // itself, by halving. A message need not say which it was: jsonb's own do not.
 func (l *loader) blame(ctx context.Context, original error) error {
 	if refused := l.try(ctx, batch{l.enc.blank}); refused != nil {
-		return errors.New(reason(refused))
+		return &TemplateError{reason(refused)}
 	}
 	suspects := l.sending
 	for len(suspects) > 1 {

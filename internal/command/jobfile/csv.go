@@ -2,6 +2,8 @@ package jobfile
 
 import (
 	"encoding/json"
+	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -15,16 +17,22 @@ const (
 // A table reads CSV. It does not use encoding/csv, which buffers a record of
 // any size, and reads a file with CR line ends as one long header.
 type table struct {
-	src     *source
-	guessed bool // nothing but the content suggests CSV
+	src      *source
+	guessed  bool // nothing but the content suggests CSV
+	namedTSV bool
+	noQuotes bool
+	warn     func(error)
+	spanned  bool // a cell has run over several lines
 
 	// While delimiter is 0, each of delimiters ends a cell. It stays 0 under a
 	// header of one column, so that a title above the real header is noticed.
 	delimiter rune
 	padded    bool // the header has a space after each delimiter, so the rows do too
 
-	names []string
-	keys  [][]byte // names, as JSON
+	headerLine int
+	records    int // read so far
+	names      []string
+	keys       [][]byte // names, as JSON
 }
 
 type row struct {
@@ -39,18 +47,33 @@ func (t *table) read(each func(Record) error) error {
 	if err := t.readHeader(); err != nil {
 		return err
 	}
+	var last *row
 	for {
 		r, err := t.nextRow()
-		if r == nil || err != nil {
+		if err != nil {
 			return err
+		}
+		if r == nil {
+			t.warnOfTotals(last)
+			return nil
 		}
 		args, err := t.object(r)
 		if err != nil {
 			return err
 		}
+		last, t.records = r, t.records+1
 		if err := each(Record{r.line, args}); err != nil {
 			return err
 		}
+	}
+}
+
+var totalsLabel = regexp.MustCompile(`(?i)^\s*(grand )?(totals?|sum):?\s*$`)
+
+// warnOfTotals notices the row that a spreadsheet adds below a table. It could be data, so it stays a job.
+func (t *table) warnOfTotals(last *row) {
+	if t.records > 1 && totalsLabel.MatchString(last.cells[0]) {
+		t.warn(errorAt(last.line, "the last row starts with %s, and is read as a job like the others", excerpt(last.cells[0])))
 	}
 }
 
@@ -66,15 +89,16 @@ func (t *table) readHeader() error {
 
 	switch {
 	case len(r.splits) > 1:
-		return errorAt(r.line, "the header has both %q and %q: pass --delimiter to say which separates the columns",
-			r.splits[0], r.splits[1])
+		return errorAt(r.line, "the header has both %q and %q: pass --delimiter to say which separates the columns, "+
+			"or --skip-rows %d if it is a title", r.splits[0], r.splits[1], r.line)
 	case len(r.splits) == 1:
 		t.delimiter = r.splits[0]
 	case t.guessed:
 		return errorAt(r.line, "cannot tell the format from %s: pass --format csv if that is a header, "+
-			"or --format jsonl if it is a job", excerpt(r.cells[0]))
+			"--format jsonl if it is a job, or --skip-rows %d if it is a title", excerpt(r.cells[0]), r.line)
 	}
 
+	t.headerLine = r.line
 	seen := map[string]bool{}
 	t.padded = len(r.cells) > 1
 	for i, cell := range r.cells {
@@ -99,10 +123,10 @@ func columnName(cell string) string {
 func (t *table) object(r *row) ([]byte, error) {
 	switch {
 	case t.delimiter == 0 && len(r.cells) > 1:
-		return nil, errorAt(r.line, "the row has a %q, but the header %s is one column: remove any title above the header, "+
-			"or quote the cell", r.splits[0], excerpt(t.names[0]))
+		return nil, errorAt(r.line, "the row has a %q, but the header %s is one column: quote the cell%s",
+			r.splits[0], excerpt(t.names[0]), t.titleHint(r))
 	case len(r.cells) != len(t.names):
-		return nil, errorAt(r.line, "the header has %d columns, but this row has %d", len(t.names), len(r.cells))
+		return nil, errorAt(r.line, "the header has %d columns, but this row has %d%s", len(t.names), len(r.cells), t.titleHint(r))
 	case len(r.cells) > 1 && slices.EqualFunc(r.cells, t.names, func(cell, name string) bool { return columnName(cell) == name }):
 		return nil, errorAt(r.line, "the row repeats the header")
 	}
@@ -113,7 +137,7 @@ func (t *table) object(r *row) ([]byte, error) {
 			if strings.TrimSpace(cell) == "" { // spreadsheets save empty columns
 				continue
 			}
-			return nil, errorAt(r.line, "%s is in column %d, which has no name in the header (the first row of the file)", excerpt(cell), i+1)
+			return nil, errorAt(r.line, "%s is in column %d, which has no name in the header%s", excerpt(cell), i+1, t.titleHint(r))
 		}
 		if len(object) > 1 {
 			object = append(object, ',')
@@ -124,6 +148,16 @@ func (t *table) object(r *row) ([]byte, error) {
 		return nil, tooLarge(r.line)
 	}
 	return append(object, '}'), nil
+}
+
+// titleHint ends the error of a row that does not fit the header, if it may be the real header.
+func (t *table) titleHint(r *row) string {
+	names := slices.DeleteFunc(slices.Clone(t.names), func(name string) bool { return name == "" })
+	if len(names) == 0 || len(r.cells) < len(t.names) || t.records > 0 && len(names) > 1 {
+		return ""
+	}
+	return fmt.Sprintf("; if %s on line %d is a title and the header is on line %d, pass --skip-rows %d",
+		excerpt(names[0]), t.headerLine, r.line, r.line-1)
 }
 
 // jsonString quotes valid UTF-8. Unlike json.Marshal it leaves <, > and & at one byte each.
@@ -182,14 +216,24 @@ func (t *table) atDelimiter() bool {
 
 func (t *table) atCellEnd() bool { return t.src.char == eof || t.src.atLineEnd() || t.atDelimiter() }
 
+// tabbed says that the file is TSV, which many programs write without quoting anything.
+func (t *table) tabbed(r *row) bool {
+	return t.delimiter == '\t' || t.delimiter == 0 && (t.namedTSV || slices.Contains(r.splits, '\t'))
+}
+
+const noQuotesHint = "; if the file does not quote its cells, pass --no-quotes"
+
 func (t *table) readCell(r *row) (string, error) {
 	var cell []byte
+	plain := false // the cell has had a quote as an ordinary character
 	for !t.atCellEnd() {
-		if t.src.char == '"' {
-			if columnName(string(cell)) != "" {
-				return "", errorAt(t.src.line, `a " inside a cell that is not quoted: quote the cell, and write "" for the "`)
+		if t.src.char == '"' && !t.noQuotes && !plain {
+			if columnName(string(cell)) == "" {
+				return t.readQuoted(r)
 			}
-			return t.readQuoted(r)
+			if plain = t.tabbed(r); !plain {
+				return "", errorAt(t.src.line, `a " inside a cell that is not quoted: quote the cell, and write "" for the "`+noQuotesHint)
+			}
 		}
 		if cell = t.take(r, cell); r.size > MaxRecord {
 			return "", tooLarge(r.line)
@@ -204,10 +248,10 @@ func (t *table) readQuoted(r *row) (string, error) {
 	var cell []byte
 	for t.src.advance(); ; cell = t.take(r, cell) {
 		if t.src.char == eof {
-			return "", errorAt(opened, "a quote opens here and is never closed")
+			return "", errorAt(opened, "a quote opens here and is never closed"+noQuotesHint)
 		}
 		if r.size > MaxRecord {
-			return "", errorAt(opened, "the record is over the limit of 1 MiB, or a quote that opens here is never closed")
+			return "", errorAt(opened, "the record is over the limit of 1 MiB, or a quote that opens here is never closed"+noQuotesHint)
 		}
 		if t.src.char == '"' {
 			if t.src.advance(); t.src.char != '"' {
@@ -219,7 +263,12 @@ func (t *table) readQuoted(r *row) (string, error) {
 		t.src.advance()
 	}
 	if !t.atCellEnd() {
-		return "", errorAt(t.src.line, `%q after the quote that closes the cell from line %d: inside quotes, write "" for a "`, t.src.char, opened)
+		return "", errorAt(t.src.line, `%q after the quote that closes the cell from line %d: inside quotes, write "" for a "`+noQuotesHint,
+			t.src.char, opened)
+	}
+	if t.src.line > opened && t.tabbed(r) && !t.spanned {
+		t.warn(errorAt(opened, "a quoted cell runs on to line %d, so these lines are read as one row"+noQuotesHint, t.src.line))
+		t.spanned = true
 	}
 	return string(cell), nil
 }

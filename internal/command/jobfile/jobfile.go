@@ -12,6 +12,8 @@ import (
 	"io"
 	"path/filepath"
 	"strings"
+
+	"golang.org/x/text/encoding"
 )
 
 // MaxRecord is the size of the largest record in bytes, which is the queue's limit on args.
@@ -32,7 +34,11 @@ const (
 type Options struct {
 	Name      string // the file's name, for its extension
 	Format    Format
-	Delimiter rune // between CSV cells; implies CSV
+	Delimiter rune              // between CSV cells; implies CSV
+	NoQuotes  bool              // a " in CSV is an ordinary character
+	SkipLines int               // at the start of the file
+	Encoding  encoding.Encoding // nil for UTF-8 or UTF-16
+	Warn      func(doubt error) // hears of records that may not be what was meant; may be nil
 }
 
 // A Record is one job's arguments, and the line on which they start.
@@ -56,7 +62,10 @@ func errorAt(line int, format string, args ...any) error {
 // Read calls each for every record in turn, and stops at the first error, be it
 // the file's, the reader's or each's. A record's Args are each's to keep.
 func Read(r io.Reader, opts Options, each func(Record) error) error {
-	src := newSource(r)
+	src := newSource(r, opts.Encoding)
+	for src.line <= opts.SkipLines && src.char != eof {
+		src.advance()
+	}
 	err := read(src, opts, func(rec Record) error {
 		if src.err != nil { // the record only seemed to end
 			return src.err
@@ -76,13 +85,18 @@ func read(src *source, opts Options, each func(Record) error) error {
 		format = CSV
 	}
 
+	if opts.Warn == nil {
+		opts.Warn = func(error) {}
+	}
+	rows := &table{src: src, delimiter: opts.Delimiter, namedTSV: ext == ".tsv", noQuotes: opts.NoQuotes, warn: opts.Warn}
+
 	switch format {
 	case JSONLines:
 		return readLines(src, each)
 	case JSONArray:
 		return readArray(src, each)
 	case CSV:
-		return (&table{src: src, delimiter: opts.Delimiter}).read(each)
+		return rows.read(each)
 	case Detect:
 	default:
 		return fmt.Errorf("unknown format %q", format)
@@ -95,7 +109,8 @@ func read(src *source, opts Options, each func(Record) error) error {
 	case src.char == '{' || ext == ".json" || ext == ".jsonl" || ext == ".ndjson":
 		return readLines(src, objectsOnly(each))
 	default:
-		return (&table{src: src, guessed: true}).read(each)
+		rows.guessed = true
+		return rows.read(each)
 	}
 }
 

@@ -8,6 +8,8 @@ import (
 	"io"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
 )
 
 const (
@@ -22,12 +24,16 @@ type source struct {
 	line int
 	err  error
 
-	in    *bufio.Reader
-	utf16 binary.ByteOrder // nil for UTF-8
+	in      *bufio.Reader
+	utf16   binary.ByteOrder // nil for UTF-8
+	decoded bool             // from a named encoding, with U+FFFD for each byte that it lacks
 }
 
-func newSource(r io.Reader) *source {
-	s := &source{in: bufio.NewReaderSize(r, 64<<10), line: 1}
+func newSource(r io.Reader, named encoding.Encoding) *source {
+	if named != nil {
+		r = named.NewDecoder().Reader(r)
+	}
+	s := &source{in: bufio.NewReaderSize(r, 64<<10), line: 1, decoded: named != nil}
 	head, err := s.in.Peek(4)
 	starts := func(prefix string) bool { return bytes.HasPrefix(head, []byte(prefix)) }
 	switch {
@@ -101,8 +107,11 @@ func (s *source) decode() rune {
 	if err != nil {
 		return s.fail(err)
 	}
+	if char == utf8.RuneError && s.decoded {
+		return s.fail(errorAt(s.line, "not valid in the encoding that --encoding names"))
+	}
 	if char == utf8.RuneError && size == 1 {
-		return s.fail(errorAt(s.line, "not valid UTF-8: save the file as UTF-8 (in Excel, \"CSV UTF-8\")"))
+		return s.fail(errorAt(s.line, "not valid UTF-8: name the file's encoding, as in --encoding windows-1252, or save it as UTF-8"))
 	}
 	return char
 }
