@@ -8,6 +8,8 @@ package db
 import (
 	"context"
 	"encoding/json"
+
+	"time"
 )
 
 const checkCheckpoint = `-- name: CheckCheckpoint :one
@@ -89,4 +91,54 @@ func (q *Queries) PrepareSession(ctx context.Context, arg PrepareSessionParams) 
 	var i PrepareSessionRow
 	err := row.Scan(&i.Direct, &i.Isolation)
 	return i, err
+}
+
+const queuesDue = `-- name: QueuesDue :many
+SELECT q.name::text FROM unnest($1::text[]) AS q (name)
+WHERE fenceq.next_due(queue => q.name, kinds => $2::text[]) <= clock_timestamp() + $3::interval
+`
+
+type QueuesDueParams struct {
+	Queues []string
+	Kinds  []string
+	Within time.Duration
+}
+
+// QueuesDue is NextDue for many idle queues at once: it names those that are worth a claim within that time.
+func (q *Queries) QueuesDue(ctx context.Context, arg QueuesDueParams) ([]string, error) {
+	rows, err := q.db.Query(ctx, queuesDue, arg.Queues, arg.Kinds, arg.Within)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []string
+	for rows.Next() {
+		var q_name string
+		if err := rows.Scan(&q_name); err != nil {
+			return nil, err
+		}
+		items = append(items, q_name)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
+const storeCheckpoint = `-- name: StoreCheckpoint :exec
+SELECT fenceq.checkpoint_job(
+  job_id => $1::bigint, epoch => $2::bigint, checkpoint => $3::jsonb
+)
+`
+
+type StoreCheckpointParams struct {
+	JobID      int64
+	Epoch      int64
+	Checkpoint json.RawMessage
+}
+
+// StoreCheckpoint is CheckpointJob without the deadline, which pgx cannot read as text under every DateStyle.
+func (q *Queries) StoreCheckpoint(ctx context.Context, arg StoreCheckpointParams) error {
+	_, err := q.db.Exec(ctx, storeCheckpoint, arg.JobID, arg.Epoch, arg.Checkpoint)
+	return err
 }

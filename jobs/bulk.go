@@ -10,6 +10,7 @@ import (
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/jobjson"
 	"github.com/fenceq/fenceq/internal/pgerr"
+	"github.com/fenceq/fenceq/internal/session"
 	"github.com/fenceq/fenceq/internal/stdsql"
 	"github.com/fenceq/fenceq/internal/worker"
 )
@@ -35,7 +36,7 @@ func EnqueueMany(ctx context.Context, conn db.DBTX, requests []Request) ([]Enque
 	send := func(conn db.DBTX) error {
 		for _, p := range parts {
 			start := len(answers)
-			if answers, err = p.send(ctx, db.New(conn), answers); err != nil && len(parts) > 1 {
+			if answers, err = p.send(ctx, session.Borrow(conn), answers); err != nil && len(parts) > 1 {
 				return fmt.Errorf("in the part that starts at request %d: %w", start, err)
 			} else if err != nil {
 				return err

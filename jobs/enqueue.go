@@ -9,6 +9,7 @@ import (
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/jobjson"
 	"github.com/fenceq/fenceq/internal/pgerr"
+	"github.com/fenceq/fenceq/internal/session"
 )
 
 // A Kind is a named sort of job whose args are a T, stored as JSON.
@@ -31,7 +32,7 @@ func (k Kind[T]) Name() string { return k.name }
 func (k Kind[T]) Enqueue(ctx context.Context, conn db.DBTX, args T, opts ...Option) (id int64, err error) {
 	arg, err := k.Request(args, opts...).params(ctx)
 	if err == nil {
-		id, err = db.New(conn).EnqueueJob(ctx, arg)
+		id, err = session.Borrow(conn).EnqueueJob(ctx, arg)
 	}
 	if err != nil {
 		return 0, fmt.Errorf("enqueue %s: %w", k.name, pgerr.Explain(err))

@@ -94,7 +94,7 @@ func (j *Job[T]) Dependencies(ctx context.Context) ([]db.Dependency, error) {
 	if err != nil {
 		return nil, err
 	}
-	rows, err := db.New(a.Pool()).DependencyResults(ctx, db.DependencyResultsParams{JobID: j.ID})
+	rows, err := a.Dependencies(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("job %d: read its dependencies: %w", j.ID, err)
 	}

@@ -61,7 +61,8 @@ type Config struct {
 // for a role without access. Restarts and failovers are ridden out.
 //
 // pool serves [Job.Finish] and [Job.Checkpoint]. So that handlers cannot starve
-// it, Run opens a few connections of its own with pool's configuration.
+// it, Run opens connections of its own with pool's configuration: two when it is
+// idle and ten at most, however many queues it works.
 func Run(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers ...Handler) error {
 	for i, m := range cfg.Middleware {
 		if m == nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/internal/scheduler"
+	"github.com/fenceq/fenceq/internal/session"
 )
 
 // A Timing says when a schedule fires. Make one with [Cron] or [Every].
@@ -55,7 +56,7 @@ func setSchedule(ctx context.Context, conn db.DBTX, name string, when Timing, r 
 		}
 		when.zone = orNull(when.zone)
 	}
-	return db.New(conn).SetSchedule(ctx, db.SetScheduleParams{
+	return session.Borrow(conn).SetSchedule(ctx, db.SetScheduleParams{
 		Name: name, Cron: when.cron, TimeZone: when.zone, Every: when.every,
 		Kind: job.Kind, Args: job.Args, Queue: job.Queue, Priority: job.Priority, MaxAttempts: job.MaxAttempts,
 		Metadata: job.Metadata, UniqueKey: job.UniqueKey, UniqueWhile: job.UniqueWhile, ConcurrencyKey: job.ConcurrencyKey,

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"time"
+	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/internal/retry"
+	"github.com/fenceq/fenceq/internal/session"
 )
 
 // Wait blocks until the job has ended or ctx has. If the job is done it decodes
@@ -37,6 +39,9 @@ func Wait(ctx context.Context, conn db.DBTX, id int64, result any) error {
 		case job.State == "done":
 			if result == nil || job.Result == nil {
 				return nil
+			}
+			if !utf8.Valid(job.Result) {
+				return fmt.Errorf("job %d is done, but its result does not arrive as UTF-8; %s", id, session.Remedy)
 			}
 			if err := json.Unmarshal(job.Result, result); err != nil {
 				return fmt.Errorf("job %d is done, but its result does not decode: %w", id, err)

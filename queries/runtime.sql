@@ -6,6 +6,12 @@ SELECT (pg_backend_pid() = sqlc.arg(pid)::bigint)::boolean AS direct,
              THEN set_config('default_transaction_isolation', 'read committed', false)
              ELSE current_setting('default_transaction_isolation') END)::text AS isolation;
 
+-- name: StoreCheckpoint :exec
+-- StoreCheckpoint is CheckpointJob without the deadline, which pgx cannot read as text under every DateStyle.
+SELECT fenceq.checkpoint_job(
+  job_id => sqlc.arg(job_id)::bigint, epoch => sqlc.arg(epoch)::bigint, checkpoint => sqlc.arg(checkpoint)::jsonb
+);
+
 -- name: CheckCheckpoint :one
 -- CheckCheckpoint is CheckJob for a checkpoint whose COMMIT got no reply: it says which of two values is stored.
 SELECT c.verdict,
@@ -17,3 +23,8 @@ FROM fenceq.check_job(job_id => sqlc.arg(job_id)::bigint, epoch => sqlc.arg(epoc
 -- GetJobResult is GetJob for polling: it leaves out the args. It returns pgx.ErrNoRows if there is no such job.
 SELECT j.state, j.result, coalesce(j.last_error, '')::text AS last_error
 FROM fenceq.get_job(job_id => sqlc.arg(job_id)::bigint) AS j;
+
+-- name: QueuesDue :many
+-- QueuesDue is NextDue for many idle queues at once: it names those that are worth a claim within that time.
+SELECT q.name::text FROM unnest(sqlc.arg(queues)::text[]) AS q (name)
+WHERE fenceq.next_due(queue => q.name, kinds => sqlc.narg(kinds)::text[]) <= clock_timestamp() + sqlc.arg(within)::interval;

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fenceq/fenceq/internal/pgerr"
+	"github.com/fenceq/fenceq/internal/session"
 )
 
 const databaseURLFlag = "database-url"
@@ -78,7 +79,7 @@ func poolConfig(url string) (*pgxpool.Config, error) {
 		conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	}
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, 10*time.Second)
-	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "fenceq")
+	session.Configure(config, "fenceq")
 	return config, nil
 }
 

@@ -15,6 +15,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
+
+	"github.com/fenceq/fenceq/internal/session"
 )
 
 const (
@@ -72,6 +74,7 @@ func Up(ctx context.Context, pool *pgxpool.Pool, files fs.FS) (applied []string,
 // the next migrator waiting after a crash.
 func withLock(ctx context.Context, pool *pgxpool.Pool, fn func(own *pgxpool.Pool) error) error {
 	config := pool.Config()
+	session.Configure(config, "fenceq migrate")
 	config.MaxConns, config.MinConns, config.MinIdleConns = 2, 0, 0
 	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec // No prepared statements, for poolers.
 	own, err := pgxpool.NewWithConfig(ctx, config)

@@ -3,6 +3,7 @@
 package pgerr
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -47,6 +48,15 @@ func SerializationFailure(err error) bool { return is(err, "40001") }
 // LockTimeout means that another transaction held a lock for too long.
 func LockTimeout(err error) bool { return is(err, "55P03") }
 
+// Cancelled means that the server cut the statement off, as statement_timeout and transaction_timeout do.
+func Cancelled(err error) bool { return is(err, "57014", "25P04") }
+
+// TimedOut means that the server or the caller's deadline cut the call off. A smaller one may succeed.
+func TimedOut(err error) bool { return Cancelled(err) || errors.Is(err, context.DeadlineExceeded) }
+
+// Untranslatable means that the database's encoding lacks a character.
+func Untranslatable(err error) bool { return is(err, "22P05") }
+
 // BadValue is the refusal of any argument or stored value: malformed, or over a limit.
 func BadValue(err error) bool { return is(err, "22", "54") }
 
@@ -82,6 +92,7 @@ func Transient(err error) bool {
 	return NeedsReconnect(err) || errors.As(err, &connect) || LockTimeout(err) || is(err,
 		"0A000", // a migration has changed the result of a prepared statement
 		"25P03", // the transaction was idle for too long
+		"25P04", // or took too long
 		"40",    // the transaction was rolled back
 		"53",    // the server is short of memory, disk or connections
 		"57",    // an operator or a timeout cancelled the statement

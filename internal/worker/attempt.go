@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
 // An Attempt is one claim of a job, from the claim to its outcome. Its methods
@@ -91,6 +92,22 @@ func (a *Attempt) LastCheckpoint() json.RawMessage {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.checkpoint.state
+}
+
+// Dependencies reads on a connection of the worker's own, since a caller inside
+// Finish may hold the last one of the user's pool.
+func (a *Attempt) Dependencies(ctx context.Context) (rows []db.Dependency, err error) {
+	for failures := 1; ; failures++ {
+		err = a.w.conns.callForJob(ctx, func(ctx context.Context, q *db.Queries) (err error) {
+			rows, err = q.DependencyResults(ctx, db.DependencyResultsParams{JobID: a.Claim.JobID})
+			return err
+		})
+		if err == nil || !pgerr.Transient(err) || failures == 5 || ctx.Err() != nil {
+			return rows, err
+		}
+		a.w.conns.report("read dependencies", err)
+		a.w.pause(ctx, failures)
+	}
 }
 
 // An Observer is told an attempt's outcome, once. It must not block.

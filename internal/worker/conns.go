@@ -14,19 +14,23 @@ import (
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/internal/retry"
+	"github.com/fenceq/fenceq/internal/session"
 )
 
 // conns are a worker's ways to the database.
 type conns struct {
-	user     *pgxpool.Pool // the caller's, for transactions that hold a handler's writes
-	own      *pgxpool.Pool // for claims, batches, failures, LISTEN and housekeeping
-	renewals *pgxpool.Pool // for renewals alone, so that their connection is always open
+	user  *pgxpool.Pool // the caller's, for transactions that hold a handler's writes
+	own   *pgxpool.Pool // for claims, batches, failures and housekeeping
+	lines *pgxpool.Pool // for the line alone
 
-	ctx      context.Context // the worker's
-	timeout  time.Duration   // after which a call is given up as lost in a silent network
-	jobCalls chan struct{}   // bounds the calls that are made for single jobs
-	needsTx  atomic.Bool     // a pooler keeps the sessions from being set to READ COMMITTED
-	failures *retry.Log
+	claimLane, jobLane, idleLane lane
+
+	ctx          context.Context // the worker's
+	timeout      time.Duration   // after which a call is given up, and pgx asks the server to cancel it
+	leaseTimeout time.Duration   // the same for a call that must leave time for another try within the lease
+	quickest     atomic.Int64    // the duration of the quickest call so far: about a round trip
+	needsTx      atomic.Bool     // a pooler keeps the sessions from being set to READ COMMITTED
+	failures     *retry.Log
 }
 
 // A queryFunc is one call to the database.
@@ -36,12 +40,14 @@ type queryFunc = func(context.Context, *db.Queries) error
 func connect(ctx context.Context, user *pgxpool.Pool, cfg Config) (c *conns, err error) {
 	c = &conns{
 		user: user, ctx: ctx, timeout: min(max(cfg.Lease, 5*time.Second), time.Minute),
-		jobCalls: make(chan struct{}, 4), failures: retry.NewLog(cfg.Logger),
+		leaseTimeout: min(max(cfg.Lease/3, time.Second), time.Minute), failures: retry.NewLog(cfg.Logger),
+		claimLane: make(lane, claimLaneSize), jobLane: make(lane, jobLaneSize), idleLane: make(lane, 1),
 	}
+	c.quickest.Store(int64(c.timeout))
 	if c.own, err = pgxpool.NewWithConfig(ctx, c.ownConfig()); err != nil {
 		return nil, err
 	}
-	if c.renewals, err = pgxpool.NewWithConfig(ctx, c.ownConfig()); err != nil {
+	if c.lines, err = pgxpool.NewWithConfig(ctx, c.ownConfig()); err != nil {
 		c.own.Close()
 		return nil, err
 	}
@@ -50,19 +56,21 @@ func connect(ctx context.Context, user *pgxpool.Pool, cfg Config) (c *conns, err
 
 func (c *conns) ownConfig() *pgxpool.Config {
 	cfg := c.user.Config()
-	// The goroutines that use the pool bound it. A limit here would only make
+	session.Configure(cfg, "fenceq worker")
+	// The lanes bound the pool. A limit here would only make
 	// them wait for broken connections, which count until they are closed.
 	cfg.MaxConns, cfg.MinConns, cfg.MinIdleConns = 1<<10, 0, 0
+	// Close what a burst has opened. Each check reorders the idle connections, so
+	// more frequent ones would keep them all in use by turns.
+	cfg.MaxConnIdleTime, cfg.HealthCheckPeriod = 4*time.Second, 5*time.Second
 	cfg.ConnConfig.OnNotification = nil
 	// Every call is retried anyway, and a ping would delay each wake-up.
 	cfg.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
 
 	afterConnect, beforeClose := cfg.AfterConnect, cfg.BeforeClose
 	cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-		if afterConnect != nil {
-			if err := afterConnect(ctx, conn); err != nil {
-				return err
-			}
+		if err := afterConnect(ctx, conn); err != nil {
+			return err
 		}
 		return c.prepare(ctx, conn)
 	}
@@ -87,12 +95,12 @@ func (c *conns) prepare(ctx context.Context, conn *pgx.Conn) error {
 	conn.TypeMap().RegisterType(&pgtype.Type{
 		Name: "jsonb", OID: pgtype.JSONBOID, Codec: &pgtype.JSONBCodec{Marshal: json.Marshal, Unmarshal: copyJSON},
 	})
-	session, err := db.New(conn).PrepareSession(ctx, db.PrepareSessionParams{Pid: int64(conn.PgConn().PID())})
+	state, err := db.New(conn).PrepareSession(ctx, db.PrepareSessionParams{Pid: int64(conn.PgConn().PID())})
 	if err != nil {
 		return err
 	}
-	conn.PgConn().CustomData()[directKey] = session.Direct
-	c.needsTx.Store(session.Isolation != string(pgx.ReadCommitted))
+	conn.PgConn().CustomData()[directKey] = state.Direct
+	c.needsTx.Store(state.Isolation != string(pgx.ReadCommitted))
 	return nil
 }
 
@@ -112,38 +120,38 @@ func (c *conns) close() {
 	closed := make(chan struct{})
 	go func() {
 		c.own.Close()
-		c.renewals.Close()
+		c.lines.Close()
 		close(closed)
 	}()
 	retry.Within(2*time.Second, closed)
 }
 
-// call runs fn once on a connection of the worker's own.
+// call runs fn once on a connection of the worker's own. The caller is a finisher or has a place in a lane.
 func (c *conns) call(ctx context.Context, fn queryFunc) error {
-	return c.callOn(ctx, c.own, c.timeout, fn)
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	began := time.Now()
+	err := c.run(ctx, c.own, fn)
+	if took := int64(time.Since(began)); err == nil && took < c.quickest.Load() {
+		c.quickest.Store(took)
+	}
+	return err
 }
 
-func (c *conns) callOn(ctx context.Context, pool *pgxpool.Pool, timeout time.Duration, fn queryFunc) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
+// A connection is a pool, or one of its connections.
+type connection interface {
+	db.DBTX
+	BeginTx(context.Context, pgx.TxOptions) (pgx.Tx, error)
+}
+
+// run runs fn under READ COMMITTED.
+func (c *conns) run(ctx context.Context, conn connection, fn queryFunc) error {
 	if !c.needsTx.Load() {
-		return fn(ctx, db.New(pool))
+		return fn(ctx, db.New(conn))
 	}
-	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
 		return fn(ctx, db.New(tx))
 	})
-}
-
-// callForJob is call for a single job. It waits its turn, so that a thousand
-// failures at once do not open a thousand connections.
-func (c *conns) callForJob(fn queryFunc) error {
-	select {
-	case c.jobCalls <- struct{}{}:
-		defer func() { <-c.jobCalls }()
-		return c.call(c.ctx, fn)
-	case <-c.ctx.Done():
-		return c.ctx.Err()
-	}
 }
 
 // report logs a failed call that will be tried again, and drops the connections
@@ -156,7 +164,7 @@ func (c *conns) report(activity string, err error) {
 		c.own.Reset()
 	}
 	if pgerr.ReadOnly(err) {
-		c.renewals.Reset()
+		c.lines.Reset()
 		c.user.Reset()
 	}
 	c.failures.Failed(activity, pgerr.Explain(err))

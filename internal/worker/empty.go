@@ -29,7 +29,7 @@ func (w *worker) awaitEmpty(ctx context.Context) {
 func (w *worker) queuesEmpty(ctx context.Context) bool {
 	for name := range w.queues {
 		var busy bool
-		err := w.conns.call(ctx, func(ctx context.Context, q *db.Queries) (err error) {
+		err := w.conns.callForChore(ctx, func(ctx context.Context, q *db.Queries) (err error) {
 			busy, err = q.QueueBusy(ctx, db.QueueBusyParams{Queue: &name, Kinds: w.handlers.kinds})
 			return err
 		})

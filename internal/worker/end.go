@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strconv"
+	"time"
 
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/pgerr"
@@ -135,12 +137,17 @@ func (a *Attempt) release(r request) error {
 // fail records a failed attempt. fail_job decides whether a retry follows, and says so.
 func (a *Attempt) fail(cause error, r request) (status string, err error) {
 	var state string
-	err = a.persist("record a failure", func(ctx context.Context, q *db.Queries) (err error) {
+	text := ErrorText(cause)
+	failJob := func(ctx context.Context, q *db.Queries) (err error) {
 		state, err = q.FailJob(ctx, db.FailJobParams{
-			JobID: a.Claim.JobID, Epoch: a.Claim.Epoch, Error: ErrorText(cause), RetryIn: r.retryIn, Permanent: r.permanent,
+			JobID: a.Claim.JobID, Epoch: a.Claim.Epoch, Error: text, RetryIn: r.retryIn, Permanent: r.permanent,
 		})
 		return err
-	})
+	}
+	if err = a.persist("record a failure", failJob); pgerr.Untranslatable(err) {
+		text = strconv.QuoteToASCII(text)
+		err = a.persist("record a failure", failJob)
+	}
 	failed := state == "failed"
 	if alreadyReleased(err) {
 		// The answer was lost, and a role with only worker access cannot read the
@@ -169,15 +176,21 @@ func unconfirmed(err error) error {
 // persist repeats a call through an outage, for as long as the lease may be live.
 // Its error is the fence's, a *rejected, or one from unconfirmed.
 func (a *Attempt) persist(activity string, fn queryFunc) error {
+	began := time.Now()
 	for failures := 1; ; failures++ {
-		err := a.w.conns.callForJob(fn)
+		err := a.w.conns.callForJob(a.w.ctx, fn)
+		// Renewals go on beside a call that the server always cuts off, so the lease would never end it.
+		hopeless := pgerr.Cancelled(err) && failures >= 3 && time.Since(began) > a.w.cfg.Lease
 		switch {
 		case err == nil, db.IsLeaseLost(err), db.IsAlreadyFinished(err):
 			return err
-		case !pgerr.Transient(err):
+		case !pgerr.Transient(err), hopeless:
 			return &rejected{activity, err}
 		}
 		a.w.conns.report(activity, err)
+		if pgerr.TimedOut(err) {
+			a.w.awaitRenewal([]*Attempt{a})
+		}
 		if a.lost() != nil || !a.w.pause(a.w.ctx, failures) {
 			return unconfirmed(err)
 		}

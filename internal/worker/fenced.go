@@ -66,8 +66,7 @@ func (a *Attempt) Checkpoint(ctx context.Context, state json.RawMessage, begin B
 	sent, err = a.commit(ctx, write{
 		begin: begin,
 		fence: func(ctx context.Context, q *db.Queries) error {
-			_, err := q.CheckpointJob(ctx, db.CheckpointJobParams{JobID: id, Epoch: epoch, Checkpoint: state})
-			return err
+			return q.StoreCheckpoint(ctx, db.StoreCheckpointParams{JobID: id, Epoch: epoch, Checkpoint: state})
 		},
 		check: func(ctx context.Context, q *db.Queries) (landed bool, verdict string, err error) {
 			row, err := q.CheckCheckpoint(ctx, db.CheckCheckpointParams{JobID: id, Epoch: epoch, Before: a.LastCheckpoint(), After: state})

@@ -31,6 +31,7 @@ const (
 type finisher struct {
 	ready chan struct{}
 	done  chan struct{}
+	limit limit
 
 	mu      sync.Mutex
 	waiting []*Attempt
@@ -58,7 +59,7 @@ func (w *worker) finishBatches() {
 			return
 		}
 		for batch := f.take(false); batch != nil; batch = f.take(true) {
-			w.finish(batch)
+			w.finish(batch, w.conns.call)
 		}
 	}
 }
@@ -110,28 +111,34 @@ func (f *finisher) take(wasActive bool) []*Attempt {
 	}
 	f.active++
 	n, size := 0, 0
-	for ; n < len(f.waiting) && n < MaxCallJobs && size < MaxCallBytes; n++ {
-		size += len(f.waiting[n].result)
+	for most := f.limit.of(min(len(f.waiting), MaxCallJobs)); n < most && size < MaxCallBytes; n++ {
+		size += f.waiting[n].size()
 	}
 	batch := f.waiting[:n:n]
 	f.waiting = append(make([]*Attempt, 0, len(f.waiting)), f.waiting[n:]...)
 	return batch
 }
 
+// size is the bytes of JSON that the job's finish sends, or copies to its history.
+func (a *Attempt) size() int {
+	return len(a.result) + len(a.Claim.Args) + len(a.Claim.Metadata) + len(a.Claim.Checkpoint)
+}
+
+// A caller runs fn once on a connection of the worker's own.
+type caller func(ctx context.Context, fn queryFunc) error
+
 // finish settles every attempt of the batch, or hands it to a goroutine that will.
-func (w *worker) finish(batch []*Attempt) {
+func (w *worker) finish(batch []*Attempt, call caller) {
 	for failures := 1; len(batch) > 0; failures++ {
-		rows, err := w.finishJobs(batch)
+		rows, err := w.finishJobs(batch, call)
 		if err == nil {
 			for i, a := range batch {
 				w.takeVerdict(a, rows[i].Verdict)
 			}
 			return
 		}
-		if !pgerr.Transient(err) { // one bad result fails the call: find it
-			for _, a := range batch {
-				w.background.Go(func() { a.settle(a.record(nil)) })
-			}
+		if !pgerr.Transient(err) {
+			w.isolate(batch)
 			return
 		}
 		w.conns.report("finish jobs", err)
@@ -143,10 +150,30 @@ func (w *worker) finish(batch []*Attempt) {
 			}
 			return over
 		})
+		if pgerr.TimedOut(err) || failures >= 3 && !pgerr.NeedsReconnect(err) {
+			w.isolate(batch)
+			return
+		}
 	}
 }
 
-func (w *worker) finishJobs(batch []*Attempt) (rows []db.Verdict, err error) {
+// isolate takes a batch that one job may have failed. It finishes it in parts, away
+// from the finishers, until that job is alone and only its own attempt is at stake.
+func (w *worker) isolate(batch []*Attempt) {
+	const parts = 10
+	for part := range slices.Chunk(batch, len(batch)/parts+1) {
+		w.background.Go(func() {
+			w.awaitRenewal(part)
+			if len(part) == 1 {
+				part[0].settle(part[0].record(nil))
+			} else {
+				w.finish(part, w.conns.callForJob)
+			}
+		})
+	}
+}
+
+func (w *worker) finishJobs(batch []*Attempt, call caller) (rows []db.Verdict, err error) {
 	var arg db.FinishJobsParams
 	arg.JobIDs, arg.Epochs = idsAndEpochs(batch)
 	for i, a := range batch {
@@ -157,8 +184,15 @@ func (w *worker) finishJobs(batch []*Attempt) (rows []db.Verdict, err error) {
 			arg.Results[i] = a.result
 		}
 	}
-	err = w.conns.call(w.ctx, func(ctx context.Context, q *db.Queries) error {
+	err = call(w.ctx, func(ctx context.Context, q *db.Queries) error {
+		// No lease of the batch can be renewed while the call holds its rows.
+		ctx, cancel := context.WithTimeout(ctx, w.conns.leaseTimeout)
+		defer cancel()
+		sent := time.Now()
 		rows, err = q.FinishJobs(ctx, arg)
+		if len(batch) > 1 || err == nil { // one slow job says nothing about batches
+			w.finisher.limit.note(len(batch), time.Since(sent), err)
+		}
 		return err
 	})
 	return rows, err

@@ -5,75 +5,127 @@ import (
 	"errors"
 	"time"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/internal/retry"
 )
 
-var errPooler = errors.New("a pooler is in between")
+// A line is the connection that a worker always keeps open. Renewals have it to
+// themselves, so that neither other calls nor a full server can starve them. In
+// between it listens, and wakes a queue when the database announces a job. Polling
+// covers for whatever it misses. It belongs to the goroutine that renews.
+type line struct {
+	w         *worker
+	conn      *pgxpool.Conn // nil until it is opened
+	listening bool
+	heard     time.Time // when the server last answered
 
-// listen wakes a queue when the database announces a job. Polling covers for
-// whatever it misses.
-func (w *worker) listen(ctx context.Context) {
-	for failures := 1; ; failures++ {
-		started := time.Now()
-		err := w.listenOnce(ctx)
-		if ctx.Err() != nil {
-			return
-		}
-		if errors.Is(err, errPooler) {
-			w.cfg.Logger.Info("fenceq: connected through a pooler, so polling instead of LISTEN", "poll", w.cfg.Poll)
-			return
-		}
-		w.conns.report("listen", err)
-		if time.Since(started) > 10*time.Second {
-			failures = 1
-		}
-		retry.Sleep(ctx, retry.Backoff(failures+4, 5*time.Second))
-	}
+	failures   int       // to listen, in a row
+	retryAt    time.Time // after the last of them
+	toldPooler bool
 }
 
-func (w *worker) listenOnce(ctx context.Context) error {
-	setup, cancel := context.WithTimeout(ctx, w.conns.timeout)
+// call runs fn once.
+func (l *line) call(fn queryFunc) error {
+	ctx, cancel := context.WithTimeout(l.w.ctx, l.w.conns.leaseTimeout)
 	defer cancel()
-	pooled, err := w.conns.own.Acquire(setup)
-	if err != nil {
+	if err := l.open(ctx); err != nil {
 		return err
 	}
-	defer pooled.Release()
-	conn := pooled.Conn()
-	// In transaction mode LISTEN would stay behind on a server connection, and
-	// its notifications would pile up in other clients.
-	if !isDirect(conn) {
-		return errPooler
+	err := l.w.conns.run(ctx, l.conn, fn)
+	if err == nil {
+		l.heard = time.Now()
+	} else if pgerr.NeedsReconnect(err) || l.conn.Conn().IsClosed() {
+		l.close()
 	}
-	defer conn.Close(ctx) // a listening connection must not go back to the pool
-	if _, err := conn.Exec(setup, "LISTEN fenceq"); err != nil {
-		return err
-	}
-	for _, q := range w.queues { // for what was announced while nobody listened
-		signal(q.wake)
-	}
-	return w.relayNotifications(ctx, conn)
+	return err
 }
 
-// relayNotifications returns when ctx ends or conn is found broken.
-func (w *worker) relayNotifications(ctx context.Context, conn *pgx.Conn) error {
-	quiet := min(max(5*w.cfg.Poll, 2*time.Second), 30*time.Second)
-	for {
-		wait, cancel := context.WithTimeout(ctx, quiet)
-		note, err := conn.WaitForNotification(wait)
-		cancel()
-		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil { // quiet, or half open?
-			wait, cancel = context.WithTimeout(ctx, quiet)
-			err = conn.Ping(wait)
-			cancel()
+func (l *line) open(ctx context.Context) (err error) {
+	if l.conn == nil {
+		l.conn, err = l.w.conns.lines.Acquire(ctx)
+	}
+	return err
+}
+
+func (l *line) close() {
+	if l.conn != nil {
+		_ = l.conn.Conn().Close(l.w.ctx) // a listening connection must not go back to the pool
+		l.conn.Release()
+		l.conn, l.listening = nil, false
+	}
+}
+
+// listenFor listens until d has passed, and says whether the worker goes on.
+func (l *line) listenFor(d time.Duration) bool {
+	ctx, cancel := context.WithTimeout(l.w.ctx, d)
+	defer cancel()
+	for ctx.Err() == nil {
+		if wait := time.Until(l.retryAt); wait > 0 {
+			retry.Sleep(ctx, wait)
+		} else if err := l.listenOnce(ctx); err != nil {
+			l.close()
+			l.w.conns.report("listen", err)
+			if l.failures++; time.Since(l.retryAt) > 10*time.Second {
+				l.failures = 1
+			}
+			l.retryAt = time.Now().Add(retry.Backoff(l.failures+4, 5*time.Second))
 		}
-		if err != nil {
+	}
+	return l.w.ctx.Err() == nil
+}
+
+// listenOnce returns after a notification, a quiet spell or the end of ctx.
+func (l *line) listenOnce(ctx context.Context) error {
+	quiet := min(max(5*l.w.cfg.Poll, 2*time.Second), 30*time.Second)
+	if err := l.prepare(quiet); err != nil {
+		return err
+	}
+	wait, cancel := context.WithTimeout(ctx, quiet)
+	defer cancel()
+	note, err := l.conn.Conn().WaitForNotification(wait)
+	if note != nil {
+		l.heard = time.Now()
+		if q := l.w.queues[note.Payload]; q != nil {
+			signal(q.wake)
+		}
+	}
+	if errors.Is(err, context.DeadlineExceeded) && !l.conn.Conn().IsClosed() {
+		return nil
+	}
+	return err
+}
+
+// prepare connects and starts to listen. If that is done, it tells a quiet connection from a half-open one.
+func (l *line) prepare(quiet time.Duration) error {
+	w := l.w
+	ctx, cancel := context.WithTimeout(w.ctx, w.conns.leaseTimeout)
+	defer cancel()
+	if err := l.open(ctx); err != nil {
+		return err
+	}
+	switch {
+	case !isDirect(l.conn.Conn()):
+		// In transaction mode LISTEN would stay behind on a server connection, and
+		// its notifications would pile up in other clients.
+		if !l.toldPooler {
+			l.toldPooler = true
+			w.cfg.Logger.Info("fenceq: connected through a pooler, so polling instead of LISTEN", "poll", w.cfg.Poll)
+		}
+	case !l.listening:
+		if _, err := l.conn.Exec(ctx, "LISTEN fenceq"); err != nil {
 			return err
 		}
-		if note != nil && w.queues[note.Payload] != nil {
-			signal(w.queues[note.Payload].wake)
+		l.listening, l.heard = true, time.Now()
+		for _, q := range w.queues { // for what was announced while nobody listened
+			signal(q.wake)
 		}
+	case time.Since(l.heard) >= quiet:
+		ping, cancel := context.WithTimeout(ctx, quiet)
+		defer cancel()
+		l.heard = time.Now()
+		return l.conn.Ping(ping)
 	}
+	return nil
 }

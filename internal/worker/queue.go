@@ -28,6 +28,7 @@ type queue struct {
 	running   atomic.Int64 // handlers
 	unsettled atomic.Int64 // handlers, and finishes behind them
 	claimed   atomic.Int64 // ever
+	resting   atomic.Bool  // it sleeps for longer than Poll, so pollTogether must ask for it
 	need      atomic.Int64 // free slots that the claimer waits for
 
 	freed chan struct{} // need is met
@@ -36,6 +37,7 @@ type queue struct {
 	// These belong to the claiming goroutine.
 	timer       *time.Timer
 	scan        scan
+	limit       limit
 	lastClaimed int // jobs in the latest claim
 	shortClaims int // claims that got less than they asked for, since one got any job
 }
@@ -78,7 +80,9 @@ func (q *queue) claimUntil(ctx context.Context) error {
 		switch {
 		case err == nil:
 			failures = 0
+			q.resting.Store(rest > q.w.cfg.Poll)
 			q.await(ctx, q.wake, rest)
+			q.resting.Store(false)
 		case ctx.Err() != nil:
 		case pgerr.BadValue(err) || pgerr.Denied(err):
 			return fmt.Errorf("jobs: claim from queue %q: %w", q.name, err)
@@ -93,12 +97,24 @@ func (q *queue) claimUntil(ctx context.Context) error {
 
 // fillSlots makes one claim, starts its jobs, and says how long the queue can rest.
 func (q *queue) fillSlots(ctx context.Context) (rest time.Duration, err error) {
+	leave, err := q.w.conns.enterClaimLane(ctx, q.lastClaimed == 0)
+	if err != nil {
+		return 0, err
+	}
+	defer leave()
 	select {
 	case <-q.wake: // this claim answers it
 	default:
 	}
-	want := int(min(q.free(), maxClaim))
+	want := q.limit.of(int(min(q.free(), maxClaim)))
+	sent := time.Now()
 	attempts, err := q.claim(want)
+	took := time.Since(sent)
+	if err == nil && len(attempts) > 0 && took > q.w.cfg.Lease/2 { // a slower one would bring leases that have run out
+		q.limit.shrink(len(attempts), took)
+	} else {
+		q.limit.note(want, took, err)
+	}
 	q.lastClaimed = len(attempts)
 	full := len(attempts) == want
 	if full {
@@ -114,7 +130,7 @@ func (q *queue) fillSlots(ctx context.Context) (rest time.Duration, err error) {
 		return 0, err
 	}
 	q.shortClaims++
-	return q.idle(ctx)
+	return q.idle(ctx, took)
 }
 
 // awaitSlots waits for a free slot, and says whether to go on. It then gives
@@ -189,15 +205,24 @@ func (q *queue) claim(want int) (attempts []*Attempt, err error) {
 	return attempts, nil
 }
 
-// idle says how long to sleep after a claim that got less than it asked for.
-func (q *queue) idle(ctx context.Context) (time.Duration, error) {
+// laborious is how much longer than a round trip a claim takes if it has spent the
+// server's budget for one call: on large args, on parking, or on failing expired jobs.
+const laborious = 10 * time.Millisecond
+
+// idle says how long to sleep after a claim that took that long and got less than it asked for.
+func (q *queue) idle(ctx context.Context, took time.Duration) (time.Duration, error) {
 	w := q.w
-	if len(q.wake) > 0 {
+	laboured := took > time.Duration(w.conns.quickest.Load())+laborious
+	if len(q.wake) > 0 || laboured && q.lastClaimed > 0 {
 		return 0, nil
 	}
 	signal(w.idle)
-	if q.scan.resumed { // it may have missed a job, and next_due costs as much as a claim from the head
-		return min(w.cfg.Poll, time.Until(q.scan.headDue)), nil
+	longest := w.longestRest()
+	if q.scan.resumed { // it may have missed a job, so a claim from the head must follow
+		longest = min(w.cfg.Poll, time.Until(q.scan.headDue))
+		if !laboured { // next_due would cost as much as that claim
+			return longest, nil
+		}
 	}
 	var due db.NextDueRow
 	sent := time.Now()
@@ -208,12 +233,18 @@ func (q *queue) idle(ctx context.Context) (time.Duration, error) {
 	q.scan.charge(time.Since(sent))
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
-		return w.cfg.Poll, nil
+		return longest, nil
 	case due.DueIn > 0:
-		return min(w.cfg.Poll, due.DueIn), err
+		return min(longest, due.DueIn), err
 	}
-	// Due, yet not claimed: it has just arrived, or its row is locked.
-	return min(w.cfg.Poll, retry.Backoff(q.shortClaims-1, 250*time.Millisecond)), err
+	// Due, yet not claimed: it has just arrived, its row is locked, or the claim
+	// is clearing the way to it. The last is worth half of the time, from the head.
+	rest := min(w.cfg.Poll, retry.Backoff(q.shortClaims-1, 250*time.Millisecond))
+	if laboured {
+		rest = min(rest, took)
+		q.scan.headDue = time.Now()
+	}
+	return rest, err
 }
 
 // start runs a batch. Each goroutine makes sure that a spare one is on its way

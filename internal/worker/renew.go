@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/internal/retry"
 )
 
@@ -63,11 +64,10 @@ func (w *worker) startRenewal() {
 }
 
 func (w *worker) renewLeases() {
-	ctx, cancel := context.WithTimeout(w.ctx, w.cfg.Lease/6)
-	_ = w.conns.renewals.Ping(ctx) // connect before it is urgent
-	cancel()
-	for retry.Sleep(w.ctx, w.cfg.Lease/12) {
-		for failures := 1; !w.renewDue(); failures++ {
+	l := &line{w: w}
+	defer l.close()
+	for l.listenFor(w.cfg.Lease / 12) {
+		for failures := 1; !w.renewDue(l); failures++ {
 			if !w.pause(w.ctx, failures) {
 				return
 			}
@@ -87,27 +87,53 @@ func (w *worker) watchLeases() {
 
 // renewDue renews the leases that are a quarter spent, and says whether it got
 // an answer. A busy one stays due, and is asked about again in the next round.
-func (w *worker) renewDue() bool {
+func (w *worker) renewDue(l *line) (answered bool) {
 	now := time.Now()
 	due := slices.DeleteFunc(w.attempts.all(), func(a *Attempt) bool { return !a.needsRenewal(now) })
-	timeout := min(max(w.cfg.Lease/3, time.Second), time.Minute) // leaves time for another connection
-	for batch := range slices.Chunk(due, MaxCallJobs) {
-		ids, epochs := idsAndEpochs(batch)
-		var rows []db.Renewal
-		sent := time.Now()
-		err := w.conns.callOn(w.ctx, w.conns.renewals, timeout, func(ctx context.Context, q *db.Queries) (err error) {
-			rows, err = q.RenewJobs(ctx, db.RenewJobsParams{JobIDs: ids, Epochs: epochs})
-			return err
-		})
-		if err != nil {
+	answered = true
+	for batch := range slices.Chunk(due, w.renewLimit.of(MaxCallJobs)) {
+		if err := w.renew(l, batch); err != nil {
 			w.conns.report("renew leases", err)
-			return false
-		}
-		for i, row := range rows {
-			batch[i].noteRenewal(row.Verdict, sent)
+			answered = false
+			if !pgerr.Cancelled(err) { // the other batches would fare no better
+				break
+			}
 		}
 	}
-	return true
+	return answered
+}
+
+func (w *worker) renew(l *line, batch []*Attempt) error {
+	ids, epochs := idsAndEpochs(batch)
+	var rows []db.Renewal
+	sent := time.Now()
+	err := l.call(func(ctx context.Context, q *db.Queries) (err error) {
+		rows, err = q.RenewJobs(ctx, db.RenewJobsParams{JobIDs: ids, Epochs: epochs})
+		return err
+	})
+	w.renewLimit.note(len(batch), time.Since(sent), err)
+	if err != nil {
+		return err
+	}
+	for i, row := range rows {
+		batch[i].noteRenewal(row.Verdict, sent)
+	}
+	return nil
+}
+
+// awaitRenewal is for after a call that timed out. The call kept renewals from its
+// jobs' rows, and a second one straight away could outlast their leases.
+func (w *worker) awaitRenewal(attempts []*Attempt) {
+	ctx, cancel := context.WithTimeout(w.ctx, w.conns.leaseTimeout)
+	defer cancel()
+	now := time.Now()
+	for _, a := range attempts {
+		for polls := 1; a.needsRenewal(now); polls++ {
+			if !retry.Sleep(ctx, retry.Backoff(polls, 50*time.Millisecond)) {
+				return
+			}
+		}
+	}
 }
 
 func idsAndEpochs(attempts []*Attempt) (ids, epochs []int64) {

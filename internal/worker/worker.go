@@ -31,6 +31,8 @@ type worker struct {
 	finisher finisher
 	suspect  suspectSlot
 
+	renewLimit limit
+
 	idle       chan struct{}  // a queue has run out of work
 	unsettled  sync.WaitGroup // attempts without an outcome
 	background sync.WaitGroup
@@ -110,9 +112,11 @@ func (w *worker) work(ctx context.Context) (err error) {
 			stop()
 		})
 	}
-	keeper := housekeeping.Keeper{Call: w.conns.call, Log: w.cfg.Logger}
+	keeper := housekeeping.Keeper{Call: w.conns.callForChore, Log: w.cfg.Logger}
 	w.background.Go(func() { keeper.Run(ctx, w.conns.report) })
-	w.background.Go(func() { w.listen(ctx) })
+	if w.pollsTogether() {
+		w.background.Go(func() { w.pollTogether(ctx) })
+	}
 	if w.cfg.UntilEmpty {
 		w.awaitEmpty(ctx)
 		stop()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/pgerr"
+	"github.com/fenceq/fenceq/internal/session"
 )
 
 // A write is a transaction that passes the fence and then runs the handler's function.
@@ -61,7 +62,7 @@ func (a *Attempt) tryWrite(ctx context.Context, wr write) (again bool, err error
 	}
 	defer tx.rollback() //nolint:errcheck // after a commit or a rollback it does nothing
 
-	q := db.New(tx.db)
+	q := session.Borrow(tx.db)
 	if err := a.checkpointStands(ctx, q); err != nil {
 		return pgerr.Transient(err), err
 	}
@@ -119,7 +120,7 @@ func (a *Attempt) checkCommit(wr write) (landed bool, verdict string, err error)
 	w := a.w
 	deadline := time.Now().Add(w.cfg.Lease + w.conns.timeout)
 	for failures := 1; ; failures++ {
-		err = w.conns.callForJob(func(ctx context.Context, q *db.Queries) (err error) {
+		err = w.conns.callForJob(w.ctx, func(ctx context.Context, q *db.Queries) (err error) {
 			landed, verdict, err = wr.check(ctx, q)
 			return err
 		})

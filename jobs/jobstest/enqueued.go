@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/session"
 	"github.com/fenceq/fenceq/jobs"
 )
 
@@ -22,7 +23,7 @@ import (
 // transaction as conn, that includes the ones it has yet to commit.
 func Enqueued[T any](t testing.TB, conn db.DBTX, kind jobs.Kind[T]) []db.Job {
 	t.Helper()
-	rows, err := db.New(conn).ListUnfinishedJobs(t.Context(), db.ListUnfinishedJobsParams{Kind: kind.Name()})
+	rows, err := session.Borrow(conn).ListUnfinishedJobs(t.Context(), db.ListUnfinishedJobsParams{Kind: kind.Name()})
 	must(t, "list the jobs", err)
 	return rows
 }
@@ -33,7 +34,7 @@ func RequireEnqueued[T any](t testing.TB, conn db.DBTX, kind jobs.Kind[T], args 
 	t.Helper()
 	want, err := json.Marshal(args)
 	must(t, "encode the args", err)
-	matches, err := db.New(conn).ListUnfinishedJobs(t.Context(), db.ListUnfinishedJobsParams{Kind: kind.Name(), Args: want})
+	matches, err := session.Borrow(conn).ListUnfinishedJobs(t.Context(), db.ListUnfinishedJobsParams{Kind: kind.Name(), Args: want})
 	must(t, "list the jobs", err)
 	if len(matches) != 1 {
 		all := Enqueued(t, conn, kind)
