@@ -145,3 +145,27 @@ func TestABatchOfFinishesIsBoundedByTheSizeOfItsArgs(t *testing.T) {
 	assert.Equal(t, 60, count(t, pool, "state = 'done' AND attempt = 1"))
 	assert.LessOrEqual(t, slices.Max(finishes.all()), 17)
 }
+
+// Claims come back empty while they clear the way, and nothing but next_due says to go on.
+func TestAWorkerKeepsClaimingThroughABacklogThatYieldsNoJob(t *testing.T) {
+	t.Parallel()
+	for name, backlog := range map[string]string{
+		"expired last attempts": `
+			SELECT fenceq.enqueue_job('work', max_attempts => 1) FROM generate_series(1, 5000);
+			SELECT fenceq.claim_jobs('dead', lease => '100 ms', max_jobs => 5000);
+			SELECT pg_sleep(0.1)`,
+		"jobs behind a full key": `
+			SELECT fenceq.set_queue_limits('default', max_running_per_key => 1);
+			SELECT fenceq.enqueue_job('work', concurrency_key => 'k') FROM generate_series(1, 15000);
+			SELECT fenceq.claim_job('other', lease => '1 hour')`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			pool := testdb.New(t)
+			testdb.Exec(t, pool, backlog)
+			id := enqueue(t, pool)
+			start(t, pool, jobs.Config{Poll: never}, work.Handle(succeed)).expect("done")
+			assert.Equal(t, "done 1", standing(t, pool, id))
+		})
+	}
+}
