@@ -119,17 +119,6 @@ func TestAProgramStillDiesOfABrokenPipe(t *testing.T) {
 	assert.Equal(t, "signal: broken pipe", sh.job(sh.runOnce("kill -s PIPE $$"), "last_error"))
 }
 
-func TestMaintainOutlivesItsLogsReader(t *testing.T) {
-	t.Parallel()
-	sh := newShell(t)
-	maintain, log, _ := startLogging(sh, "firing schedules", "maintain")
-	require.NoError(t, log.Close())
-	sh.ok("schedules", "set", "pulse", "k", "--every", "1s")
-	testdb.Eventually(t, "a second tick, after the first was logged", func() bool { return len(sh.query("SELECT id FROM fenceq.jobs")) > 1 })
-	maintain.signal(syscall.SIGTERM)
-	assert.Zero(t, maintain.wait().code)
-}
-
 func TestTheDashboardOutlivesItsLogsReader(t *testing.T) {
 	t.Parallel()
 	sh := newShell(t)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"slices"
+	"strings"
 	"syscall"
 )
 
@@ -29,9 +30,8 @@ var certificateAlerts = []tls.AlertError{
 // Under TLS 1.3 the client's handshake ends before the server has judged its
 // certificate. So the refusal comes after the request was written, though the server read none of it.
 func refusedCertificate(conn net.Conn, err error) error {
-	// net/http may report only that it closed the connection. A closed tls.Conn still
-	// returns the alert that it got. One that speaks HTTP/2 may be serving other sends.
-	if secure, ok := conn.(*tls.Conn); ok && secure.ConnectionState().NegotiatedProtocol != "h2" {
+	// net/http may report only that the connection is gone. A closed tls.Conn still returns the alert that it got.
+	if secure, ok := conn.(*tls.Conn); ok && !mayServeOthers(secure, err) {
 		_ = secure.Close()
 		_, err = secure.Read(make([]byte, 1))
 	}
@@ -44,6 +44,13 @@ func refusedCertificate(conn net.Conn, err error) error {
 		return remote
 	}
 	return nil
+}
+
+// mayServeOthers says that a connection may still carry other sends, though one failed with err.
+func mayServeOthers(conn *tls.Conn, err error) bool {
+	// net/http exports neither error.
+	gone := strings.Contains(err.Error(), "client conn could not be established") || strings.Contains(err.Error(), "client conn is closed")
+	return conn.ConnectionState().NegotiatedProtocol == "h2" && !gone
 }
 
 // A listeningConn hears a server out that refuses and hangs up while the request is
