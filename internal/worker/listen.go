@@ -53,6 +53,7 @@ func (l *line) close() {
 	if l.conn != nil {
 		_ = l.conn.Conn().Close(l.w.ctx) // a listening connection must not go back to the pool
 		l.conn.Release()
+		l.w.conns.lines.Reset() // a slow attempt to connect may have left a spare, which is likely broken too
 		l.conn, l.listening = nil, false
 	}
 }
