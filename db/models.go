@@ -237,9 +237,9 @@ type Schedule struct {
 
 // Always empty. Names the columns that maintain returns.
 type Task struct {
-	// prune_jobs or prune_wakeups. More may be added.
+	// prune_jobs, prune_wakeups and, if any are left over, settle_dependents. More may be added.
 	Task string
-	// How many rows the task deleted.
+	// About how many rows the task dealt with.
 	Count int64
 	// True if the task was cut short, and can go on at once.
 	More bool

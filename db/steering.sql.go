@@ -10,12 +10,10 @@ import (
 )
 
 const cancelJobs = `-- name: CancelJobs :many
-SELECT c.id FROM (
-  SELECT j.id, fenceq.cancel_job(job_id => j.id)::boolean AS changed
-  FROM fenceq.jobs j WHERE j.id = ANY ($1::bigint[])
+SELECT id::bigint FROM unnest(fenceq.cancel_jobs(job_ids => ARRAY(
+  SELECT j.id FROM fenceq.jobs j WHERE j.id = ANY ($1::bigint[])
     AND (j.state = coalesce($2::text, j.state) OR $2::text = 'expired' AND j.lease_until <= statement_timestamp())
-  ORDER BY j.id DESC
-) c WHERE c.changed
+))) AS id ORDER BY 1 DESC
 `
 
 type CancelJobsParams struct {
@@ -23,8 +21,8 @@ type CancelJobsParams struct {
 	State  *string
 }
 
-// CancelJobs calls cancel_job on those of the jobs that are in State, or on all if it is nil, and returns
-// the ids of those it cancelled. State may also be expired. A job comes before those that it depends on.
+// CancelJobs cancels those of the jobs that are in State, or all if it is nil, and returns the ids
+// of those it cancelled, highest first. State may also be expired.
 func (q *Queries) CancelJobs(ctx context.Context, arg CancelJobsParams) ([]int64, error) {
 	rows, err := q.db.Query(ctx, cancelJobs, arg.JobIDs, arg.State)
 	if err != nil {

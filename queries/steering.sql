@@ -8,14 +8,12 @@ SELECT c.id FROM (
 ) c WHERE c.changed;
 
 -- name: CancelJobs :many
--- CancelJobs calls cancel_job on those of the jobs that are in State, or on all if it is nil, and returns
--- the ids of those it cancelled. State may also be expired. A job comes before those that it depends on.
-SELECT c.id FROM (
-  SELECT j.id, fenceq.cancel_job(job_id => j.id)::boolean AS changed
-  FROM fenceq.jobs j WHERE j.id = ANY (sqlc.arg(job_ids)::bigint[])
+-- CancelJobs cancels those of the jobs that are in State, or all if it is nil, and returns the ids
+-- of those it cancelled, highest first. State may also be expired.
+SELECT id::bigint FROM unnest(fenceq.cancel_jobs(job_ids => ARRAY(
+  SELECT j.id FROM fenceq.jobs j WHERE j.id = ANY (sqlc.arg(job_ids)::bigint[])
     AND (j.state = coalesce(sqlc.narg(state)::text, j.state) OR sqlc.narg(state)::text = 'expired' AND j.lease_until <= statement_timestamp())
-  ORDER BY j.id DESC
-) c WHERE c.changed;
+))) AS id ORDER BY 1 DESC;
 
 -- name: SetLockTimeout :exec
 -- SetLockTimeout bounds each wait for a lock until the transaction ends. Zero is no bound.

@@ -25,15 +25,19 @@ BEGIN
       IF milliseconds = 800 THEN
         RAISE;
       END IF;
+      PERFORM pg_sleep(0.1);
     END;
   END LOOP;
 END $$;
 -- +goose StatementEnd
 
+DROP FUNCTION fenceq.settle_dependents;
 DROP FUNCTION fenceq.screen_expired;
 DROP FUNCTION fenceq.prune_jobs;
 DROP FUNCTION fenceq.pick_jobs;
 DROP FUNCTION fenceq.next_in_line;
+DROP FUNCTION fenceq.lock_job;
+DROP FUNCTION fenceq.hold_dependencies;
 DROP FUNCTION fenceq.enter_queue;
 DROP FUNCTION fenceq.apply_new_limits;
 DROP FUNCTION fenceq.admit_by_key;
@@ -389,6 +393,43 @@ COMMENT ON FUNCTION fenceq.out_of_time IS
   'Internal. True once half of the session''s statement_timeout has passed, if it has one.';
 -- +goose StatementEnd
 
+-- From functions/internal/budget.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.stored_bytes(job fenceq.live_job) RETURNS int LANGUAGE sql STABLE
+RETURN pg_column_size((job).args) + coalesce(pg_column_size((job).metadata), 0)
+     + coalesce(pg_column_size((job).checkpoint), 0);
+COMMENT ON FUNCTION fenceq.stored_bytes IS
+  'Internal. The size of the job''s payload as it is stored, found without reading it.';
+-- +goose StatementEnd
+
+-- From functions/internal/budget.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.within_bytes(jobs tid[]) RETURNS tid[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  bytes int := 0;
+  job record;
+BEGIN
+  -- Only large or compressed payloads are worth measuring.
+  FOR job IN
+    SELECT i.n, j.args, j.metadata, j.checkpoint
+    FROM unnest(jobs) WITH ORDINALITY AS i (job, n) JOIN fenceq.live_job j ON j.ctid = i.job
+    WHERE fenceq.stored_bytes(j) > 1500
+       OR coalesce(pg_column_compression(j.args), pg_column_compression(j.metadata),
+                   pg_column_compression(j.checkpoint)) IS NOT NULL
+    ORDER BY i.n
+  LOOP
+    bytes := bytes + pg_column_size(jsonb_build_array(job.args, job.metadata, job.checkpoint));
+    IF bytes >= 16 * 1048576 THEN
+      RETURN jobs[:job.n];
+    END IF;
+  END LOOP;
+  RETURN jobs;
+END $$;
+COMMENT ON FUNCTION fenceq.within_bytes IS
+  'Internal. The first of the jobs, up to the one with which their payloads reach 16 MiB.';
+-- +goose StatementEnd
+
 -- From functions/internal/concurrency_keys.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.running_by_key(queue text, picked tid[]) RETURNS jsonb
@@ -428,120 +469,62 @@ COMMENT ON FUNCTION fenceq.first_of_key IS
 
 -- From functions/internal/concurrency_keys.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.next_parked(queue text, INOUT kind text, INOUT key text)
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  SELECT j.kind, j.concurrency_key INTO kind, key FROM fenceq.live_job j
+  WHERE j.queue = queue AND j.parked AND (j.kind, j.concurrency_key) > (kind, key)
+  ORDER BY 1, 2 LIMIT 1;
+END $$;
+COMMENT ON FUNCTION fenceq.next_parked IS
+  'Internal. The next kind and key that have parked jobs, for one index probe. NULL after the last.';
+-- +goose StatementEnd
+
+-- From functions/internal/concurrency_keys.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.parked_with_room(q fenceq.queue_setting, kinds text[]) RETURNS tid[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
+  enough CONSTANT int := 1000;
+  pair record := fenceq.next_parked(q.name, '', '');
   running jsonb;
-  parked_for record;
   room int;
   jobs tid[] := '{}'::tid[];
 BEGIN
-  IF q.ordered THEN
-    RETURN fenceq.parked_whose_turn_it_is(q.name, kinds);
-  END IF;
-  -- One index probe for each kind and key that has parked jobs, however many it has.
-  FOR parked_for IN
-    WITH RECURSIVE pairs AS (
-      (SELECT j.kind, j.concurrency_key FROM fenceq.live_job j
-       WHERE j.queue = q.name AND j.parked ORDER BY 1, 2 LIMIT 1)
-      UNION ALL
-      SELECT n.* FROM pairs p, LATERAL (
-        SELECT j.kind, j.concurrency_key FROM fenceq.live_job j
-        WHERE j.queue = q.name AND j.parked
-          AND (j.kind, j.concurrency_key) > (p.kind, p.concurrency_key)
-        ORDER BY 1, 2 LIMIT 1) n)
-    SELECT p.kind, p.concurrency_key AS key FROM pairs p WHERE kinds IS NULL OR p.kind = ANY (kinds)
-  LOOP
+  WHILE pair.key IS NOT NULL AND cardinality(jobs) < enough LOOP
+    IF pair.kind <> ALL (kinds) THEN
+      pair := fenceq.next_parked(q.name, pair.kind || chr(1), ''); -- past all of that kind's keys
+      CONTINUE;
+    END IF;
     running := coalesce(running, fenceq.running_by_key(q.name, '{}'), '{}');
-    room := fenceq.key_limit(q) - coalesce((running -> parked_for.key)::int, 0);
-    CONTINUE WHEN room <= 0;
-    jobs := jobs || ARRAY(
-      SELECT j.ctid FROM fenceq.live_job j
-      WHERE j.queue = q.name AND j.parked
-        AND j.kind = parked_for.kind AND j.concurrency_key = parked_for.key
-      ORDER BY j.priority, j.run_at, j.id LIMIT room);
+    room := q.max_running_per_key - coalesce((running -> pair.key)::int, 0);
+    IF room > 0 THEN
+      jobs := jobs || ARRAY(
+        SELECT j.ctid FROM fenceq.live_job j
+        WHERE j.queue = q.name AND j.parked AND j.kind = pair.kind AND j.concurrency_key = pair.key
+        ORDER BY j.priority, j.run_at, j.id LIMIT least(room, enough));
+    END IF;
+    pair := fenceq.next_parked(q.name, pair.kind, pair.key);
   END LOOP;
   RETURN jobs;
 END $$;
 COMMENT ON FUNCTION fenceq.parked_with_room IS
-  'Internal. The parked jobs of those kinds that their keys have room for now.';
--- +goose StatementEnd
-
--- From functions/internal/concurrency_keys.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.parked_whose_turn_it_is(queue text, kinds text[]) RETURNS tid[]
-LANGUAGE plpgsql STABLE AS $$
-#variable_conflict use_variable
-DECLARE
-  running jsonb := fenceq.running_by_key(queue, '{}');
-BEGIN
-  RETURN ARRAY(
-    SELECT first.job
-    FROM (SELECT DISTINCT w.concurrency_key AS key FROM fenceq.watched_key w
-          WHERE w.queue = queue) w,
-         LATERAL (SELECT j.ctid AS job, j.parked, j.kind FROM fenceq.live_job j
-                  WHERE j.id = fenceq.first_of_key(queue, w.key) OFFSET 0) first
-    WHERE running -> w.key IS NULL AND first.parked
-      AND (kinds IS NULL OR first.kind = ANY (kinds)));
-END $$;
-COMMENT ON FUNCTION fenceq.parked_whose_turn_it_is IS
-  'Internal. parked_with_room for an ordered queue, where it looks only at the watched keys.';
--- +goose StatementEnd
-
--- From functions/internal/concurrency_keys.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.unwatch_keys(q fenceq.queue_setting) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-  watched record;
-BEGIN
-  FOR watched IN
-    SELECT w.ctid, fenceq.first_of_key(q.name, w.concurrency_key) AS first
-    FROM fenceq.watched_key w WHERE w.queue = q.name
-  LOOP
-    -- The write makes an end at this moment either come first or see the mark, at any isolation.
-    UPDATE fenceq.live_job j SET blocks_key = true
-    WHERE j.ctid = (SELECT l.ctid FROM fenceq.live_job l
-                    WHERE l.id = watched.first AND l.state <> 'running' AND l.parked IS NULL
-                    FOR UPDATE SKIP LOCKED);
-    IF FOUND OR watched.first IS NULL THEN
-      DELETE FROM fenceq.watched_key w WHERE w.ctid = watched.ctid;
-    END IF;
-  END LOOP;
-END $$;
-COMMENT ON FUNCTION fenceq.unwatch_keys IS
-  'Internal. Stops watching the keys that have no job left, and those whose first job is neither '
-  'running nor parked, until that job ends.';
--- +goose StatementEnd
-
--- From functions/internal/concurrency_keys.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.watch_keys_of(ended bigint[]) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-  -- watched_key has no unique index, so that no insert waits for another.
-  INSERT INTO fenceq.watched_key (queue, concurrency_key)
-  SELECT j.queue, j.concurrency_key
-  FROM unnest(ended) i, LATERAL (SELECT * FROM fenceq.ended_job e WHERE e.id = i OFFSET 0) j
-  WHERE (SELECT q.ordered FROM fenceq.queue_setting q WHERE q.name = j.queue);
-END $$;
-COMMENT ON FUNCTION fenceq.watch_keys_of IS
-  'Internal. Has claims look again at the keys that these ended jobs were blocking.';
+  'Internal. Some of the parked jobs of those kinds that max_running_per_key has room for now.';
 -- +goose StatementEnd
 
 -- From functions/internal/dependencies.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.hold_dependencies(job_ids bigint[]) RETURNS bigint[]
+CREATE OR REPLACE FUNCTION fenceq.hold_dependencies(job_ids bigint[], OUT live bigint[], OUT ended bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
   this_transaction xid := pg_current_xact_id()::xid;
-  live int;
   shortest interval;
-  ended bigint[];
 BEGIN
   LOOP
-    SELECT count(*), min(h.lease) FILTER (WHERE h.state = 'running') INTO live, shortest
-    FROM (SELECT j.state, j.lease FROM fenceq.live_job j
+    SELECT coalesce(array_agg(h.id), '{}'), min(h.lease) FILTER (WHERE h.state = 'running')
+    INTO live, shortest
+    FROM (SELECT j.id, j.state, j.lease FROM fenceq.live_job j
           WHERE j.id = ANY (job_ids) ORDER BY j.id FOR NO KEY UPDATE) h;
     -- A running job can be neither renewed nor taken over while we hold it.
     IF shortest IS NOT NULL THEN
@@ -551,22 +534,21 @@ BEGIN
     -- isolation level. Once in a transaction is enough, and each further version of the row would
     -- slow the next enqueue.
     UPDATE fenceq.live_job j SET awaited = true
-    WHERE j.id = ANY (job_ids) AND (j.awaited AND j.xmin = this_transaction) IS NOT TRUE;
+    WHERE j.id = ANY (live) AND (j.awaited AND j.xmin = this_transaction) IS NOT TRUE;
     -- Likewise for a pruner. A mere lock is forgotten at commit, and a pruner with an older
     -- snapshot would go ahead.
     ended := ARRAY(SELECT j.id FROM fenceq.ended_job j
                    WHERE j.id = ANY (job_ids) ORDER BY j.id FOR NO KEY UPDATE);
     UPDATE fenceq.ended_job j SET attempt = j.attempt
     WHERE j.id = ANY (ended) AND j.xmin <> this_transaction;
-    -- The sum is short if a manual retry moved a job between the two tables meanwhile.
-    EXIT WHEN live + cardinality(ended)
+    -- The sum is short if a job was committed, or moved by a manual retry, meanwhile.
+    EXIT WHEN cardinality(live) + cardinality(ended)
               = (SELECT count(*) FROM fenceq.any_job j WHERE j.id = ANY (job_ids));
   END LOOP;
-  RETURN ended;
 END $$;
 COMMENT ON FUNCTION fenceq.hold_dependencies IS
-  'Internal. Keeps the jobs from ending, being retried or being pruned until the transaction ends. '
-  'Returns those that have ended.';
+  'Internal. Keeps those of the jobs that exist from ending, being retried or being pruned until '
+  'the transaction ends, and returns them.';
 -- +goose StatementEnd
 
 -- From functions/internal/dependencies.sql
@@ -575,75 +557,208 @@ CREATE OR REPLACE FUNCTION fenceq.add_dependencies(job_ids bigint[], depends_on 
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
-  ended bigint[] := fenceq.hold_dependencies(depends_on);
+  held record := fenceq.hold_dependencies(depends_on);
   unknown bigint;
+  edges tid[];
+  cancelled bigint[];
 BEGIN
-  SELECT e.parent INTO unknown FROM unnest(job_ids, depends_on) AS e (job_id, parent)
-  WHERE (SELECT j.id < e.job_id FROM fenceq.any_job j WHERE j.id = e.parent) IS NOT TRUE LIMIT 1;
+  SELECT u.id INTO unknown FROM (
+    (SELECT unnest(depends_on) EXCEPT SELECT unnest(held.live || held.ended))
+    UNION ALL
+    SELECT e.parent FROM unnest(job_ids, depends_on) AS e (job_id, parent)
+    WHERE e.parent >= e.job_id) AS u (id);
   IF FOUND THEN
     RAISE invalid_parameter_value USING MESSAGE = format(
       'depends_on names job %s, which is unknown or pruned', coalesce(unknown::text, 'NULL'));
   END IF;
   PERFORM fenceq.begin_waiting(array_agg(w.id), array_agg(w.blockers))
   FROM (SELECT id, count(*)::int AS blockers FROM unnest(job_ids) id GROUP BY id) w;
-  INSERT INTO fenceq.dependency (job_id, depends_on, open)
-  SELECT e.job_id, e.parent, true FROM unnest(job_ids, depends_on) AS e (job_id, parent);
-  PERFORM fenceq.settle_dependents(ended);
+  WITH added AS (
+    INSERT INTO fenceq.dependency AS d (job_id, depends_on, open)
+    SELECT e.job_id, e.parent, true FROM unnest(job_ids, depends_on) AS e (job_id, parent)
+    RETURNING d.ctid)
+  SELECT array_agg(a.ctid) INTO edges FROM added a;
+  IF held.ended <> '{}' THEN
+    cancelled := (fenceq.close_dependencies(edges)).cancelled;
+    PERFORM fenceq.settle_dependents(cancelled);
+  END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.add_dependencies IS
   'Internal. Makes each of the new jobs wait for the job beside it in depends_on.';
 -- +goose StatementEnd
 
--- From functions/internal/dependencies.sql
+-- From functions/internal/dependents.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.settle_dependents(ended bigint[]) RETURNS void
+CREATE OR REPLACE FUNCTION fenceq.settle_dependents(ended bigint[], budget int = 10000) RETURNS int
 LANGUAGE plpgsql AS $$
 DECLARE
-  cancelled bigint[];
-  edge record;
-  job record;
+  spent int := 0;
+  blocked bigint[] := '{}'::bigint[];
+  step record;
+  closed record;
 BEGIN
-  -- A cancellation goes down level by level, but everybody locks by id. So first lock all that it
-  -- will reach.
-  PERFORM FROM fenceq.live_job j WHERE j.id = ANY (ARRAY(
-    WITH RECURSIVE reached (id, cancels) AS (
-      SELECT e.id, true FROM fenceq.ended_job e WHERE e.id = ANY (ended) AND e.state <> 'done'
-      UNION
-      SELECT n.* FROM reached r, LATERAL (
-        SELECT d.job_id,
-               (SELECT w.run_regardless IS NOT TRUE FROM fenceq.live_job w WHERE w.id = d.job_id)
-        FROM fenceq.dependency d WHERE d.depends_on = r.id AND d.open OFFSET 0) n
-      WHERE r.cancels)
-    SELECT r.id FROM reached r))
-  ORDER BY j.id FOR NO KEY UPDATE;
-
   -- A loop, not recursion: a cancellation may run down a chain of any length.
-  WHILE ended <> '{}' LOOP
-    cancelled := '{}';
-    FOR edge IN
-      WITH closed AS (
-        UPDATE fenceq.dependency d SET open = false WHERE d.depends_on = ANY (ended) AND d.open
-        RETURNING d.job_id,
-                  (SELECT format('dependency %s ended as %s', j.id, j.state) FROM fenceq.ended_job j
-                   WHERE j.id = d.depends_on AND j.state <> 'done') AS reason)
-      SELECT c.job_id, count(*)::int AS ended, min(c.reason) AS reason
-      FROM closed c GROUP BY c.job_id ORDER BY c.job_id
-    LOOP
-      SELECT ARRAY[j.ctid] AS rows, j.run_regardless INTO job FROM fenceq.live_job j
-      WHERE j.id = edge.job_id AND j.state = 'waiting' FOR NO KEY UPDATE;
-      CONTINUE WHEN NOT FOUND;
-      IF edge.reason IS NOT NULL AND job.run_regardless IS NOT TRUE THEN
-        cancelled := cancelled || fenceq.move_to_history(job.rows, 'cancelled', NULL, edge.reason);
-      ELSE
-        PERFORM fenceq.count_off(job.rows, edge.ended);
-      END IF;
-    END LOOP;
-    ended := cancelled;
+  WHILE ended <> '{}' AND spent < budget LOOP
+    step := fenceq.next_dependencies(ended);
+    ended := step.rest;
+    EXIT WHEN step.edges IS NULL;
+    closed := fenceq.close_dependencies(step.edges);
+    IF ended[1] = ANY (closed.blocked) THEN
+      ended := ended[2:];
+    END IF;
+    blocked := blocked || closed.blocked;
+    ended := ended || closed.cancelled;
+    spent := spent + greatest(step.cost, 10); -- a step has a cost of its own
+    EXIT WHEN fenceq.out_of_time();
   END LOOP;
+
+  IF ended <> '{}' OR blocked <> '{}' THEN
+    INSERT INTO fenceq.unsettled_job (job_id, due_at)
+    SELECT id, clock_timestamp() FROM unnest(ended) id
+    UNION ALL
+    SELECT id, clock_timestamp() + '100 ms' FROM unnest(blocked) id
+    ON CONFLICT DO NOTHING;
+  END IF;
+  RETURN spent;
 END $$;
 COMMENT ON FUNCTION fenceq.settle_dependents IS
-  'Internal. Counts the ended jobs off the jobs that wait for them, which become due or are '
-  'cancelled.';
+  'Internal. Counts the ended jobs off up to budget jobs that wait for them, and so on down a '
+  'chain of cancellations. Returns how much of the budget it has spent.';
+-- +goose StatementEnd
+
+-- From functions/internal/dependents.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.next_dependencies(
+  ended bigint[], OUT edges tid[], OUT cost int, OUT rest bigint[])
+LANGUAGE plpgsql AS $$
+DECLARE
+  step CONSTANT int := 1000;
+  reached int;
+BEGIN
+  WITH open AS (
+    SELECT p.n, d.* FROM unnest(ended) WITH ORDINALITY AS p (id, n), LATERAL (
+      SELECT d.ctid AS edge, d.job_id,
+             (SELECT e.state <> 'done' FROM fenceq.ended_job e WHERE e.id = p.id) AS cancels
+      FROM fenceq.dependency d WHERE d.depends_on = p.id AND d.open OFFSET 0) d
+    LIMIT step
+  ), priced AS MATERIALIZED (
+    -- A cancellation copies the job to history, so each 8 KiB of it counts as one more.
+    SELECT o.n, o.edge,
+           1 + coalesce((SELECT fenceq.stored_bytes(j) / 8192 FROM fenceq.live_job j
+                         WHERE j.id = o.job_id AND o.cancels), 0) AS price
+    FROM open o)
+  SELECT array_agg(t.edge), sum(t.price), max(t.n) INTO edges, cost, reached
+  FROM (SELECT p.*, sum(p.price) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM priced p) t
+  WHERE t.total - t.price < step;
+  rest := CASE WHEN cost >= step THEN ended[reached:] ELSE '{}' END;
+END $$;
+COMMENT ON FUNCTION fenceq.next_dependencies IS
+  'Internal. One step''s worth of the open dependencies on the ended jobs, and the rest of those '
+  'jobs, which may have more.';
+-- +goose StatementEnd
+
+-- From functions/internal/dependents.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.close_dependencies(edges tid[], OUT blocked bigint[], OUT cancelled bigint[])
+LANGUAGE plpgsql AS $$
+DECLARE
+  free tid[];
+  alike record;
+BEGIN
+  free := ARRAY(
+    SELECT d.ctid FROM fenceq.dependency d
+    WHERE d.ctid = ANY (edges)
+      AND coalesce((SELECT true FROM fenceq.live_job j WHERE j.id = d.job_id
+                    FOR UPDATE SKIP LOCKED),
+                   (SELECT false FROM fenceq.live_job j WHERE j.id = d.job_id),
+                   true) -- the dependent has ended already
+    FOR UPDATE SKIP LOCKED);
+
+  FOR alike IN
+    WITH closed AS (
+      UPDATE fenceq.dependency d SET open = false
+      WHERE d.ctid = ANY (free) AND (SELECT true FROM fenceq.ended_job e WHERE e.id = d.depends_on)
+      RETURNING d.job_id,
+                (SELECT format('dependency %s ended as %s', e.id, e.state) FROM fenceq.ended_job e
+                 WHERE e.id = d.depends_on AND e.state <> 'done') AS reason
+    ), by_job AS (
+      SELECT c.job_id, count(*)::int AS ended, min(c.reason) AS reason FROM closed c GROUP BY 1)
+    SELECT b.ended, CASE WHEN w.run_regardless IS NOT TRUE THEN b.reason END AS reason,
+           array_agg(w.job) AS jobs
+    FROM by_job b, LATERAL (SELECT j.ctid AS job, j.run_regardless FROM fenceq.live_job j
+                            WHERE j.id = b.job_id AND j.state = 'waiting' OFFSET 0) w
+    GROUP BY 1, 2
+  LOOP
+    IF alike.reason IS NULL THEN
+      PERFORM fenceq.count_off(alike.jobs, alike.ended);
+    ELSE
+      cancelled := cancelled || fenceq.move_to_history(alike.jobs, 'cancelled', NULL, alike.reason);
+    END IF;
+  END LOOP;
+  -- The rows that were closed have new ctids. OFFSET keeps the planner from sorting by an index.
+  blocked := ARRAY(SELECT DISTINCT o.depends_on FROM (
+    SELECT d.depends_on FROM fenceq.dependency d WHERE d.ctid = ANY (edges) OFFSET 0) o);
+END $$;
+COMMENT ON FUNCTION fenceq.close_dependencies IS
+  'Internal. Closes those of the open rows of dependency whose depends_on has ended and whose '
+  'dependent nobody holds. Returns the depends_on of the others, and the jobs that it has '
+  'cancelled and that have dependents in turn.';
+-- +goose StatementEnd
+
+-- From functions/internal/dependents.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.settle_leftovers(due_by timestamptz, budget int) RETURNS int
+LANGUAGE plpgsql AS $$
+DECLARE
+  taken tid[];
+  ended bigint[];
+BEGIN
+  taken := ARRAY(SELECT u.ctid FROM fenceq.unsettled_job u WHERE u.due_at <= due_by
+                 ORDER BY u.due_at LIMIT budget FOR UPDATE SKIP LOCKED);
+  IF taken = '{}' THEN
+    RETURN 0;
+  END IF;
+  -- A job that has been retried meanwhile tells its dependents when it ends again.
+  WITH gone AS (DELETE FROM fenceq.unsettled_job u WHERE u.ctid = ANY (taken) RETURNING u.job_id)
+  SELECT coalesce(array_agg(DISTINCT g.job_id), '{}') INTO ended FROM gone g
+  WHERE (SELECT true FROM fenceq.ended_job e WHERE e.id = g.job_id);
+  RETURN fenceq.settle_dependents(ended, budget);
+END $$;
+COMMENT ON FUNCTION fenceq.settle_leftovers IS
+  'Internal. Carries on where settle_dependents has stopped.';
+-- +goose StatementEnd
+
+-- From functions/internal/dependents.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.wait_for_dependents(job_id bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  PERFORM (SELECT true FROM fenceq.dependency d
+           WHERE d.job_id = s.job_id AND d.depends_on = s.first FOR UPDATE)
+  FROM (SELECT * FROM (SELECT * FROM fenceq.shared_dependent s
+                       WHERE s.depends_on = job_id LIMIT 10000) s
+        WHERE s.shared ORDER BY s.job_id) s;
+END $$;
+COMMENT ON FUNCTION fenceq.wait_for_dependents IS
+  'Internal. Waits for the open finishes that have a dependent in common with this job.';
+-- +goose StatementEnd
+
+-- From functions/internal/dependents.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.lock_dependents(job_ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN (
+    SELECT array_agg(DISTINCT s.depends_on)
+    FROM (SELECT * FROM fenceq.shared_dependent s WHERE s.depends_on = ANY (job_ids) LIMIT 10000) s
+    WHERE CASE WHEN s.shared THEN
+            (SELECT true FROM fenceq.dependency d WHERE d.job_id = s.job_id AND d.depends_on = s.first
+             FOR UPDATE SKIP LOCKED) IS NULL END);
+END $$;
+COMMENT ON FUNCTION fenceq.lock_dependents IS
+  'Internal. wait_for_dependents for many jobs, without waiting. Returns those that would have had '
+  'to wait, or NULL.';
 -- +goose StatementEnd
 
 -- From functions/internal/doctor.sql
@@ -744,6 +859,8 @@ BEGIN
     IF edges.job_ids IS NOT NULL THEN
       PERFORM fenceq.check_job_access('producer', VARIADIC edges.depends_on);
       PERFORM fenceq.add_dependencies(edges.job_ids, edges.depends_on);
+      -- Once more now that they are locked: one of them may have been committed during the wait.
+      PERFORM fenceq.check_job_access('producer', VARIADIC edges.depends_on);
     END IF;
   END IF;
 END $$;
@@ -762,55 +879,37 @@ DECLARE
 BEGIN
   -- One whose row is held stays hidden, and counts as running: the holder may be renewing it.
   PERFORM fenceq.return_to_line(ARRAY(
-    SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until <= clock));
+    SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until <= clock
+    ORDER BY j.hidden_until LIMIT 2500 FOR UPDATE SKIP LOCKED));
 END $$;
 COMMENT ON FUNCTION fenceq.return_expired IS
-  'Internal. Puts the hidden jobs whose leases are over back in their places in the line.';
+  'Internal. Puts some of the hidden jobs whose leases are over back in their places in the line.';
 -- +goose StatementEnd
 
 -- From functions/internal/expiry.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.fail_expired(jobs tid[]) RETURNS void
+CREATE OR REPLACE FUNCTION fenceq.fail_expired(jobs tid[]) RETURNS int
 LANGUAGE plpgsql AS $$
 DECLARE
+  affordable tid[] := fenceq.within_bytes(jobs);
+  chores int := CASE WHEN affordable = jobs THEN cardinality(jobs) ELSE 1000 END;
   in_doubt tid[];
-  with_dependents tid[];
-  others tid[];
+  awaited bigint[];
 BEGIN
-  SELECT array_agg(c.job) FILTER (WHERE c.in_doubt),
-         array_agg(c.job) FILTER (WHERE NOT c.in_doubt AND c.awaited),
-         array_agg(c.job) FILTER (WHERE NOT c.in_doubt AND NOT c.awaited)
-  INTO in_doubt, with_dependents, others
-  FROM (SELECT j.ctid AS job, j.awaited IS TRUE AS awaited,
+  jobs := fenceq.end_claims(affordable, 'expired', fenceq.expiry_error());
+  SELECT array_agg(c.job) FILTER (WHERE c.in_doubt), array_agg(c.job) FILTER (WHERE NOT c.in_doubt)
+  INTO in_doubt, jobs
+  FROM (SELECT j.ctid AS job,
                (SELECT d.in_doubt OR d.open_epoch IS NOT NULL FROM fenceq.delivery d
                 WHERE d.job_id = j.id) IS TRUE AS in_doubt
-        FROM fenceq.live_job j WHERE j.ctid = ANY (jobs)) c;
-  IF in_doubt IS NOT NULL THEN
-    PERFORM fenceq.begin_hold(fenceq.end_claims(in_doubt, 'expired', fenceq.expiry_error()));
-  END IF;
-  IF others IS NOT NULL THEN
-    PERFORM fenceq.end_jobs(fenceq.end_claims(others, 'expired', fenceq.expiry_error()), 'failed');
-  END IF;
-  PERFORM fenceq.try_fail_expired(job) FROM unnest(with_dependents) job;
+        FROM fenceq.live_job j WHERE j.ctid = ANY (jobs) OFFSET 0) c;
+  PERFORM fenceq.begin_hold(in_doubt);
+  awaited := fenceq.move_to_history(jobs, 'failed', NULL, NULL);
+  RETURN chores + fenceq.settle_dependents(awaited, 1000);
 END $$;
 COMMENT ON FUNCTION fenceq.fail_expired IS
   'Internal. Fails locked jobs whose last attempt has expired. A delivery that may have arrived '
-  'is held instead, since no attempt is left to hold it.';
--- +goose StatementEnd
-
--- From functions/internal/expiry.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.try_fail_expired(job tid) RETURNS void
-LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
-BEGIN
-  PERFORM fenceq.end_jobs(
-    fenceq.end_claims(ARRAY[job], 'expired', fenceq.expiry_error()), 'failed');
-EXCEPTION WHEN lock_not_available THEN
-  NULL; -- The next claim tries again.
-END $$;
-COMMENT ON FUNCTION fenceq.try_fail_expired IS
-  'Internal. Fails a locked job whose last attempt has expired, unless that means waiting for the '
-  'row of a job that depends on it.';
+  'is held instead, since no attempt is left to hold it. Returns how many chores that counts as.';
 -- +goose StatementEnd
 
 -- From functions/internal/explain.sql
@@ -1023,24 +1122,159 @@ COMMENT ON FUNCTION fenceq.record_claims IS
   'Internal. Writes the claims on those of the locked jobs that are running to past_claim.';
 -- +goose StatementEnd
 
+-- From functions/internal/limit_changes.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.apply_new_limits(INOUT q fenceq.queue_setting)
+LANGUAGE plpgsql AS $$
+DECLARE
+  progress fenceq.limit_change;
+  done boolean;
+BEGIN
+  INSERT INTO fenceq.limit_change (queue) VALUES (q.name) ON CONFLICT DO NOTHING;
+  SELECT * INTO progress FROM fenceq.limit_change c WHERE c.queue = q.name;
+  IF q.limited AND NOT progress.counted THEN
+    IF NOT fenceq.count_running_jobs(progress) THEN
+      q.paused := true;
+      RETURN;
+    END IF;
+  END IF;
+
+  IF q.ordered THEN
+    done := fenceq.watch_parked_keys(progress);
+  ELSE
+    done := fenceq.undo_key_limits(q);
+  END IF;
+  IF done THEN
+    q.changed := false;
+    UPDATE fenceq.queue_setting s SET changed = false WHERE s.name = q.name;
+    DELETE FROM fenceq.limit_change c WHERE c.queue = q.name;
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.apply_new_limits IS
+  'Internal. Does one share. Until the limits count every running job, claims see the queue as '
+  'paused.';
+-- +goose StatementEnd
+
+-- From functions/internal/limit_changes.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.count_running_jobs(progress fenceq.limit_change) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+  max_read CONSTANT int := 250000;
+  max_running CONSTANT int := 5000;
+  running tid[] := '{}'::tid[];
+  locked tid[];
+  job record;
+  more boolean := false;
+BEGIN
+  -- On a plain queue a running job stays in the line, and no index tells it from the others.
+  FOR job IN
+    SELECT * FROM (
+      SELECT j.ctid AS place, j.state, hashtext(j.kind) AS kind_hash, j.priority, j.run_at, j.id,
+             row_number() OVER (ORDER BY hashtext(j.kind), j.priority, j.run_at, j.id
+                                ROWS UNBOUNDED PRECEDING) AS n
+      FROM fenceq.live_job j
+      WHERE fenceq.in_line(j, progress.queue)
+        AND (hashtext(j.kind), j.priority, j.run_at, j.id)
+            > (progress.kind_hash, progress.priority, progress.run_at, progress.job_id)
+      LIMIT max_read) l
+    WHERE l.state = 'running' OR l.n = max_read
+  LOOP
+    IF job.state = 'running' THEN
+      running := running || job.place;
+    END IF;
+    more := job.n = max_read OR cardinality(running) = max_running;
+    EXIT WHEN more;
+  END LOOP;
+
+  locked := fenceq.try_lock(running);
+  PERFORM fenceq.hide_leases(locked);
+  IF cardinality(locked) < cardinality(running) THEN
+    RETURN false; -- The next claim reads this stretch again.
+  ELSIF more THEN
+    UPDATE fenceq.limit_change c
+    SET kind_hash = job.kind_hash, priority = job.priority, run_at = job.run_at, job_id = job.id
+    WHERE c.queue = progress.queue;
+    RETURN false;
+  END IF;
+  UPDATE fenceq.limit_change c SET counted = true WHERE c.queue = progress.queue;
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.count_running_jobs IS
+  'Internal. Hides the running jobs in the next stretch of the line, which makes limits count them. '
+  'True at the end of the line.';
+-- +goose StatementEnd
+
+-- From functions/internal/limit_changes.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.watch_parked_keys(progress fenceq.limit_change) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+  pair record;
+BEGIN
+  SELECT progress.kind, progress.concurrency_key AS key INTO pair;
+  FOR i IN 1 .. 1000 LOOP
+    pair := fenceq.next_parked(progress.queue, pair.kind, pair.key);
+    IF pair.key IS NULL THEN
+      RETURN true;
+    END IF;
+    PERFORM fenceq.watch_keys(progress.queue, ARRAY[pair.key]);
+  END LOOP;
+  UPDATE fenceq.limit_change c SET kind = pair.kind, concurrency_key = pair.key
+  WHERE c.queue = progress.queue;
+  RETURN false;
+END $$;
+COMMENT ON FUNCTION fenceq.watch_parked_keys IS
+  'Internal. Lists the next keys with parked jobs in watched_key. True once all are listed.';
+-- +goose StatementEnd
+
+-- From functions/internal/limit_changes.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.undo_key_limits(q fenceq.queue_setting) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+  DELETE FROM fenceq.watched_key w WHERE w.ctid = ANY (ARRAY(
+    SELECT o.ctid FROM fenceq.watched_key o WHERE o.queue = q.name LIMIT 1000));
+  IF fenceq.key_limit(q) IS NULL THEN
+    PERFORM fenceq.return_to_line(ARRAY(
+      SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked
+      LIMIT 2500 FOR UPDATE SKIP LOCKED));
+    IF EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked) THEN
+      RETURN false;
+    END IF;
+  END IF;
+  RETURN NOT EXISTS (SELECT FROM fenceq.watched_key w WHERE w.queue = q.name);
+END $$;
+COMMENT ON FUNCTION fenceq.undo_key_limits IS
+  'Internal. For a queue that is not ordered: drops some watched keys and, if keys have no limit '
+  'now, returns some parked jobs to the line. True once none is left.';
+-- +goose StatementEnd
+
 -- From functions/internal/limits.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.enter_queue(queue text) RETURNS fenceq.queue_setting
 LANGUAGE plpgsql AS $$
 DECLARE
+  old_snapshot boolean := current_setting('transaction_isolation') <> 'read committed';
   q fenceq.queue_setting;
 BEGIN
   -- set_queue_limits takes the same lock, exclusively.
   PERFORM fenceq.check_access('worker', queue),
           pg_advisory_xact_lock_shared(1717920769, hashtext(queue));
-  IF current_setting('transaction_isolation') <> 'read committed' THEN
+  IF old_snapshot THEN
     -- Raises 40001 if the settings are newer than the caller's snapshot.
     INSERT INTO fenceq.queue_setting (name) VALUES (queue) ON CONFLICT DO NOTHING;
   END IF;
   SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue;
   q.name := queue;
   IF q.limited OR q.changed THEN
-    SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue FOR UPDATE;
+    -- The turn. A row lock would make a writer of every claim, an empty one too.
+    PERFORM pg_advisory_xact_lock(1717920771, hashtext(queue));
+    IF old_snapshot THEN
+      -- Raises 40001 if the snapshot misses a claim.
+      PERFORM FROM fenceq.queue_setting s WHERE s.name = queue FOR UPDATE;
+    END IF;
+    SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue;
     IF q.changed THEN
       q := fenceq.apply_new_limits(q);
     END IF;
@@ -1054,38 +1288,6 @@ COMMENT ON FUNCTION fenceq.enter_queue IS
 
 -- From functions/internal/limits.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.apply_new_limits(INOUT q fenceq.queue_setting)
-LANGUAGE plpgsql AS $$
-DECLARE
-  running tid[] := ARRAY(SELECT j.ctid FROM fenceq.live_job j
-                         WHERE q.limited AND fenceq.in_line(j, q.name) AND j.state = 'running');
-  locked tid[] := fenceq.try_lock(running);
-BEGIN
-  PERFORM fenceq.hide_leases(locked);
-  q.changed := cardinality(locked) < cardinality(running);
-  q.paused := q.paused OR q.changed;
-
-  IF fenceq.key_limit(q) IS NULL THEN
-    PERFORM fenceq.return_to_line(
-      ARRAY(SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked));
-    q.changed := q.changed
-              OR EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked);
-  END IF;
-  DELETE FROM fenceq.watched_key w WHERE w.queue = q.name;
-  IF q.ordered THEN
-    INSERT INTO fenceq.watched_key (queue, concurrency_key)
-    SELECT DISTINCT j.queue, j.concurrency_key FROM fenceq.live_job j
-    WHERE j.queue = q.name AND j.parked;
-  END IF;
-  UPDATE fenceq.queue_setting s SET changed = q.changed WHERE s.name = q.name;
-END $$;
-COMMENT ON FUNCTION fenceq.apply_new_limits IS
-  'Internal. Brings jobs that were claimed or parked under earlier limits under the new ones. If a '
-  'running job cannot be counted yet, because its row is held, this claim sees the queue as paused.';
--- +goose StatementEnd
-
--- From functions/internal/limits.sql
--- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.queue_room(q fenceq.queue_setting, OUT room bigint, OUT opens_at timestamptz)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -1095,7 +1297,9 @@ DECLARE
 BEGIN
   IF q.max_running IS NOT NULL THEN
     SELECT q.max_running - count(*), min(j.hidden_until) INTO room, frees_at
-    FROM fenceq.live_job j WHERE j.queue = q.name AND j.hidden_until < 'infinity';
+    FROM (SELECT l.hidden_until FROM fenceq.live_job l
+          WHERE l.queue = q.name AND l.hidden_until < 'infinity'
+          ORDER BY l.hidden_until LIMIT q.max_running) j;
     IF room <= 0 THEN
       opens_at := frees_at;
     END IF;
@@ -1115,6 +1319,25 @@ END $$;
 COMMENT ON FUNCTION fenceq.queue_room IS
   'Internal. How many more jobs max_running and max_starts let start now (NULL is any number) and, '
   'if none, when time alone may change that.';
+-- +goose StatementEnd
+
+-- From functions/internal/limits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.record_starts(q fenceq.queue_setting, starts int, clock timestamptz)
+RETURNS void LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  -- Above READ COMMITTED, this write is what refuses a claim whose snapshot misses ours.
+  UPDATE fenceq.queue_setting s SET starts = s.starts + starts WHERE s.name = q.name;
+  IF q.max_starts IS NOT NULL THEN
+    DELETE FROM fenceq.queue_start s WHERE s.ctid = ANY (ARRAY(
+      SELECT o.ctid FROM fenceq.queue_start o
+      WHERE o.queue = q.name AND o.started_at <= clock - q.per LIMIT 100));
+    INSERT INTO fenceq.queue_start VALUES (q.name, clock, q.starts);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.record_starts IS
+  'Internal. Notes that a claim on a limited queue has started that many jobs.';
 -- +goose StatementEnd
 
 -- From functions/internal/line.sql
@@ -1252,7 +1475,23 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.publish IS
   'For migrations, which only the role that owns the tables may run. Opens the named functions and '
-  'views to those kinds of access alone, and pins the functions'' plans.';
+  'views to those kinds of access, and pins the functions'' plans.';
+-- +goose StatementEnd
+
+-- From functions/internal/dependents.sql
+-- +goose StatementBegin
+-- Two finishes with a dependent in common take turns, so that the second makes it due. They do not
+-- queue on the dependent's own row, which a producer may hold for long, but on the row of its first
+-- dependency.
+CREATE OR REPLACE VIEW fenceq.shared_dependent AS
+SELECT d.depends_on, d.job_id,
+       (SELECT min(f.depends_on) FROM fenceq.dependency f WHERE f.job_id = d.job_id) AS first,
+       (SELECT j.blockers > 1 FROM fenceq.live_job j WHERE j.id = d.job_id) AS shared
+FROM fenceq.dependency d WHERE d.open;
+COMMENT ON VIEW fenceq.shared_dependent IS 'Private. Where the finishes of dependencies take turns.';
+COMMENT ON COLUMN fenceq.shared_dependent.first IS 'The first dependency of the job that waits.';
+COMMENT ON COLUMN fenceq.shared_dependent.shared IS 'True if it waits for more than one job.';
+SELECT fenceq.copy_comments('fenceq.shared_dependent', 'fenceq.dependency');
 -- +goose StatementEnd
 
 -- From functions/internal/migrations.sql
@@ -1274,18 +1513,58 @@ COMMENT ON FUNCTION fenceq.begin_rollback IS
 
 -- From functions/internal/operators.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.lock_job(
-  job_id bigint, OUT job tid, OUT state text, OUT queue text, OUT lease_until timestamptz)
+CREATE OR REPLACE FUNCTION fenceq.lock_jobs(job_ids bigint[]) RETURNS tid[]
+LANGUAGE plpgsql AS $$
+DECLARE
+  jobs tid[];
+BEGIN
+  PERFORM fenceq.check_job_access('operator', VARIADIC job_ids);
+  jobs := ARRAY(SELECT j.ctid FROM fenceq.live_job j WHERE j.id = ANY (job_ids)
+                ORDER BY j.id FOR UPDATE);
+  -- Once more now that they are locked: one of them may have been committed since the first check.
+  PERFORM fenceq.check_job_access('operator', VARIADIC job_ids);
+  RETURN jobs;
+END $$;
+COMMENT ON FUNCTION fenceq.lock_jobs IS
+  'Internal. Waits for the rows of those of the jobs that are live, on behalf of an operator.';
+-- +goose StatementEnd
+
+-- From functions/internal/operators.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.lock_job(job_id bigint, OUT job tid, OUT state text)
 LANGUAGE plpgsql AS $$
 BEGIN
-  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL'),
-          fenceq.check_job_access('operator', job_id);
-  SELECT j.ctid, j.state, j.queue, j.lease_until INTO job, state, queue, lease_until
-  FROM fenceq.live_job j WHERE j.id = job_id FOR UPDATE;
+  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL');
+  job := (fenceq.lock_jobs(ARRAY[job_id]))[1];
+  state := (SELECT j.state FROM fenceq.live_job j WHERE j.ctid = job);
 END $$;
 COMMENT ON FUNCTION fenceq.lock_job IS
-  'Internal. Waits for a live job''s row on behalf of an operator. All NULL if the job has ended '
-  'or is unknown.';
+  'Internal. lock_jobs for one job. Both NULL if it has ended or is unknown.';
+-- +goose StatementEnd
+
+-- From functions/internal/operators.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cancel_locked(jobs tid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  running tid[];
+  expired tid[];
+BEGIN
+  SELECT array_agg(j.ctid) FILTER (WHERE j.lease_until > clock),
+         array_agg(j.ctid) FILTER (WHERE j.lease_until <= clock),
+         array_agg(j.ctid) FILTER (WHERE j.lease_until IS NULL)
+  INTO running, expired, jobs FROM fenceq.live_job j WHERE j.ctid = ANY (jobs);
+  IF running IS NOT NULL THEN
+    jobs := jobs || fenceq.end_claims(running, 'cancelled', NULL);
+  END IF;
+  IF expired IS NOT NULL THEN
+    jobs := jobs || fenceq.end_claims(expired, 'expired', fenceq.expiry_error());
+  END IF;
+  PERFORM fenceq.end_jobs(jobs, 'cancelled');
+END $$;
+COMMENT ON FUNCTION fenceq.cancel_locked IS
+  'Internal. Ends locked jobs as cancelled, and any claims on them.';
 -- +goose StatementEnd
 
 -- From functions/internal/operators.sql
@@ -1295,32 +1574,41 @@ LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
   job record;
-  parents bigint[];
-  ended bigint[];
+  parents record;
+  all_parents bigint[];
 BEGIN
-  SELECT j.kind, j.unique_key, j.run_regardless INTO job
-  FROM fenceq.ended_job j WHERE j.id = job_id AND j.state <> 'done' FOR UPDATE;
+  SELECT j.queue, j.kind, j.unique_key, j.run_regardless INTO job
+  FROM fenceq.ended_job j WHERE j.id = job_id AND j.state <> 'done';
   IF NOT FOUND THEN
     RETURN false;
   END IF;
-  parents := ARRAY(SELECT d.depends_on FROM fenceq.dependency d WHERE d.job_id = job_id);
-  ended := fenceq.hold_dependencies(parents);
-  IF job.run_regardless IS NOT TRUE
-     AND EXISTS (SELECT FROM fenceq.ended_job j WHERE j.id = ANY (ended) AND j.state <> 'done') THEN
-    RETURN false;
-  END IF;
+  PERFORM fenceq.check_access('operator', job.queue);
+
+  -- In the order of locks: the key, the dependencies, and the job. Should the retry be refused
+  -- after all, the key is free again, since an ended job holds none that it had given up.
   IF job.unique_key IS NOT NULL THEN
     IF fenceq.take_key(job.kind, job.unique_key, job_id) <> job_id THEN
       RETURN false;
     END IF;
   END IF;
+  parents := fenceq.hold_dependencies(
+    ARRAY(SELECT d.depends_on FROM fenceq.dependency d WHERE d.job_id = job_id));
+  IF job.run_regardless IS NOT TRUE AND EXISTS (
+       SELECT FROM fenceq.ended_job j WHERE j.id = ANY (parents.ended) AND j.state <> 'done') THEN
+    RETURN false;
+  END IF;
+  PERFORM FROM fenceq.ended_job j WHERE j.id = job_id AND j.state <> 'done' FOR UPDATE;
+  IF NOT FOUND THEN
+    RETURN false;
+  END IF;
 
   PERFORM fenceq.move_from_history(job_id, keep_checkpoint);
   -- It waits again, for the dependencies that have not been pruned.
   DELETE FROM fenceq.dependency d WHERE d.job_id = job_id;
-  parents := ARRAY(SELECT j.id FROM fenceq.any_job j WHERE j.id = ANY (parents));
-  IF parents <> '{}' THEN
-    PERFORM fenceq.add_dependencies(array_fill(job_id, ARRAY[cardinality(parents)]), parents);
+  all_parents := parents.live || parents.ended;
+  IF all_parents <> '{}' THEN
+    PERFORM fenceq.add_dependencies(
+      array_fill(job_id, ARRAY[cardinality(all_parents)]), all_parents);
   END IF;
   RETURN true;
 END $$;
@@ -1544,7 +1832,7 @@ SELECT NULL::text AS queue, NULL::text[] AS kinds, NULL::int[] AS kind_hashes,
        NULL::int AS priority, NULL::timestamptz AS run_at, NULL::bigint AS id,
        NULL::boolean AS at_end, NULL::tid[] AS locked, NULL::tid[] AS picked,
        NULL::boolean AS met_expired, NULL::int AS max_suspects,
-       NULL::int AS parked, NULL::jsonb AS full_keys, NULL::int AS share
+       NULL::int AS chores, NULL::jsonb AS full_keys, NULL::int AS share
 WHERE false;
 COMMENT ON VIEW fenceq.line_scan IS 'Private, and always empty. Names the state of one claim.';
 COMMENT ON COLUMN fenceq.line_scan.queue IS 'The queue.';
@@ -1559,9 +1847,10 @@ COMMENT ON COLUMN fenceq.line_scan.locked IS 'The jobs that the latest step has 
 COMMENT ON COLUMN fenceq.line_scan.picked IS 'The jobs that the claim will start, in order.';
 COMMENT ON COLUMN fenceq.line_scan.met_expired IS 'True once a job with an expired lease is locked.';
 COMMENT ON COLUMN fenceq.line_scan.max_suspects IS 'How many more suspect jobs may be picked.';
-COMMENT ON COLUMN fenceq.line_scan.parked IS 'How many jobs the claim has parked.';
-COMMENT ON COLUMN fenceq.line_scan.full_keys IS 'The concurrency keys whose jobs are stepped over.';
-COMMENT ON COLUMN fenceq.line_scan.share IS 'Which 64th of those jobs is parked all the same.';
+COMMENT ON COLUMN fenceq.line_scan.chores IS 'How many jobs the claim has parked or failed.';
+COMMENT ON COLUMN fenceq.line_scan.full_keys IS
+  'The concurrency keys that had no room, each with the id of its one job that may run, or 0.';
+COMMENT ON COLUMN fenceq.line_scan.share IS 'Which 128th of the further chores it does. NULL is all.';
 -- +goose StatementEnd
 
 -- From functions/internal/claim.sql
@@ -1574,16 +1863,20 @@ DECLARE
   from_head boolean := job_id IS NULL AND scan.id IS NULL;
   room int := max_jobs;
 BEGIN
-  q := fenceq.enter_queue(scan.queue);
   PERFORM fenceq.limit_waits(lease);
+  q := fenceq.enter_queue(scan.queue);
+  jobs := '{}';
+  IF q.paused THEN
+    RETURN;
+  END IF;
+  PERFORM fenceq.settle_leftovers(clock_timestamp(), 1000);
   IF from_head OR q.limited THEN
     PERFORM fenceq.return_expired(scan.queue);
   END IF;
   IF q.limited THEN
     room := least(room, (fenceq.queue_room(q)).room);
   END IF;
-  IF q.paused OR room <= 0 THEN
-    jobs := '{}';
+  IF room <= 0 THEN
     RETURN;
   END IF;
 
@@ -1596,6 +1889,9 @@ BEGIN
     scan := fenceq.pick_by_key(scan, q, room);
   END IF;
   jobs := scan.picked[:room];
+  IF cardinality(jobs) > 16 THEN
+    jobs := fenceq.within_bytes(jobs);
+  END IF;
   IF scan.met_expired THEN
     PERFORM fenceq.record_claims(jobs, 'expired', fenceq.expiry_error());
   END IF;
@@ -1653,9 +1949,10 @@ DECLARE
   returned tid[];
 BEGIN
   IF q.ordered THEN
-    PERFORM fenceq.unwatch_keys(q);
+    returned := fenceq.check_watched_keys(q.name);
+  ELSE
+    returned := fenceq.parked_with_room(q, scan.kinds);
   END IF;
-  returned := fenceq.parked_with_room(q, scan.kinds);
   PERFORM fenceq.return_to_line(returned);
   scan.kind_hashes := fenceq.kind_hashes(scan.queue, scan.kinds);
 
@@ -1675,9 +1972,10 @@ BEGIN
   -- If this claim has failed the first job of a key, it is now the next one's turn.
   IF q.ordered AND scan.met_expired AND cardinality(scan.picked) < room THEN
     scan.locked := ARRAY(
-      SELECT j.ctid
-      FROM unnest(fenceq.parked_with_room(q, scan.kinds)) p JOIN fenceq.live_job j ON j.ctid = p
-      WHERE j.state = 'pending' FOR UPDATE OF j SKIP LOCKED);
+      SELECT j.ctid FROM fenceq.live_job j
+      WHERE j.ctid = ANY (ARRAY(SELECT k.first FROM fenceq.idle_watched_keys(q.name) k WHERE k.parked))
+        AND j.state = 'pending' AND (scan.kinds IS NULL OR j.kind = ANY (scan.kinds))
+      FOR UPDATE SKIP LOCKED);
     scan := fenceq.admit_by_key(scan, q);
   END IF;
 END $$;
@@ -1690,23 +1988,11 @@ COMMENT ON FUNCTION fenceq.pick_by_key IS
 CREATE OR REPLACE FUNCTION fenceq.admit_from_line(
   INOUT scan fenceq.line_scan, q fenceq.queue_setting, room int)
 LANGUAGE plpgsql AS $$
-DECLARE
-  want int;
 BEGIN
   WHILE cardinality(scan.picked) < room AND NOT scan.at_end LOOP
-    -- Get through a run of blocked jobs in growing steps.
-    want := greatest(room - cardinality(scan.picked), least(scan.parked * 2, 1000));
-    scan := fenceq.advance_scan(scan, want);
-    CONTINUE WHEN scan.locked = '{}';
-    scan := fenceq.admit_by_key(scan, q);
-    -- Parking a job costs some 40 times more than stepping over it, so leave most of a long run
-    -- to later claims.
-    IF scan.parked >= 1000 THEN
-      scan.share := coalesce(scan.share, floor(random() * 64));
-      scan.full_keys := (
-        SELECT jsonb_object_agg(r.key, r.value)
-        FROM jsonb_each(fenceq.running_by_key(q.name, scan.picked)) r
-        WHERE r.value::int >= fenceq.key_limit(q));
+    scan := fenceq.advance_scan(scan, room - cardinality(scan.picked));
+    IF scan.locked <> '{}' THEN
+      scan := fenceq.admit_by_key(scan, q);
     END IF;
   END LOOP;
 END $$;
@@ -1742,12 +2028,12 @@ BEGIN
   END IF;
 
   keys := fenceq.park_jobs(blocked);
-  scan.parked := scan.parked + cardinality(blocked);
+  scan.chores := scan.chores + cardinality(blocked);
+  scan.full_keys := scan.full_keys || (
+    SELECT jsonb_object_agg(key, CASE WHEN q.ordered THEN fenceq.first_of_key(q.name, key) ELSE 0 END)
+    FROM unnest(keys) key);
   IF q.ordered THEN
-    INSERT INTO fenceq.watched_key (queue, concurrency_key)
-    SELECT q.name, key FROM unnest(keys) key
-    WHERE (SELECT true FROM fenceq.watched_key w
-           WHERE w.queue = q.name AND w.concurrency_key = key LIMIT 1) IS NULL;
+    PERFORM fenceq.watch_keys(q.name, keys);
   END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.admit_by_key IS
@@ -1774,7 +2060,7 @@ BEGIN
          greatest(scan.max_suspects - count(*) FILTER (WHERE suspect), 0)
   INTO scan.locked, out_of_attempts, scan.max_suspects FROM ranked;
   IF out_of_attempts IS NOT NULL THEN
-    PERFORM fenceq.fail_expired(out_of_attempts);
+    scan.chores := scan.chores + fenceq.fail_expired(out_of_attempts);
   END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.screen_expired IS
@@ -1790,7 +2076,7 @@ CREATE OR REPLACE FUNCTION fenceq.new_scan(
 RETURNS fenceq.line_scan LANGUAGE sql IMMUTABLE
 RETURN ROW(queue, kinds, NULL, NULL,
            coalesce(after_priority, -101), coalesce(after_run_at, 'infinity'), after_id,
-           false, '{}', '{}', false, max_suspects, 0, NULL, NULL)::fenceq.line_scan;
+           false, '{}', '{}', false, max_suspects, 0, '{}', NULL)::fenceq.line_scan;
 COMMENT ON FUNCTION fenceq.new_scan IS
   'Internal. A scan that starts after that position, or at the head of the line if it is NULL.';
 -- +goose StatementEnd
@@ -1802,12 +2088,13 @@ CREATE OR REPLACE FUNCTION fenceq.worth_locking(
 RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN fenceq.may_run((job).state, (job).run_at, (job).lease_until, clock)
    AND (max_suspects > 0 OR NOT fenceq.is_suspect((job).state, (job).attempt, (job).max_attempts))
-   AND ((full_keys ? (job).concurrency_key) IS NOT TRUE
-        OR (job).state = 'running'
-        OR (job).id / 64 % 64 = share); -- runs of 64 ids, which lie on few pages
+   AND CASE WHEN share IS NULL THEN true
+            WHEN (job).id / 64 % 128 = share THEN true -- runs of 64 ids, which lie on few pages
+            WHEN (job).state = 'running' THEN (job).attempt < (job).max_attempts
+            ELSE ((full_keys -> (job).concurrency_key)::bigint <> (job).id) IS NOT TRUE
+       END;
 COMMENT ON FUNCTION fenceq.worth_locking IS
-  'Internal. Whether a claim stops at a job in the line. Of the pending jobs of full_keys it '
-  'stops at only one share of 64, to park it.';
+  'Internal. Whether a claim stops at a job in the line, to start it or as a chore.';
 -- +goose StatementEnd
 
 -- From functions/internal/scan.sql
@@ -1816,13 +2103,24 @@ CREATE OR REPLACE FUNCTION fenceq.advance_scan(INOUT scan fenceq.line_scan, want
 LANGUAGE plpgsql AS $$
 DECLARE
   head record;
+  starving_kind text;
 BEGIN
   scan.locked := '{}';
-  IF scan.run_at = 'infinity' THEN
+  IF scan.chores > 0 THEN
+    IF scan.chores >= 4000 OR fenceq.out_of_time() THEN
+      scan.at_end := true;
+      RETURN;
+    ELSIF scan.chores >= 1000 THEN
+      scan.share := coalesce(scan.share, floor(random() * 128));
+    END IF;
+    want := greatest(want, scan.chores * 2); -- get through a run of them in growing steps
+  END IF;
+  want := least(want, 1000);
+
+  WHILE scan.run_at = 'infinity' LOOP
     -- On to the first job of the next priority.
-    SELECT h.priority, h.run_at INTO head
-    FROM unnest(scan.kind_hashes, scan.kinds) k (hash, kind), LATERAL (
-      SELECT j.priority, j.run_at FROM fenceq.live_job j
+    SELECT h.* INTO head FROM unnest(scan.kind_hashes, scan.kinds) k (hash, kind), LATERAL (
+      SELECT j.priority, j.run_at, j.kind, j.unique_while FROM fenceq.live_job j
       WHERE fenceq.in_line(j, scan.queue) AND fenceq.is_of_kind(j, k.hash, k.kind)
         AND j.priority > scan.priority
       ORDER BY j.priority, j.run_at LIMIT 1) h
@@ -1832,21 +2130,28 @@ BEGIN
       RETURN;
     END IF;
     scan.priority := head.priority;
+    CONTINUE WHEN head.run_at > scan.clock;
     scan.run_at := head.run_at;
     scan.id := 0;
-  END IF;
+    IF head.unique_while = 'pending' AND scan.share IS NULL THEN
+      starving_kind := head.kind;
+    END IF;
+  END LOOP;
 
   IF cardinality(scan.kind_hashes) = 1 THEN
     scan := fenceq.lock_in_one_kind(scan, want);
   ELSE
     scan := fenceq.lock_across_kinds(scan, want);
   END IF;
+  IF starving_kind IS NOT NULL THEN
+    PERFORM fenceq.mark_wanted(scan, starving_kind);
+  END IF;
   IF scan.met_expired THEN
     scan := fenceq.screen_expired(scan);
   END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.advance_scan IS
-  'Internal. One step: locks up to want of the next jobs that may run, all of one priority.';
+  'Internal. One step: locks about want of the next jobs that may run, all of one priority.';
 -- +goose StatementEnd
 
 -- From functions/internal/scan.sql
@@ -1880,19 +2185,34 @@ DECLARE
   seen tid[];
   got record;
 BEGIN
-  SELECT array_agg(c.job),
-         CASE WHEN count(*) = enough THEN max(c.run_at) ELSE 'infinity' END,
-         (array_agg(c.id))[enough]
-  INTO seen, scan.run_at, scan.id
-  FROM (SELECT c.* FROM unnest(scan.kind_hashes, scan.kinds) k (hash, kind), LATERAL (
-          SELECT j.ctid AS job, j.run_at, j.id FROM fenceq.live_job j
-          WHERE fenceq.in_line(j, scan.queue) AND fenceq.is_of_kind(j, k.hash, k.kind)
-            AND j.priority = scan.priority
-            AND (j.run_at, j.id) > (scan.run_at, scan.id) AND j.run_at <= scan.clock
-            AND fenceq.worth_locking(j, scan.clock, scan.max_suspects, scan.full_keys, scan.share)
-          ORDER BY j.run_at, j.id LIMIT enough) c
-        ORDER BY c.run_at, c.id LIMIT enough) c;
-  IF seen IS NULL THEN
+  -- To read enough of every kind would cost kinds times want. So the kind with the nth oldest job
+  -- gets an nth of it, and the step ends where the first kind has used up its quota.
+  WITH quotas AS (
+    SELECT k.hash, k.kind, h.run_at, h.id,
+           enough / row_number() OVER (ORDER BY h.run_at, h.id) + 1 AS quota
+    FROM unnest(scan.kind_hashes, scan.kinds) k (hash, kind), LATERAL (
+      SELECT j.run_at, j.id FROM fenceq.live_job j
+      WHERE fenceq.in_line(j, scan.queue) AND fenceq.is_of_kind(j, k.hash, k.kind)
+        AND j.priority = scan.priority
+        AND (j.run_at, j.id) > (scan.run_at, scan.id) AND j.run_at <= scan.clock
+      ORDER BY j.run_at, j.id LIMIT 1) h
+  ), read AS MATERIALIZED (
+    SELECT c.*, c.n = k.quota AS last_of_quota FROM quotas k, LATERAL (
+      SELECT j.ctid AS job, j.run_at, j.id,
+             row_number() OVER (ORDER BY j.run_at, j.id ROWS UNBOUNDED PRECEDING) AS n
+      FROM fenceq.live_job j
+      WHERE fenceq.in_line(j, scan.queue) AND fenceq.is_of_kind(j, k.hash, k.kind)
+        AND j.priority = scan.priority
+        AND (j.run_at, j.id) >= (k.run_at, k.id) AND j.run_at <= scan.clock
+        AND fenceq.worth_locking(j, scan.clock, scan.max_suspects, scan.full_keys, scan.share)
+      LIMIT k.quota) c
+  ), edge AS (
+    SELECT r.run_at, r.id FROM read r WHERE r.last_of_quota
+    UNION ALL SELECT 'infinity', 0 ORDER BY 1, 2 LIMIT 1)
+  SELECT ARRAY(SELECT r.job FROM read r WHERE (r.run_at, r.id) <= (e.run_at, e.id)),
+         e.run_at, e.id
+  INTO seen, scan.run_at, scan.id FROM edge e;
+  IF seen = '{}' THEN
     RETURN;
   END IF;
 
@@ -2427,11 +2747,12 @@ BEGIN
   INSERT INTO fenceq.live_job AS j (
     id, created_at, max_attempts, priority, queue, kind, args, metadata, unique_key, unique_while,
     concurrency_key, run_regardless, last_error, outcome, epoch,
-    run_at, state, attempt, checkpoint)
+    run_at, state, attempt, checkpoint, awaited)
   SELECT g.id, g.created_at, g.max_attempts, g.priority, g.queue, g.kind, g.args, g.metadata,
          g.unique_key, g.unique_while, g.concurrency_key, g.run_regardless, g.last_error,
          g.outcome, g.epoch,
-         clock_timestamp(), 'pending', 0, CASE WHEN keep_checkpoint THEN g.checkpoint END
+         clock_timestamp(), 'pending', 0, CASE WHEN keep_checkpoint THEN g.checkpoint END,
+         (SELECT true FROM fenceq.dependency d WHERE d.depends_on = g.id AND d.open LIMIT 1)
   FROM gone g RETURNING j.queue INTO job_queue;
   PERFORM fenceq.wake(job_queue);
 END $$;
@@ -2468,13 +2789,16 @@ BEGIN
   END IF;
   -- The lock keeps claims off the job until the duplicate has committed, so that the job sees
   -- what the duplicate's transaction has changed.
-  SELECT j.queue INTO job FROM fenceq.live_job j
+  SELECT j.queue, j.kind, j.unique_key INTO job FROM fenceq.live_job j
   WHERE j.id = job_id AND fenceq.key_is_held(j.unique_while, j.started_at, NULL) FOR SHARE;
   IF NOT FOUND THEN
     RETURN false;
   END IF;
   PERFORM fenceq.wake(job.queue);
-  RETURN true;
+  -- It may have lost the key while we waited. See mark_wanted.
+  RETURN EXISTS (SELECT FROM fenceq.job_key k
+                 WHERE k.kind = job.kind AND k.unique_key = job.unique_key
+                   AND k.job_id = holds_key.job_id AND k.wanted IS NULL);
 END $$;
 COMMENT ON FUNCTION fenceq.holds_key IS
   'Internal. key_is_held, for a transaction that will count as a duplicate of the job if so.';
@@ -2490,7 +2814,8 @@ DECLARE
 BEGIN
   LOOP
     -- Waits for a transaction that is taking the same key.
-    INSERT INTO fenceq.job_key VALUES (kind, unique_key, job_id) ON CONFLICT DO NOTHING;
+    INSERT INTO fenceq.job_key (kind, unique_key, job_id) VALUES (kind, unique_key, job_id)
+    ON CONFLICT DO NOTHING;
     IF FOUND THEN
       RETURN job_id;
     END IF;
@@ -2507,7 +2832,8 @@ BEGIN
   IF fenceq.holds_key(holder) THEN
     RETURN holder;
   END IF;
-  UPDATE fenceq.job_key k SET job_id = job_id WHERE k.kind = kind AND k.unique_key = unique_key;
+  UPDATE fenceq.job_key k SET job_id = job_id, wanted = NULL
+  WHERE k.kind = kind AND k.unique_key = unique_key;
   RETURN job_id;
 END $$;
 COMMENT ON FUNCTION fenceq.take_key IS
@@ -2539,6 +2865,42 @@ END $$;
 COMMENT ON FUNCTION fenceq.take_keys IS
   'Internal. take_key for a batch. Returns the holder of each job''s key: the job itself if it has '
   'taken the key, or has none.';
+-- +goose StatementEnd
+
+-- From functions/internal/unique_keys.sql
+-- +goose StatementBegin
+-- Duplicates that overlap would keep claims off a job for ever. So a job that a claim has had to
+-- skip counts as started: the next duplicate adds a new job, and this one runs once the earlier
+-- duplicates have committed.
+CREATE OR REPLACE FUNCTION fenceq.mark_wanted(scan fenceq.line_scan, kind text) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  job record;
+  key tid;
+BEGIN
+  FOR job IN
+    SELECT * FROM (
+      SELECT j.ctid AS place, j.id, j.run_at, j.unique_key, j.unique_while, j.started_at
+      FROM fenceq.live_job j
+      WHERE fenceq.in_line(j, scan.queue) AND fenceq.is_of_kind(j, hashtext(kind COLLATE "C"), kind)
+        AND j.priority = scan.priority AND j.run_at <= scan.clock - interval '250 ms'
+      ORDER BY j.run_at, j.id LIMIT 100) h
+    WHERE h.unique_while = 'pending' AND h.started_at IS NULL
+      AND (h.run_at, h.id) <= (scan.run_at, scan.id) AND h.place <> ALL (scan.locked)
+  LOOP
+    SELECT k.ctid INTO key FROM fenceq.job_key k
+    WHERE k.kind = kind AND k.unique_key = job.unique_key AND k.job_id = job.id AND k.wanted IS NULL;
+    CONTINUE WHEN NOT FOUND;
+    -- This lock can be had beside a duplicate's, but not beside that of another claim.
+    PERFORM FROM fenceq.live_job j WHERE j.ctid = job.place FOR KEY SHARE SKIP LOCKED;
+    CONTINUE WHEN NOT FOUND;
+    UPDATE fenceq.job_key k SET wanted = true
+    WHERE k.ctid = (SELECT l.ctid FROM fenceq.job_key l WHERE l.ctid = key FOR UPDATE SKIP LOCKED);
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.mark_wanted IS
+  'Internal. Marks the keys of the overdue jobs of that kind which the scan''s last step skipped.';
 -- +goose StatementEnd
 
 -- From functions/internal/upgrade.sql
@@ -2607,12 +2969,16 @@ COMMENT ON FUNCTION fenceq.set_wakeup IS
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.wake(queue text) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+  -- A worker may go idle between our check and our commit. This lock lets its next_due see that
+  -- a silent transaction is still open.
+  announced boolean := pg_try_advisory_xact_lock_shared(1717920770, hashtext(queue) & 63);
 BEGIN
-  -- A worker may go idle between this check and our commit. The shared lock lets its next_due see
-  -- that a silent transaction is still open. An older snapshot may miss a worker's wish, so above
-  -- READ COMMITTED we always notify.
-  IF pg_try_advisory_xact_lock_shared(1717920770, hashtext(queue) & 63)
-     AND current_setting('transaction_isolation') = 'read committed' THEN
+  IF NOT nullif(current_setting('fenceq.notify', true), '')::boolean THEN
+    RETURN;
+  END IF;
+  -- An older snapshot may miss a worker's wish, so above READ COMMITTED we always notify.
+  IF announced AND current_setting('transaction_isolation') = 'read committed' THEN
     IF NOT fenceq.set_wakeup(queue, false) THEN
       RETURN;
     END IF;
@@ -2620,7 +2986,8 @@ BEGIN
   PERFORM pg_notify('fenceq', queue);
 END $$;
 COMMENT ON FUNCTION fenceq.wake IS
-  'Internal. Tells waiting workers, at commit, that the queue may have a job for them.';
+  'Internal. Tells waiting workers, at commit, that the queue may have a job for them, unless '
+  'fenceq.notify is off.';
 -- +goose StatementEnd
 
 -- From functions/internal/waking.sql
@@ -2645,11 +3012,12 @@ CREATE OR REPLACE FUNCTION fenceq.next_in_line(queue text, kind_hash int, kind t
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 DECLARE
+  clock timestamptz := clock_timestamp();
   due timestamptz;
   passed int := -101;
   job record;
 BEGIN
-  -- Within a priority: the leases at its head, and then its first pending job.
+  -- Within a priority: the leases at its head, up to its first job that is pending or expired.
   <<priorities>>
   LOOP
     FOR job IN
@@ -2660,7 +3028,7 @@ BEGIN
     LOOP
       due := least(due, coalesce(job.lease_until, job.run_at));
       passed := job.priority;
-      CONTINUE priorities WHEN job.lease_until IS NULL;
+      CONTINUE priorities WHEN job.lease_until IS NULL OR job.lease_until <= clock;
     END LOOP;
     RETURN due;
   END LOOP;
@@ -2674,16 +3042,120 @@ COMMENT ON FUNCTION fenceq.next_in_line IS
 CREATE OR REPLACE FUNCTION fenceq.parked_job_may_run(q fenceq.queue_setting, kinds text[]) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  IF fenceq.parked_with_room(q, kinds) <> '{}' THEN
-    RETURN true;
+  IF q.changed THEN
+    RETURN EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked);
+  ELSIF q.ordered THEN
+    -- If there are more keys than one claim looks at, the next claim has work in any case.
+    RETURN (SELECT count(*) = 1000 OR bool_or(k.parked) IS TRUE
+            FROM fenceq.idle_watched_keys(q.name) k);
+  ELSIF q.max_running_per_key IS NOT NULL THEN
+    RETURN fenceq.parked_with_room(q, kinds) <> '{}';
   END IF;
-  -- In a queue that has just become ordered, no key is watched until the next claim.
-  RETURN q.changed AND q.ordered
-     AND NOT EXISTS (SELECT FROM fenceq.watched_key w WHERE w.queue = q.name)
-     AND EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked);
+  RETURN false;
 END $$;
 COMMENT ON FUNCTION fenceq.parked_job_may_run IS
   'Internal. Whether the next claim may find a parked job whose key has room.';
+-- +goose StatementEnd
+
+-- From functions/internal/waking.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.due_in_line(queue text, kind_hash int, kind text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+DECLARE
+  passed int := -101;
+  run_at timestamptz;
+BEGIN
+  LOOP
+    SELECT j.priority, j.run_at INTO passed, run_at FROM fenceq.live_job j
+    WHERE fenceq.in_line(j, queue) AND fenceq.is_of_kind(j, kind_hash, kind)
+      AND j.priority > passed
+    ORDER BY j.priority, j.run_at LIMIT 1;
+    EXIT WHEN NOT FOUND OR run_at <= clock_timestamp();
+  END LOOP;
+  RETURN FOUND;
+END $$;
+COMMENT ON FUNCTION fenceq.due_in_line IS
+  'Internal. Whether a job of that kind in the line is due or running.';
+-- +goose StatementEnd
+
+-- From functions/internal/watched_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.watch_keys(queue text, keys text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  INSERT INTO fenceq.watched_key (queue, concurrency_key)
+  SELECT queue, key FROM unnest(keys) key
+  WHERE (SELECT true FROM fenceq.watched_key w
+         WHERE w.queue = queue AND w.concurrency_key = key LIMIT 1) IS NULL;
+END $$;
+COMMENT ON FUNCTION fenceq.watch_keys IS
+  'Internal. For a claim that has its turn: lists those of the keys that are not listed.';
+-- +goose StatementEnd
+
+-- From functions/internal/watched_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.watch_keys_of(ended bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  -- watched_key has no unique index, so that no insert waits for another.
+  INSERT INTO fenceq.watched_key (queue, concurrency_key)
+  SELECT j.queue, j.concurrency_key
+  FROM unnest(ended) i, LATERAL (SELECT * FROM fenceq.ended_job e WHERE e.id = i OFFSET 0) j
+  WHERE (SELECT q.ordered FROM fenceq.queue_setting q WHERE q.name = j.queue);
+END $$;
+COMMENT ON FUNCTION fenceq.watch_keys_of IS
+  'Internal. Has claims look again at the keys that these ended jobs were blocking.';
+-- +goose StatementEnd
+
+-- From functions/internal/watched_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.idle_watched_keys(queue text)
+RETURNS TABLE (watch tid, first tid, parked boolean)
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+DECLARE
+  running jsonb := fenceq.running_by_key(queue, '{}');
+BEGIN
+  RETURN QUERY
+  SELECT w.place, f.place, f.parked IS TRUE
+  FROM (SELECT w.ctid AS place, w.concurrency_key AS key FROM fenceq.watched_key w
+        WHERE w.queue = queue AND running -> w.concurrency_key IS NULL LIMIT 1000) w
+  LEFT JOIN LATERAL (SELECT j.ctid AS place, j.parked FROM fenceq.live_job j
+                     WHERE j.id = fenceq.first_of_key(queue, w.key) OFFSET 0) f ON true;
+END $$;
+COMMENT ON FUNCTION fenceq.idle_watched_keys IS
+  'Internal. Up to 1,000 rows of watched_key whose keys have no running job, each with the first '
+  'job of its key, if any.';
+-- +goose StatementEnd
+
+-- From functions/internal/watched_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_watched_keys(queue text) RETURNS tid[]
+LANGUAGE plpgsql AS $$
+DECLARE
+  key record;
+  parked tid[] := '{}'::tid[];
+BEGIN
+  FOR key IN SELECT * FROM fenceq.idle_watched_keys(queue) LOOP
+    IF key.parked THEN
+      parked := parked || key.first;
+      CONTINUE;
+    END IF;
+    -- The write makes an end at this moment either come first or see the mark, at any isolation.
+    UPDATE fenceq.live_job j SET blocks_key = true
+    WHERE j.ctid = (SELECT l.ctid FROM fenceq.live_job l WHERE l.ctid = key.first
+                    FOR UPDATE SKIP LOCKED);
+    IF FOUND OR key.first IS NULL THEN
+      DELETE FROM fenceq.watched_key w WHERE w.ctid = key.watch;
+    END IF;
+  END LOOP;
+  RETURN ARRAY(SELECT DISTINCT unnest(parked));
+END $$;
+COMMENT ON FUNCTION fenceq.check_watched_keys IS
+  'Internal. Returns the parked jobs whose turn has come. Stops watching the other idle keys, until '
+  'their first jobs end.';
 -- +goose StatementEnd
 
 -- From functions/public/access.sql
@@ -2885,7 +3357,7 @@ RETURNS SETOF fenceq.verdict_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   claims record;
-  busy bigint[]; -- jobs with a dependent that another transaction holds
+  busy bigint[]; -- jobs that have a dependent in common with an open finish
   results_by_id jsonb;
 BEGIN
   IF results IS NOT NULL THEN
@@ -2938,8 +3410,6 @@ RETURNS SETOF fenceq.claim_row LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
   clock timestamptz := clock_timestamp();
-  -- A counter would go back with a restored database. The clock does not.
-  micros bigint := extract(epoch FROM clock) * 1000000;
   deadline timestamptz := clock + lease;
 BEGIN
   IF q.limited THEN
@@ -2948,7 +3418,9 @@ BEGIN
   RETURN QUERY
   UPDATE fenceq.live_job j
   SET state = 'running', outcome = NULL, owner = owner, attempt = j.attempt + 1,
-      epoch = greatest(j.epoch + 1, micros),
+      -- A counter would go back with a restored database. The clock does not. It is read anew, so
+      -- that started_at does not give the epoch away.
+      epoch = greatest(j.epoch + 1, (date_part('epoch', clock_timestamp()) * 1e6::float8)::bigint),
       started_at = clock, lease_until = deadline, lease = lease, parked = NULL,
       -- Limits count the hidden leases. Elsewhere no indexed column changes: a HOT update.
       hidden_until = CASE WHEN q.limited THEN deadline END,
@@ -3685,13 +4157,18 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   job tid;
   results jsonb;
+  awaited bigint[];
 BEGIN
   PERFORM fenceq.check_size('result', result);
   job := fenceq.fence(job_id, epoch);
   IF result IS NOT NULL THEN
     results := jsonb_build_object(job_id, result);
   END IF;
-  PERFORM fenceq.end_jobs(ARRAY[job], 'done', results);
+  awaited := fenceq.move_to_history(ARRAY[job], 'done', results, NULL);
+  IF awaited IS NOT NULL THEN
+    PERFORM fenceq.wait_for_dependents(job_id);
+    PERFORM fenceq.settle_dependents(awaited);
+  END IF;
   RETURN job_id;
 END $$;
 COMMENT ON FUNCTION fenceq.finish_job IS
@@ -3931,6 +4408,8 @@ CREATE OR REPLACE FUNCTION fenceq.set_queue_limits(
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
+DECLARE
+  may_have_jobs boolean;
 BEGIN
   ordered := coalesce(ordered, false);
   PERFORM fenceq.check_access('operator', queue),
@@ -3946,10 +4425,14 @@ BEGIN
                             'max_running_per_key must be 1 or NULL in an ordered queue');
   -- Waits for the claims that began under the old limits: see enter_queue.
   PERFORM pg_advisory_xact_lock(1717920769, hashtext(queue));
+  may_have_jobs := current_setting('transaction_isolation') <> 'read committed'
+    OR EXISTS (SELECT FROM fenceq.live_job j WHERE fenceq.in_line(j, queue))
+    OR EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until IS NOT NULL);
+  DELETE FROM fenceq.limit_change c WHERE c.queue = queue;
   INSERT INTO fenceq.queue_setting (name) VALUES (queue) ON CONFLICT DO NOTHING;
   UPDATE fenceq.queue_setting q
   SET max_running = max_running, max_running_per_key = max_running_per_key,
-      max_starts = max_starts, per = per, ordered = ordered, changed = true,
+      max_starts = max_starts, per = per, ordered = ordered, changed = may_have_jobs,
       limited = ordered OR num_nonnulls(max_running, max_running_per_key, max_starts) > 0
   WHERE q.name = queue;
   PERFORM fenceq.wake(queue);
@@ -3966,23 +4449,40 @@ CREATE OR REPLACE FUNCTION fenceq.cancel_job(job_id bigint) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   live record := fenceq.lock_job(job_id);
-  jobs tid[] := ARRAY[live.job];
 BEGIN
   IF live.job IS NULL THEN
     RETURN false;
   END IF;
-  IF live.lease_until > clock_timestamp() THEN
-    jobs := fenceq.end_claims(jobs, 'cancelled', NULL);
-  ELSIF live.state = 'running' THEN
-    jobs := fenceq.end_claims(jobs, 'expired', fenceq.expiry_error());
-  END IF;
-  PERFORM fenceq.end_jobs(jobs, 'cancelled');
+  PERFORM fenceq.cancel_locked(ARRAY[live.job]);
   RETURN true;
 END $$;
 COMMENT ON FUNCTION fenceq.cancel_job IS
   'Ends the job as cancelled, at once and also if it is running: its worker can commit nothing '
   'more. Waits for an accepted write. False if the job had ended or is unknown.';
 SELECT fenceq.publish('{operator}', 'cancel_job');
+-- +goose StatementEnd
+
+-- From functions/public/operators.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cancel_jobs(job_ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  jobs tid[];
+  cancelled bigint[];
+BEGIN
+  PERFORM fenceq.check_that(job_ids IS NOT NULL, 'job_ids must not be NULL');
+  jobs := fenceq.lock_jobs(job_ids);
+  cancelled := ARRAY(SELECT (SELECT j.id FROM fenceq.live_job j WHERE j.ctid = job)
+                     FROM unnest(jobs) job);
+  IF cancelled <> '{}' THEN
+    PERFORM fenceq.cancel_locked(jobs);
+  END IF;
+  RETURN cancelled;
+END $$;
+COMMENT ON FUNCTION fenceq.cancel_jobs IS
+  'cancel_job for many jobs at once. It locks them all first, so none starts meanwhile. Returns the '
+  'ids of those that it has cancelled, in ascending order.';
+SELECT fenceq.publish('{operator}', 'cancel_jobs');
 -- +goose StatementEnd
 
 -- From functions/public/operators.sql
@@ -4069,6 +4569,8 @@ SELECT fenceq.publish('{monitor,reader,operator}', 'get_retention');
 -- +goose StatementEnd
 
 -- From functions/public/retention.sql
+COMMENT ON COLUMN fenceq.task_row.task IS NULL;
+COMMENT ON COLUMN fenceq.task_row.count IS NULL;
 -- +goose StatementBegin
 CREATE OR REPLACE VIEW fenceq.task_row AS
 SELECT ''::text AS task,
@@ -4076,8 +4578,9 @@ SELECT ''::text AS task,
        false::boolean AS more
 WHERE false;
 COMMENT ON VIEW fenceq.task_row IS 'Always empty. Names the columns that maintain returns.';
-COMMENT ON COLUMN fenceq.task_row.task IS 'prune_jobs or prune_wakeups. More may be added.';
-COMMENT ON COLUMN fenceq.task_row.count IS 'How many rows the task deleted.';
+COMMENT ON COLUMN fenceq.task_row.task IS
+  'prune_jobs, prune_wakeups and, if any are left over, settle_dependents. More may be added.';
+COMMENT ON COLUMN fenceq.task_row.count IS 'About how many rows the task dealt with.';
 COMMENT ON COLUMN fenceq.task_row.more IS 'True if the task was cut short, and can go on at once.';
 -- +goose StatementEnd
 
@@ -4169,8 +4672,15 @@ COMMENT ON FUNCTION fenceq.prune_wakeups IS
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.maintain() RETURNS SETOF fenceq.task_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  settled bigint;
 BEGIN
   -- Each task takes at least one step, even if those before it have used up the time.
+  IF EXISTS (SELECT FROM fenceq.unsettled_job) THEN
+    settled := fenceq.settle_leftovers('infinity', 5000);
+    RETURN NEXT ('settle_dependents'::text, settled,
+                 EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock_timestamp()));
+  END IF;
   RETURN NEXT fenceq.prune_jobs();
   RETURN NEXT fenceq.prune_wakeups();
 END $$;
@@ -4488,7 +4998,8 @@ BEGIN
     (SELECT min(fenceq.next_in_line(queue, k.hash, k.kind))
      FROM unnest(fenceq.kind_hashes(queue, kinds), kinds) k (hash, kind)),
     (SELECT j.hidden_until FROM fenceq.live_job j
-     WHERE j.queue = queue AND j.hidden_until < 'infinity' ORDER BY j.hidden_until LIMIT 1));
+     WHERE j.queue = queue AND j.hidden_until < 'infinity' ORDER BY j.hidden_until LIMIT 1),
+    (SELECT min(u.due_at) FROM fenceq.unsettled_job u));
   IF q.limited OR q.changed THEN
     IF fenceq.parked_job_may_run(q, kinds) THEN
       due := least(due, clock_timestamp());
@@ -4516,13 +5027,17 @@ BEGIN
   queue := coalesce(queue, 'default');
   PERFORM fenceq.check_access('worker', queue),
           fenceq.check_count('kinds', cardinality(kinds));
-  RETURN EXISTS (SELECT FROM fenceq.live_job j
-                 WHERE fenceq.in_line(j, queue) AND j.run_at <= clock
-                   AND (kinds IS NULL OR j.kind = ANY (kinds)))
-      OR EXISTS (SELECT FROM fenceq.live_job j
-                 WHERE j.queue = queue AND j.hidden_until IS NOT NULL
-                   AND j.state IN ('pending', 'running')
-                   AND (kinds IS NULL OR j.kind = ANY (kinds)));
+  RETURN (SELECT
+       EXISTS (SELECT FROM unnest(fenceq.kind_hashes(queue, kinds), kinds) k (hash, kind)
+               WHERE fenceq.due_in_line(queue, k.hash, k.kind))
+    OR EXISTS (SELECT FROM fenceq.live_job j
+               WHERE j.queue = queue AND j.hidden_until < 'infinity'
+                 AND (kinds IS NULL OR j.kind = ANY (kinds)))
+    OR EXISTS (SELECT FROM fenceq.live_job j WHERE kinds IS NULL AND j.queue = queue AND j.parked)
+    OR EXISTS (SELECT FROM fenceq.live_job j
+               WHERE j.queue = queue AND j.parked AND j.kind = ANY (kinds))
+    -- Dependents that the next claims will make due.
+    OR EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock));
 END $$;
 COMMENT ON FUNCTION fenceq.queue_busy IS
   'Whether any job of those kinds is due or running in the queue. For workers that stop when it is '
@@ -4530,6 +5045,8 @@ COMMENT ON FUNCTION fenceq.queue_busy IS
 SELECT fenceq.publish('{worker}', 'queue_busy');
 -- +goose StatementEnd
 
+DROP FUNCTION fenceq.unwatch_keys;
+DROP FUNCTION fenceq.try_fail_expired;
 DROP FUNCTION fenceq.lanes_of;
 DROP FUNCTION fenceq.in_lane;
 DROP FUNCTION fenceq.hold_if_in_doubt;
@@ -4550,6 +5067,7 @@ BEGIN
   FOREACH milliseconds IN ARRAY ARRAY[50, 50, 100, 100, 200, 400, 800] LOOP
     BEGIN
       PERFORM set_config('lock_timeout', milliseconds::text, true);
+      ALTER VIEW fenceq.shared_dependent RESET (check_option); -- only locks it
       ALTER VIEW fenceq.queues RESET (check_option); -- only locks it
       ALTER VIEW fenceq.prune_candidate RESET (check_option); -- only locks it
       ALTER VIEW fenceq.task_row RESET (check_option); -- only locks it
@@ -4561,11 +5079,13 @@ BEGIN
       IF milliseconds = 800 THEN
         RAISE;
       END IF;
+      PERFORM pg_sleep(0.1);
     END;
   END LOOP;
 END $$;
 -- +goose StatementEnd
 
+DROP FUNCTION fenceq.settle_dependents;
 DROP FUNCTION fenceq.screen_expired;
 DROP FUNCTION fenceq.prune_wakeups;
 DROP FUNCTION fenceq.prune_jobs;
@@ -4574,6 +5094,8 @@ DROP FUNCTION fenceq.next_in_line;
 DROP FUNCTION fenceq.maintain;
 DELETE FROM fenceq.public_object WHERE name = 'maintain';
 DROP VIEW fenceq.task_row;
+DROP FUNCTION fenceq.lock_job;
+DROP FUNCTION fenceq.hold_dependencies;
 DROP FUNCTION fenceq.enter_queue;
 DROP FUNCTION fenceq.apply_new_limits;
 DROP FUNCTION fenceq.admit_by_key;
@@ -6311,6 +6833,21 @@ COMMENT ON FUNCTION fenceq.lock_claims IS 'Internal. The fence for many claims. 
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.lock_dependents(job_ids bigint[])
+ RETURNS bigint[]
+ LANGUAGE plpgsql
+AS $function$
+BEGIN
+  RETURN (
+    SELECT array_agg(DISTINCT d.depends_on) FROM fenceq.dependency d
+    WHERE d.depends_on = ANY (job_ids) AND d.open
+      AND (SELECT j.id FROM fenceq.live_job j WHERE j.id = d.job_id FOR UPDATE SKIP LOCKED) IS NULL
+      AND (SELECT j.id FROM fenceq.live_job j WHERE j.id = d.job_id) IS NOT NULL);
+END $function$;
+COMMENT ON FUNCTION fenceq.lock_dependents IS 'Internal. Locks the jobs that wait for these, without waiting. Returns those of job_ids that have a dependent which somebody else holds, or NULL.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.lock_job(job_id bigint, OUT job tid, OUT state text, OUT queue text, OUT lease_until timestamp with time zone)
  RETURNS record
  LANGUAGE plpgsql
@@ -6410,7 +6947,7 @@ BEGIN
            g.unique_key, g.unique_while, g.concurrency_key, g.run_regardless,
            g.checkpoint, CASE WHEN results IS NOT NULL THEN results -> g.id::text END, coalesce(error, g.last_error)
     FROM gone g)
-  SELECT array_agg(g.id) FILTER (WHERE g.awaited),
+  SELECT array_agg(g.id) FILTER (WHERE g.awaited OR g.blocks_key),
          array_agg(DISTINCT g.queue) FILTER (WHERE g.hidden_until IS NOT NULL OR g.concurrency_key IS NOT NULL)
   INTO awaited, freed FROM gone g;
 
@@ -6968,6 +7505,23 @@ BEGIN
   FROM fenceq.live_job j WHERE j.ctid = ANY (jobs) AND j.state = 'running';
 END $function$;
 COMMENT ON FUNCTION fenceq.record_claims IS 'Internal. Writes the claims on those of the locked jobs that are running to past_claim.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.record_starts(q fenceq.queue_setting, starts integer, clock timestamp with time zone)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+#variable_conflict use_variable
+BEGIN
+  -- Above READ COMMITTED, this write is what refuses a claim whose snapshot misses ours.
+  UPDATE fenceq.queue_setting s SET starts = s.starts + starts WHERE s.name = q.name;
+  IF q.max_starts IS NOT NULL THEN
+    DELETE FROM fenceq.queue_start s WHERE s.queue = q.name AND s.started_at <= clock - q.per;
+    INSERT INTO fenceq.queue_start VALUES (q.name, clock, q.starts);
+  END IF;
+END $function$;
+COMMENT ON FUNCTION fenceq.record_starts IS 'Internal. Notes that a claim on a limited queue has started that many jobs.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -7587,7 +8141,7 @@ BEGIN
     SELECT w.ctid, fenceq.first_of_key(q.name, w.concurrency_key) AS first FROM fenceq.watched_key w WHERE w.queue = q.name
   LOOP
     -- The write makes an end at this moment either come first or see the mark, at any isolation level.
-    UPDATE fenceq.live_job j SET awaited = true, blocks_key = true
+    UPDATE fenceq.live_job j SET blocks_key = true
     WHERE j.ctid = (SELECT l.ctid FROM fenceq.live_job l
                     WHERE l.id = watched.first AND l.state <> 'running' AND l.parked IS NULL FOR UPDATE SKIP LOCKED);
     IF FOUND OR watched.first IS NULL THEN
@@ -7639,15 +8193,23 @@ SELECT fenceq.publish('{worker}', 'begin_delivery', 'checkpoint_job', 'claim_job
 
 SELECT fenceq.publish('{}', 'grant_access', 'revoke_access');
 
+DROP FUNCTION fenceq.within_bytes;
 DROP FUNCTION fenceq.with_defaults;
+DROP FUNCTION fenceq.watch_parked_keys;
 DROP FUNCTION fenceq.watch_keys_of;
+DROP FUNCTION fenceq.watch_keys;
+DROP FUNCTION fenceq.wait_for_dependents;
+DROP FUNCTION fenceq.undo_key_limits;
 DROP FUNCTION fenceq.try_lock;
 DROP FUNCTION fenceq.trim_claims;
 DROP FUNCTION fenceq.take_keys;
+DROP FUNCTION fenceq.stored_bytes;
 DROP FUNCTION fenceq.store_schedule;
 DROP FUNCTION fenceq.store_checkpoint;
 DROP FUNCTION fenceq.stalled_kinds;
 DROP FUNCTION fenceq.silent_commit_ahead;
+DROP VIEW fenceq.shared_dependent;
+DROP FUNCTION fenceq.settle_leftovers;
 DROP FUNCTION fenceq.scheduler_access;
 DROP FUNCTION fenceq.save_bookmark;
 DROP FUNCTION fenceq.sample_events;
@@ -7659,22 +8221,26 @@ DROP FUNCTION fenceq.stored_rows;
 DROP FUNCTION fenceq.pick_in_order;
 DROP FUNCTION fenceq.pick_by_key;
 DROP FUNCTION fenceq.pick_by_id;
-DROP FUNCTION fenceq.parked_whose_turn_it_is;
 DROP FUNCTION fenceq.parked_job_may_run;
 DROP FUNCTION fenceq.park_jobs;
 DROP FUNCTION fenceq.out_of_time;
 DROP FUNCTION fenceq.next_tick_is_suspect;
+DROP FUNCTION fenceq.next_parked;
+DROP FUNCTION fenceq.next_dependencies;
 DROP FUNCTION fenceq.new_scan;
 DROP FUNCTION fenceq.name_bad_value;
 DROP FUNCTION fenceq.multixact_members;
 DROP FUNCTION fenceq.move_from_history;
+DROP FUNCTION fenceq.mark_wanted;
 DROP FUNCTION fenceq.make_due;
+DROP FUNCTION fenceq.lock_jobs;
 DROP FUNCTION fenceq.lock_in_one_kind;
 DROP FUNCTION fenceq.lock_across_kinds;
 DROP FUNCTION fenceq.kind_hashes;
 DROP FUNCTION fenceq.key_is_held;
 DROP FUNCTION fenceq.is_open_transaction;
 DROP FUNCTION fenceq.is_of_kind;
+DROP FUNCTION fenceq.idle_watched_keys;
 DROP VIEW fenceq.history_group;
 DROP FUNCTION fenceq.hide_leases;
 DROP FUNCTION fenceq.fail_expired;
@@ -7682,16 +8248,23 @@ DROP FUNCTION fenceq.explain_ended;
 DROP FUNCTION fenceq.ended_cursor;
 DROP FUNCTION fenceq.end_hold;
 DROP FUNCTION fenceq.end_claims;
+DROP FUNCTION fenceq.due_in_line;
 DROP FUNCTION fenceq.diagnose_writers;
 DROP FUNCTION fenceq.diagnose_deliveries;
 DROP FUNCTION fenceq.diagnose_bloat;
 DROP FUNCTION fenceq.describe_holder;
 DROP FUNCTION fenceq.delete_jobs;
 DROP FUNCTION fenceq.cut_lease;
+DROP FUNCTION fenceq.count_running_jobs;
 DROP FUNCTION fenceq.count_running;
 DROP FUNCTION fenceq.count_off;
+DROP FUNCTION fenceq.close_dependencies;
+DROP FUNCTION fenceq.check_watched_keys;
 DROP FUNCTION fenceq.check_spec;
 DROP FUNCTION fenceq.check_ended_state;
+DROP FUNCTION fenceq.cancel_locked;
+DROP FUNCTION fenceq.cancel_jobs;
+DELETE FROM fenceq.public_object WHERE name = 'cancel_jobs';
 DROP FUNCTION fenceq.begin_waiting;
 DROP FUNCTION fenceq.begin_hold;
 DROP FUNCTION fenceq.advance_scan;

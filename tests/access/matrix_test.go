@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/fenceq/fenceq/internal/testkit/testdb"
 )
 
 const watchers = "monitor reader operator"
@@ -39,6 +41,7 @@ var matrix = map[string]struct{ who, args string }{
 	"due_schedules":      {"worker operator", "()"},
 	"advance_schedule":   {"worker operator", "($queue, $revision)"},
 	"cancel_job":         {"operator", "($job)"},
+	"cancel_jobs":        {"operator", "(ARRAY[$job])"},
 	"retry_job":          {"operator", "($job)"},
 	"expire_lease":       {"operator", "($job)"},
 	"resolve_delivery":   {"operator", "($job, true)"},
@@ -175,4 +178,28 @@ func TestAProducerCannotDependOnAJobInAnotherQueue(t *testing.T) {
 	s, enqueue := w.role("producer"), "SELECT enqueue_job('k', queue => 'mine', depends_on => ARRAY[$job])"
 	assert.Empty(t, s.try(w.claims["mine"].Replace(enqueue)))
 	assert.Equal(t, denied, s.try(w.claims["theirs"].Replace(enqueue)))
+}
+
+func TestAProducerCannotDependOnAJobOfAnotherQueueThatCommitsWhileItWaits(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	s, mine := w.role("producer"), w.claims["mine"]
+	w.owner.do(mine.Replace("BEGIN; SELECT renew_job($job, $epoch)"))
+	theirs := w.owner.texts("SELECT enqueue_job('k', queue => 'theirs')::text")[0]
+	answer := make(chan string)
+	go func() {
+		answer <- s.try(mine.Replace("SELECT enqueue_job('k', queue => 'mine', depends_on => ARRAY[$job, " + theirs + "])"))
+	}()
+	testdb.WaitBlocked(t, testdb.Open(t, w.admin.url), s.PgConn().PID())
+	w.owner.do("COMMIT")
+	assert.Equal(t, denied, <-answer)
+}
+
+func TestG10NoTimeInAViewIsTheLiveEpoch(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	times := w.role("monitor").texts(`SELECT (extract(epoch FROM t) * 1e6)::bigint::text
+		FROM jobs, unnest(ARRAY[started_at, lease_until - interval '1 h']) t`)
+	assert.Len(t, times, 2)
+	assert.NotContains(t, times, w.claims["mine"].Replace("$epoch"))
 }

@@ -124,37 +124,6 @@ func TestAFinishDuringTheEnqueueIsNotMissed(t *testing.T) {
 	c.are("pending", child)
 }
 
-// The head reaches last at once, but middle only by way of first. The rival
-// takes middle and then last, so the head must not hold last while it waits.
-func TestACancellationDownSeveralLevelsDoesNotDeadlock(t *testing.T) {
-	t.Parallel()
-	for _, rival := range []string{"cancel", "fail", "enqueue"} {
-		t.Run(rival, func(t *testing.T) {
-			c := start(t)
-			head, other := c.enqueue(), c.enqueue()
-			first := c.enqueue(after(head))
-			middle, gate := c.enqueue(after(first, other)), c.enqueue(after(other))
-			last := c.enqueue(after(head, other))
-			c.gets(byID(other), other)
-			call := map[string]string{
-				"cancel":  fmt.Sprintf("cancel_job(%d)", other),
-				"fail":    write("fail_job", other, "'boom'", "permanent => true") + " = 'failed'",
-				"enqueue": "enqueue_job('k', " + after(middle, gate, last) + ") > 0",
-			}[rival]
-
-			c.do("BEGIN")
-			c.enqueue(after(gate)) // stops the rival between middle and last
-			second, third := c.another(), c.another()
-			rivalled := c.blocks(second, call)
-			cancelled := c.sees(second, third, "cancel_job($1)", head)
-			c.do("ROLLBACK")
-			require.Equal(t, "true true", rivalled()+" "+cancelled())
-			c.are("cancelled cancelled cancelled", first, middle, last)
-			c.holds("count(*) = 0 FROM jobs WHERE state = 'waiting' AND id <> $1", gate)
-		})
-	}
-}
-
 func TestAnIdleProducerThatHoldsARunningDependencyIsCutOff(t *testing.T) {
 	c := start(t)
 	const timeouts = "current_setting('idle_in_transaction_session_timeout') || ' ' || current_setting('lock_timeout')"

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -255,6 +256,19 @@ func (h *history) operate(call string, apply func(*job) bool, states ...string) 
 
 func (h *history) cancelJob()   { h.operate("cancel_job($1)", h.cancel, "running", "waiting") }
 func (h *history) expireLease() { h.operate("expire_lease($1)", (*job).expire, "running") }
+
+// cancelJobs names two jobs. The second is cancelled in its own right, even if it depends on the first.
+func (h *history) cancelJobs() {
+	named := []*job{h.someJob((*job).leased), h.someJob(func(j *job) bool { return j.state == "waiting" })}
+	slices.SortFunc(named, func(a, b *job) int { return int(b.id - a.id) })
+	var cancelled []string
+	for _, j := range named {
+		if h.jobs[j.id] != nil && h.cancel(j) {
+			cancelled = slices.Insert(cancelled, 0, fmt.Sprint(j.id))
+		}
+	}
+	h.same("{"+strings.Join(cancelled, ",")+"}", "cancel_jobs(ARRAY[$1::bigint, $2::bigint])", named[0].id, named[1].id)
+}
 
 func (h *history) retryJob() {
 	keep := h.maybe()

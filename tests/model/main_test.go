@@ -58,7 +58,8 @@ func TestTheDatabaseAgreesWithTheModel(t *testing.T) {
 		_, err := conn.Exec(context.Background(), `
 			SET search_path = fenceq;
 			SET jit = off;
-			TRUNCATE live_job, ended_job, past_claim, job_key, dependency, delivery, queue_setting, queue_start, watched_key, retention, timetable;
+			TRUNCATE live_job, ended_job, past_claim, job_key, dependency, delivery, queue_setting, queue_start, watched_key, retention, timetable,
+				limit_change;
 			ALTER SEQUENCE job_id_seq RESTART`)
 		require.NoError(t, err)
 		h := &history{
@@ -89,6 +90,7 @@ func TestTheDatabaseAgreesWithTheModel(t *testing.T) {
 		add(1, h.holdDelivery)
 		add(1, h.resolveDelivery)
 		add(1, h.cancelJob)
+		add(1, h.cancelJobs)
 		add(2, h.expireLease)
 		add(2, h.takeOver)
 		add(2, h.retryJob)

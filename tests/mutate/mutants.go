@@ -32,8 +32,8 @@ var mutants = []mutant{
 	{"plural: any epoch will do", verdicts, []edit{
 		{"lock_claims", `AND j\.epoch = i\.epoch`, ""}, {"lock_claims", `\.verdict\(i\.epoch,`, ".verdict(held.epoch,"}}},
 	{"the verdict ignores the epoch", verdicts, []edit{{"verdict", `epoch IS DISTINCT FROM latest`, "false"}}},
-	{"the epoch is a counter", restore, []edit{{"start_jobs", `greatest\(j\.epoch \+ 1, micros\)`, "coalesce(j.epoch, 0) + 1"}}},
-	{"the epoch is the clock alone", greater, []edit{{"start_jobs", `greatest\(j\.epoch \+ 1, micros\)`, "micros"}}},
+	{"the epoch is a counter", restore, []edit{{"start_jobs", `greatest\(j\.epoch \+ 1, [^\n]*\)`, "coalesce(j.epoch, 0) + 1"}}},
+	{"the epoch is the clock alone", greater, []edit{{"start_jobs", `greatest\(j\.epoch \+ 1,`, "greatest("}}},
 	{"a manual retry forgets the epoch", greater, []edit{{"move_from_history", `g\.epoch`, "NULL"}}},
 
 	// The state.
@@ -68,7 +68,7 @@ var mutants = []mutant{
 	{"plural: a superseded call locks", noLock, []edit{{"lock_claims", `AND j\.epoch = i\.epoch`, ""}}},
 	{"a claim takes no lock", oneLease, []edit{{"lock_in_one_kind", `FOR UPDATE SKIP LOCKED`, ""}}},
 	{"a claim by id takes no lock", oneLease, []edit{{"pick_by_id", `FOR UPDATE SKIP LOCKED`, ""}}},
-	{"operators take no lock", operators, []edit{{"lock_job", `FOR UPDATE`, ""}}},
+	{"operators take no lock", operators, []edit{{"lock_jobs", `FOR UPDATE`, ""}}},
 	{"check_job keeps its lock", settles, []edit{{"check_job", `RAISE SQLSTATE 'QF999';`, "RETURN NEXT answer;"}}},
 
 	// The timeouts.

@@ -77,8 +77,9 @@ func TestTheReleasedTestsPassOnTodaysSchema(t *testing.T) {
 	require.NoError(t, os.MkdirAll(dir, 0o755))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "canary_test.go"), fmt.Appendf(nil, canary, latestVersion(t)), 0o644))
 
-	// This one rolls back with the released command, which rightly refuses a newer database.
-	const skip = "^TestDoctorFindsAnOldOrMissingSchema$"
+	// The first rolls back with the released command, which rightly refuses a newer database. The
+	// second needs a cancellation to wait for an open producer, which stalled queues.
+	const skip = "^(TestDoctorFindsAnOldOrMissingSchema|TestACancellationDownSeveralLevelsDoesNotDeadlock)$"
 	args := []string{"test", "-count=1", "-vet=off", "-skip", skip, "./tests/_canary"}
 	for suite := range strings.SplitSeq(*suites, ",") {
 		args = append(args, "./tests/"+suite)

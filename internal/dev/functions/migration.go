@@ -40,6 +40,7 @@ BEGIN
       IF milliseconds = 800 THEN
         RAISE;
       END IF;
+      PERFORM pg_sleep(0.1);
     END;
   END LOOP;
 END $$;

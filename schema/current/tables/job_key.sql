@@ -4,6 +4,7 @@ CREATE TABLE fenceq.job_key (
     kind       text COLLATE "C" NOT NULL,
     unique_key text COLLATE "C" NOT NULL,
     job_id     bigint NOT NULL,
+    wanted     boolean,
     CONSTRAINT job_key_pkey PRIMARY KEY (kind, unique_key)
 );
 
@@ -13,3 +14,4 @@ COMMENT ON TABLE fenceq.job_key IS
 COMMENT ON COLUMN fenceq.job_key.kind IS 'Keys are unique within a kind.';
 COMMENT ON COLUMN fenceq.job_key.unique_key IS 'The key.';
 COMMENT ON COLUMN fenceq.job_key.job_id IS 'The job that took it last.';
+COMMENT ON COLUMN fenceq.job_key.wanted IS 'True once a claim has had to skip the job because duplicates held it. It takes no more of them.';

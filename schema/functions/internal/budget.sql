@@ -8,3 +8,34 @@ RETURN current_setting('statement_timeout') <> '0'
        >= current_setting('statement_timeout')::interval / 2;
 COMMENT ON FUNCTION fenceq.out_of_time IS
   'Internal. True once half of the session''s statement_timeout has passed, if it has one.';
+
+CREATE FUNCTION fenceq.stored_bytes(job fenceq.live_job) RETURNS int LANGUAGE sql STABLE
+RETURN pg_column_size((job).args) + coalesce(pg_column_size((job).metadata), 0)
+     + coalesce(pg_column_size((job).checkpoint), 0);
+COMMENT ON FUNCTION fenceq.stored_bytes IS
+  'Internal. The size of the job''s payload as it is stored, found without reading it.';
+
+CREATE FUNCTION fenceq.within_bytes(jobs tid[]) RETURNS tid[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  bytes int := 0;
+  job record;
+BEGIN
+  -- Only large or compressed payloads are worth measuring.
+  FOR job IN
+    SELECT i.n, j.args, j.metadata, j.checkpoint
+    FROM unnest(jobs) WITH ORDINALITY AS i (job, n) JOIN fenceq.live_job j ON j.ctid = i.job
+    WHERE fenceq.stored_bytes(j) > 1500
+       OR coalesce(pg_column_compression(j.args), pg_column_compression(j.metadata),
+                   pg_column_compression(j.checkpoint)) IS NOT NULL
+    ORDER BY i.n
+  LOOP
+    bytes := bytes + pg_column_size(jsonb_build_array(job.args, job.metadata, job.checkpoint));
+    IF bytes >= 16 * 1048576 THEN
+      RETURN jobs[:job.n];
+    END IF;
+  END LOOP;
+  RETURN jobs;
+END $$;
+COMMENT ON FUNCTION fenceq.within_bytes IS
+  'Internal. The first of the jobs, up to the one with which their payloads reach 16 MiB.';

@@ -9,16 +9,20 @@ DECLARE
   from_head boolean := job_id IS NULL AND scan.id IS NULL;
   room int := max_jobs;
 BEGIN
-  q := fenceq.enter_queue(scan.queue);
   PERFORM fenceq.limit_waits(lease);
+  q := fenceq.enter_queue(scan.queue);
+  jobs := '{}';
+  IF q.paused THEN
+    RETURN;
+  END IF;
+  PERFORM fenceq.settle_leftovers(clock_timestamp(), 1000);
   IF from_head OR q.limited THEN
     PERFORM fenceq.return_expired(scan.queue);
   END IF;
   IF q.limited THEN
     room := least(room, (fenceq.queue_room(q)).room);
   END IF;
-  IF q.paused OR room <= 0 THEN
-    jobs := '{}';
+  IF room <= 0 THEN
     RETURN;
   END IF;
 
@@ -31,6 +35,9 @@ BEGIN
     scan := fenceq.pick_by_key(scan, q, room);
   END IF;
   jobs := scan.picked[:room];
+  IF cardinality(jobs) > 16 THEN
+    jobs := fenceq.within_bytes(jobs);
+  END IF;
   IF scan.met_expired THEN
     PERFORM fenceq.record_claims(jobs, 'expired', fenceq.expiry_error());
   END IF;
@@ -79,9 +86,10 @@ DECLARE
   returned tid[];
 BEGIN
   IF q.ordered THEN
-    PERFORM fenceq.unwatch_keys(q);
+    returned := fenceq.check_watched_keys(q.name);
+  ELSE
+    returned := fenceq.parked_with_room(q, scan.kinds);
   END IF;
-  returned := fenceq.parked_with_room(q, scan.kinds);
   PERFORM fenceq.return_to_line(returned);
   scan.kind_hashes := fenceq.kind_hashes(scan.queue, scan.kinds);
 
@@ -101,9 +109,10 @@ BEGIN
   -- If this claim has failed the first job of a key, it is now the next one's turn.
   IF q.ordered AND scan.met_expired AND cardinality(scan.picked) < room THEN
     scan.locked := ARRAY(
-      SELECT j.ctid
-      FROM unnest(fenceq.parked_with_room(q, scan.kinds)) p JOIN fenceq.live_job j ON j.ctid = p
-      WHERE j.state = 'pending' FOR UPDATE OF j SKIP LOCKED);
+      SELECT j.ctid FROM fenceq.live_job j
+      WHERE j.ctid = ANY (ARRAY(SELECT k.first FROM fenceq.idle_watched_keys(q.name) k WHERE k.parked))
+        AND j.state = 'pending' AND (scan.kinds IS NULL OR j.kind = ANY (scan.kinds))
+      FOR UPDATE SKIP LOCKED);
     scan := fenceq.admit_by_key(scan, q);
   END IF;
 END $$;
@@ -113,23 +122,11 @@ COMMENT ON FUNCTION fenceq.pick_by_key IS
 CREATE FUNCTION fenceq.admit_from_line(
   INOUT scan fenceq.line_scan, q fenceq.queue_setting, room int)
 LANGUAGE plpgsql AS $$
-DECLARE
-  want int;
 BEGIN
   WHILE cardinality(scan.picked) < room AND NOT scan.at_end LOOP
-    -- Get through a run of blocked jobs in growing steps.
-    want := greatest(room - cardinality(scan.picked), least(scan.parked * 2, 1000));
-    scan := fenceq.advance_scan(scan, want);
-    CONTINUE WHEN scan.locked = '{}';
-    scan := fenceq.admit_by_key(scan, q);
-    -- Parking a job costs some 40 times more than stepping over it, so leave most of a long run
-    -- to later claims.
-    IF scan.parked >= 1000 THEN
-      scan.share := coalesce(scan.share, floor(random() * 64));
-      scan.full_keys := (
-        SELECT jsonb_object_agg(r.key, r.value)
-        FROM jsonb_each(fenceq.running_by_key(q.name, scan.picked)) r
-        WHERE r.value::int >= fenceq.key_limit(q));
+    scan := fenceq.advance_scan(scan, room - cardinality(scan.picked));
+    IF scan.locked <> '{}' THEN
+      scan := fenceq.admit_by_key(scan, q);
     END IF;
   END LOOP;
 END $$;

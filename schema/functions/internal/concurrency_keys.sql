@@ -1,9 +1,5 @@
 -- Limits on each concurrency key, and ordered queues. A claim that meets a job whose key has no
 -- room parks it, so that it is moved once and not stepped over by every claim.
---
--- In an ordered queue any number of keys can have jobs parked behind one that waits for a retry,
--- so claims cannot look at them all. A key with parked jobs is either listed in watched_key, or
--- has a job that is marked blocks_key, whose end lists it again.
 
 CREATE FUNCTION fenceq.key_limit(q fenceq.queue_setting) RETURNS int LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN q.ordered THEN 1 ELSE q.max_running_per_key END;
@@ -67,104 +63,53 @@ BEGIN
   END IF;
 
   keys := fenceq.park_jobs(blocked);
-  scan.parked := scan.parked + cardinality(blocked);
+  scan.chores := scan.chores + cardinality(blocked);
+  scan.full_keys := scan.full_keys || (
+    SELECT jsonb_object_agg(key, CASE WHEN q.ordered THEN fenceq.first_of_key(q.name, key) ELSE 0 END)
+    FROM unnest(keys) key);
   IF q.ordered THEN
-    INSERT INTO fenceq.watched_key (queue, concurrency_key)
-    SELECT q.name, key FROM unnest(keys) key
-    WHERE (SELECT true FROM fenceq.watched_key w
-           WHERE w.queue = q.name AND w.concurrency_key = key LIMIT 1) IS NULL;
+    PERFORM fenceq.watch_keys(q.name, keys);
   END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.admit_by_key IS
   'Internal. Picks those of the locked jobs whose keys have room, and parks the others.';
 
+CREATE FUNCTION fenceq.next_parked(queue text, INOUT kind text, INOUT key text)
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  SELECT j.kind, j.concurrency_key INTO kind, key FROM fenceq.live_job j
+  WHERE j.queue = queue AND j.parked AND (j.kind, j.concurrency_key) > (kind, key)
+  ORDER BY 1, 2 LIMIT 1;
+END $$;
+COMMENT ON FUNCTION fenceq.next_parked IS
+  'Internal. The next kind and key that have parked jobs, for one index probe. NULL after the last.';
+
 CREATE FUNCTION fenceq.parked_with_room(q fenceq.queue_setting, kinds text[]) RETURNS tid[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
+  enough CONSTANT int := 1000;
+  pair record := fenceq.next_parked(q.name, '', '');
   running jsonb;
-  parked_for record;
   room int;
   jobs tid[] := '{}'::tid[];
 BEGIN
-  IF q.ordered THEN
-    RETURN fenceq.parked_whose_turn_it_is(q.name, kinds);
-  END IF;
-  -- One index probe for each kind and key that has parked jobs, however many it has.
-  FOR parked_for IN
-    WITH RECURSIVE pairs AS (
-      (SELECT j.kind, j.concurrency_key FROM fenceq.live_job j
-       WHERE j.queue = q.name AND j.parked ORDER BY 1, 2 LIMIT 1)
-      UNION ALL
-      SELECT n.* FROM pairs p, LATERAL (
-        SELECT j.kind, j.concurrency_key FROM fenceq.live_job j
-        WHERE j.queue = q.name AND j.parked
-          AND (j.kind, j.concurrency_key) > (p.kind, p.concurrency_key)
-        ORDER BY 1, 2 LIMIT 1) n)
-    SELECT p.kind, p.concurrency_key AS key FROM pairs p WHERE kinds IS NULL OR p.kind = ANY (kinds)
-  LOOP
+  WHILE pair.key IS NOT NULL AND cardinality(jobs) < enough LOOP
+    IF pair.kind <> ALL (kinds) THEN
+      pair := fenceq.next_parked(q.name, pair.kind || chr(1), ''); -- past all of that kind's keys
+      CONTINUE;
+    END IF;
     running := coalesce(running, fenceq.running_by_key(q.name, '{}'), '{}');
-    room := fenceq.key_limit(q) - coalesce((running -> parked_for.key)::int, 0);
-    CONTINUE WHEN room <= 0;
-    jobs := jobs || ARRAY(
-      SELECT j.ctid FROM fenceq.live_job j
-      WHERE j.queue = q.name AND j.parked
-        AND j.kind = parked_for.kind AND j.concurrency_key = parked_for.key
-      ORDER BY j.priority, j.run_at, j.id LIMIT room);
+    room := q.max_running_per_key - coalesce((running -> pair.key)::int, 0);
+    IF room > 0 THEN
+      jobs := jobs || ARRAY(
+        SELECT j.ctid FROM fenceq.live_job j
+        WHERE j.queue = q.name AND j.parked AND j.kind = pair.kind AND j.concurrency_key = pair.key
+        ORDER BY j.priority, j.run_at, j.id LIMIT least(room, enough));
+    END IF;
+    pair := fenceq.next_parked(q.name, pair.kind, pair.key);
   END LOOP;
   RETURN jobs;
 END $$;
 COMMENT ON FUNCTION fenceq.parked_with_room IS
-  'Internal. The parked jobs of those kinds that their keys have room for now.';
-
-CREATE FUNCTION fenceq.parked_whose_turn_it_is(queue text, kinds text[]) RETURNS tid[]
-LANGUAGE plpgsql STABLE AS $$
-#variable_conflict use_variable
-DECLARE
-  running jsonb := fenceq.running_by_key(queue, '{}');
-BEGIN
-  RETURN ARRAY(
-    SELECT first.job
-    FROM (SELECT DISTINCT w.concurrency_key AS key FROM fenceq.watched_key w
-          WHERE w.queue = queue) w,
-         LATERAL (SELECT j.ctid AS job, j.parked, j.kind FROM fenceq.live_job j
-                  WHERE j.id = fenceq.first_of_key(queue, w.key) OFFSET 0) first
-    WHERE running -> w.key IS NULL AND first.parked
-      AND (kinds IS NULL OR first.kind = ANY (kinds)));
-END $$;
-COMMENT ON FUNCTION fenceq.parked_whose_turn_it_is IS
-  'Internal. parked_with_room for an ordered queue, where it looks only at the watched keys.';
-
-CREATE FUNCTION fenceq.unwatch_keys(q fenceq.queue_setting) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-  watched record;
-BEGIN
-  FOR watched IN
-    SELECT w.ctid, fenceq.first_of_key(q.name, w.concurrency_key) AS first
-    FROM fenceq.watched_key w WHERE w.queue = q.name
-  LOOP
-    -- The write makes an end at this moment either come first or see the mark, at any isolation.
-    UPDATE fenceq.live_job j SET blocks_key = true
-    WHERE j.ctid = (SELECT l.ctid FROM fenceq.live_job l
-                    WHERE l.id = watched.first AND l.state <> 'running' AND l.parked IS NULL
-                    FOR UPDATE SKIP LOCKED);
-    IF FOUND OR watched.first IS NULL THEN
-      DELETE FROM fenceq.watched_key w WHERE w.ctid = watched.ctid;
-    END IF;
-  END LOOP;
-END $$;
-COMMENT ON FUNCTION fenceq.unwatch_keys IS
-  'Internal. Stops watching the keys that have no job left, and those whose first job is neither '
-  'running nor parked, until that job ends.';
-
-CREATE FUNCTION fenceq.watch_keys_of(ended bigint[]) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-  -- watched_key has no unique index, so that no insert waits for another.
-  INSERT INTO fenceq.watched_key (queue, concurrency_key)
-  SELECT j.queue, j.concurrency_key
-  FROM unnest(ended) i, LATERAL (SELECT * FROM fenceq.ended_job e WHERE e.id = i OFFSET 0) j
-  WHERE (SELECT q.ordered FROM fenceq.queue_setting q WHERE q.name = j.queue);
-END $$;
-COMMENT ON FUNCTION fenceq.watch_keys_of IS
-  'Internal. Has claims look again at the keys that these ended jobs were blocking.';
+  'Internal. Some of the parked jobs of those kinds that max_running_per_key has room for now.';

@@ -42,6 +42,8 @@ BEGIN
     IF edges.job_ids IS NOT NULL THEN
       PERFORM fenceq.check_job_access('producer', VARIADIC edges.depends_on);
       PERFORM fenceq.add_dependencies(edges.job_ids, edges.depends_on);
+      -- Once more now that they are locked: one of them may have been committed during the wait.
+      PERFORM fenceq.check_job_access('producer', VARIADIC edges.depends_on);
     END IF;
   END IF;
 END $$;

@@ -20,10 +20,11 @@ DECLARE
 BEGIN
   -- One whose row is held stays hidden, and counts as running: the holder may be renewing it.
   PERFORM fenceq.return_to_line(ARRAY(
-    SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until <= clock));
+    SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until <= clock
+    ORDER BY j.hidden_until LIMIT 2500 FOR UPDATE SKIP LOCKED));
 END $$;
 COMMENT ON FUNCTION fenceq.return_expired IS
-  'Internal. Puts the hidden jobs whose leases are over back in their places in the line.';
+  'Internal. Puts some of the hidden jobs whose leases are over back in their places in the line.';
 
 CREATE FUNCTION fenceq.screen_expired(INOUT scan fenceq.line_scan)
 LANGUAGE plpgsql AS $$
@@ -43,48 +44,32 @@ BEGIN
          greatest(scan.max_suspects - count(*) FILTER (WHERE suspect), 0)
   INTO scan.locked, out_of_attempts, scan.max_suspects FROM ranked;
   IF out_of_attempts IS NOT NULL THEN
-    PERFORM fenceq.fail_expired(out_of_attempts);
+    scan.chores := scan.chores + fenceq.fail_expired(out_of_attempts);
   END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.screen_expired IS
   'Internal. Drops from the locked jobs those whose last attempt has expired, which it fails, and '
   'the suspects beyond max_suspects, which it counts down.';
 
-CREATE FUNCTION fenceq.fail_expired(jobs tid[]) RETURNS void
+CREATE FUNCTION fenceq.fail_expired(jobs tid[]) RETURNS int
 LANGUAGE plpgsql AS $$
 DECLARE
+  affordable tid[] := fenceq.within_bytes(jobs);
+  chores int := CASE WHEN affordable = jobs THEN cardinality(jobs) ELSE 1000 END;
   in_doubt tid[];
-  with_dependents tid[];
-  others tid[];
+  awaited bigint[];
 BEGIN
-  SELECT array_agg(c.job) FILTER (WHERE c.in_doubt),
-         array_agg(c.job) FILTER (WHERE NOT c.in_doubt AND c.awaited),
-         array_agg(c.job) FILTER (WHERE NOT c.in_doubt AND NOT c.awaited)
-  INTO in_doubt, with_dependents, others
-  FROM (SELECT j.ctid AS job, j.awaited IS TRUE AS awaited,
+  jobs := fenceq.end_claims(affordable, 'expired', fenceq.expiry_error());
+  SELECT array_agg(c.job) FILTER (WHERE c.in_doubt), array_agg(c.job) FILTER (WHERE NOT c.in_doubt)
+  INTO in_doubt, jobs
+  FROM (SELECT j.ctid AS job,
                (SELECT d.in_doubt OR d.open_epoch IS NOT NULL FROM fenceq.delivery d
                 WHERE d.job_id = j.id) IS TRUE AS in_doubt
-        FROM fenceq.live_job j WHERE j.ctid = ANY (jobs)) c;
-  IF in_doubt IS NOT NULL THEN
-    PERFORM fenceq.begin_hold(fenceq.end_claims(in_doubt, 'expired', fenceq.expiry_error()));
-  END IF;
-  IF others IS NOT NULL THEN
-    PERFORM fenceq.end_jobs(fenceq.end_claims(others, 'expired', fenceq.expiry_error()), 'failed');
-  END IF;
-  PERFORM fenceq.try_fail_expired(job) FROM unnest(with_dependents) job;
+        FROM fenceq.live_job j WHERE j.ctid = ANY (jobs) OFFSET 0) c;
+  PERFORM fenceq.begin_hold(in_doubt);
+  awaited := fenceq.move_to_history(jobs, 'failed', NULL, NULL);
+  RETURN chores + fenceq.settle_dependents(awaited, 1000);
 END $$;
 COMMENT ON FUNCTION fenceq.fail_expired IS
   'Internal. Fails locked jobs whose last attempt has expired. A delivery that may have arrived '
-  'is held instead, since no attempt is left to hold it.';
-
-CREATE FUNCTION fenceq.try_fail_expired(job tid) RETURNS void
-LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
-BEGIN
-  PERFORM fenceq.end_jobs(
-    fenceq.end_claims(ARRAY[job], 'expired', fenceq.expiry_error()), 'failed');
-EXCEPTION WHEN lock_not_available THEN
-  NULL; -- The next claim tries again.
-END $$;
-COMMENT ON FUNCTION fenceq.try_fail_expired IS
-  'Internal. Fails a locked job whose last attempt has expired, unless that means waiting for the '
-  'row of a job that depends on it.';
+  'is held instead, since no attempt is left to hold it. Returns how many chores that counts as.';

@@ -4,19 +4,26 @@
 CREATE FUNCTION fenceq.enter_queue(queue text) RETURNS fenceq.queue_setting
 LANGUAGE plpgsql AS $$
 DECLARE
+  old_snapshot boolean := current_setting('transaction_isolation') <> 'read committed';
   q fenceq.queue_setting;
 BEGIN
   -- set_queue_limits takes the same lock, exclusively.
   PERFORM fenceq.check_access('worker', queue),
           pg_advisory_xact_lock_shared(1717920769, hashtext(queue));
-  IF current_setting('transaction_isolation') <> 'read committed' THEN
+  IF old_snapshot THEN
     -- Raises 40001 if the settings are newer than the caller's snapshot.
     INSERT INTO fenceq.queue_setting (name) VALUES (queue) ON CONFLICT DO NOTHING;
   END IF;
   SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue;
   q.name := queue;
   IF q.limited OR q.changed THEN
-    SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue FOR UPDATE;
+    -- The turn. A row lock would make a writer of every claim, an empty one too.
+    PERFORM pg_advisory_xact_lock(1717920771, hashtext(queue));
+    IF old_snapshot THEN
+      -- Raises 40001 if the snapshot misses a claim.
+      PERFORM FROM fenceq.queue_setting s WHERE s.name = queue FOR UPDATE;
+    END IF;
+    SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue;
     IF q.changed THEN
       q := fenceq.apply_new_limits(q);
     END IF;
@@ -27,35 +34,6 @@ COMMENT ON FUNCTION fenceq.enter_queue IS
   'Internal. Returns the queue''s settings, whose limits cannot change until the transaction ends. '
   'On a limited queue it first waits for its turn.';
 
-CREATE FUNCTION fenceq.apply_new_limits(INOUT q fenceq.queue_setting)
-LANGUAGE plpgsql AS $$
-DECLARE
-  running tid[] := ARRAY(SELECT j.ctid FROM fenceq.live_job j
-                         WHERE q.limited AND fenceq.in_line(j, q.name) AND j.state = 'running');
-  locked tid[] := fenceq.try_lock(running);
-BEGIN
-  PERFORM fenceq.hide_leases(locked);
-  q.changed := cardinality(locked) < cardinality(running);
-  q.paused := q.paused OR q.changed;
-
-  IF fenceq.key_limit(q) IS NULL THEN
-    PERFORM fenceq.return_to_line(
-      ARRAY(SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked));
-    q.changed := q.changed
-              OR EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked);
-  END IF;
-  DELETE FROM fenceq.watched_key w WHERE w.queue = q.name;
-  IF q.ordered THEN
-    INSERT INTO fenceq.watched_key (queue, concurrency_key)
-    SELECT DISTINCT j.queue, j.concurrency_key FROM fenceq.live_job j
-    WHERE j.queue = q.name AND j.parked;
-  END IF;
-  UPDATE fenceq.queue_setting s SET changed = q.changed WHERE s.name = q.name;
-END $$;
-COMMENT ON FUNCTION fenceq.apply_new_limits IS
-  'Internal. Brings jobs that were claimed or parked under earlier limits under the new ones. If a '
-  'running job cannot be counted yet, because its row is held, this claim sees the queue as paused.';
-
 CREATE FUNCTION fenceq.queue_room(q fenceq.queue_setting, OUT room bigint, OUT opens_at timestamptz)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -65,7 +43,9 @@ DECLARE
 BEGIN
   IF q.max_running IS NOT NULL THEN
     SELECT q.max_running - count(*), min(j.hidden_until) INTO room, frees_at
-    FROM fenceq.live_job j WHERE j.queue = q.name AND j.hidden_until < 'infinity';
+    FROM (SELECT l.hidden_until FROM fenceq.live_job l
+          WHERE l.queue = q.name AND l.hidden_until < 'infinity'
+          ORDER BY l.hidden_until LIMIT q.max_running) j;
     IF room <= 0 THEN
       opens_at := frees_at;
     END IF;
@@ -93,7 +73,9 @@ BEGIN
   -- Above READ COMMITTED, this write is what refuses a claim whose snapshot misses ours.
   UPDATE fenceq.queue_setting s SET starts = s.starts + starts WHERE s.name = q.name;
   IF q.max_starts IS NOT NULL THEN
-    DELETE FROM fenceq.queue_start s WHERE s.queue = q.name AND s.started_at <= clock - q.per;
+    DELETE FROM fenceq.queue_start s WHERE s.ctid = ANY (ARRAY(
+      SELECT o.ctid FROM fenceq.queue_start o
+      WHERE o.queue = q.name AND o.started_at <= clock - q.per LIMIT 100));
     INSERT INTO fenceq.queue_start VALUES (q.name, clock, q.starts);
   END IF;
 END $$;

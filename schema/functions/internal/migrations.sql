@@ -38,7 +38,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.publish IS
   'For migrations, which only the role that owns the tables may run. Opens the named functions and '
-  'views to those kinds of access alone, and pins the functions'' plans.';
+  'views to those kinds of access, and pins the functions'' plans.';
 
 CREATE FUNCTION fenceq.copy_comments(target regclass, VARIADIC sources regclass[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -1,49 +1,92 @@
 -- The steps behind what an operator can do to one job.
 
-CREATE FUNCTION fenceq.lock_job(
-  job_id bigint, OUT job tid, OUT state text, OUT queue text, OUT lease_until timestamptz)
+CREATE FUNCTION fenceq.lock_jobs(job_ids bigint[]) RETURNS tid[]
+LANGUAGE plpgsql AS $$
+DECLARE
+  jobs tid[];
+BEGIN
+  PERFORM fenceq.check_job_access('operator', VARIADIC job_ids);
+  jobs := ARRAY(SELECT j.ctid FROM fenceq.live_job j WHERE j.id = ANY (job_ids)
+                ORDER BY j.id FOR UPDATE);
+  -- Once more now that they are locked: one of them may have been committed since the first check.
+  PERFORM fenceq.check_job_access('operator', VARIADIC job_ids);
+  RETURN jobs;
+END $$;
+COMMENT ON FUNCTION fenceq.lock_jobs IS
+  'Internal. Waits for the rows of those of the jobs that are live, on behalf of an operator.';
+
+CREATE FUNCTION fenceq.lock_job(job_id bigint, OUT job tid, OUT state text)
 LANGUAGE plpgsql AS $$
 BEGIN
-  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL'),
-          fenceq.check_job_access('operator', job_id);
-  SELECT j.ctid, j.state, j.queue, j.lease_until INTO job, state, queue, lease_until
-  FROM fenceq.live_job j WHERE j.id = job_id FOR UPDATE;
+  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL');
+  job := (fenceq.lock_jobs(ARRAY[job_id]))[1];
+  state := (SELECT j.state FROM fenceq.live_job j WHERE j.ctid = job);
 END $$;
 COMMENT ON FUNCTION fenceq.lock_job IS
-  'Internal. Waits for a live job''s row on behalf of an operator. All NULL if the job has ended '
-  'or is unknown.';
+  'Internal. lock_jobs for one job. Both NULL if it has ended or is unknown.';
+
+CREATE FUNCTION fenceq.cancel_locked(jobs tid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  running tid[];
+  expired tid[];
+BEGIN
+  SELECT array_agg(j.ctid) FILTER (WHERE j.lease_until > clock),
+         array_agg(j.ctid) FILTER (WHERE j.lease_until <= clock),
+         array_agg(j.ctid) FILTER (WHERE j.lease_until IS NULL)
+  INTO running, expired, jobs FROM fenceq.live_job j WHERE j.ctid = ANY (jobs);
+  IF running IS NOT NULL THEN
+    jobs := jobs || fenceq.end_claims(running, 'cancelled', NULL);
+  END IF;
+  IF expired IS NOT NULL THEN
+    jobs := jobs || fenceq.end_claims(expired, 'expired', fenceq.expiry_error());
+  END IF;
+  PERFORM fenceq.end_jobs(jobs, 'cancelled');
+END $$;
+COMMENT ON FUNCTION fenceq.cancel_locked IS
+  'Internal. Ends locked jobs as cancelled, and any claims on them.';
 
 CREATE FUNCTION fenceq.revive_job(job_id bigint, keep_checkpoint boolean) RETURNS boolean
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
   job record;
-  parents bigint[];
-  ended bigint[];
+  parents record;
+  all_parents bigint[];
 BEGIN
-  SELECT j.kind, j.unique_key, j.run_regardless INTO job
-  FROM fenceq.ended_job j WHERE j.id = job_id AND j.state <> 'done' FOR UPDATE;
+  SELECT j.queue, j.kind, j.unique_key, j.run_regardless INTO job
+  FROM fenceq.ended_job j WHERE j.id = job_id AND j.state <> 'done';
   IF NOT FOUND THEN
     RETURN false;
   END IF;
-  parents := ARRAY(SELECT d.depends_on FROM fenceq.dependency d WHERE d.job_id = job_id);
-  ended := fenceq.hold_dependencies(parents);
-  IF job.run_regardless IS NOT TRUE
-     AND EXISTS (SELECT FROM fenceq.ended_job j WHERE j.id = ANY (ended) AND j.state <> 'done') THEN
-    RETURN false;
-  END IF;
+  PERFORM fenceq.check_access('operator', job.queue);
+
+  -- In the order of locks: the key, the dependencies, and the job. Should the retry be refused
+  -- after all, the key is free again, since an ended job holds none that it had given up.
   IF job.unique_key IS NOT NULL THEN
     IF fenceq.take_key(job.kind, job.unique_key, job_id) <> job_id THEN
       RETURN false;
     END IF;
   END IF;
+  parents := fenceq.hold_dependencies(
+    ARRAY(SELECT d.depends_on FROM fenceq.dependency d WHERE d.job_id = job_id));
+  IF job.run_regardless IS NOT TRUE AND EXISTS (
+       SELECT FROM fenceq.ended_job j WHERE j.id = ANY (parents.ended) AND j.state <> 'done') THEN
+    RETURN false;
+  END IF;
+  PERFORM FROM fenceq.ended_job j WHERE j.id = job_id AND j.state <> 'done' FOR UPDATE;
+  IF NOT FOUND THEN
+    RETURN false;
+  END IF;
 
   PERFORM fenceq.move_from_history(job_id, keep_checkpoint);
   -- It waits again, for the dependencies that have not been pruned.
   DELETE FROM fenceq.dependency d WHERE d.job_id = job_id;
-  parents := ARRAY(SELECT j.id FROM fenceq.any_job j WHERE j.id = ANY (parents));
-  IF parents <> '{}' THEN
-    PERFORM fenceq.add_dependencies(array_fill(job_id, ARRAY[cardinality(parents)]), parents);
+  all_parents := parents.live || parents.ended;
+  IF all_parents <> '{}' THEN
+    PERFORM fenceq.add_dependencies(
+      array_fill(job_id, ARRAY[cardinality(all_parents)]), all_parents);
   END IF;
   RETURN true;
 END $$;

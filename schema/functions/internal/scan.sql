@@ -1,5 +1,9 @@
 -- How a claim walks along the line and locks the jobs that may run. It goes one priority at a
 -- time, and probes each kind by itself, so it steps over neither other kinds nor future jobs.
+--
+-- On its way it does chores: it parks the jobs of full keys, and fails those whose last attempt has
+-- expired. A chore costs some 40 times more than stepping over a job. So after 1,000 of them it
+-- does only a share, and gets on to the jobs behind. After 4,000 it leaves the rest to later claims.
 
 CREATE VIEW fenceq.line_scan AS
 SELECT NULL::text AS queue, NULL::text[] AS kinds, NULL::int[] AS kind_hashes,
@@ -7,7 +11,7 @@ SELECT NULL::text AS queue, NULL::text[] AS kinds, NULL::int[] AS kind_hashes,
        NULL::int AS priority, NULL::timestamptz AS run_at, NULL::bigint AS id,
        NULL::boolean AS at_end, NULL::tid[] AS locked, NULL::tid[] AS picked,
        NULL::boolean AS met_expired, NULL::int AS max_suspects,
-       NULL::int AS parked, NULL::jsonb AS full_keys, NULL::int AS share
+       NULL::int AS chores, NULL::jsonb AS full_keys, NULL::int AS share
 WHERE false;
 COMMENT ON VIEW fenceq.line_scan IS 'Private, and always empty. Names the state of one claim.';
 COMMENT ON COLUMN fenceq.line_scan.queue IS 'The queue.';
@@ -22,9 +26,10 @@ COMMENT ON COLUMN fenceq.line_scan.locked IS 'The jobs that the latest step has 
 COMMENT ON COLUMN fenceq.line_scan.picked IS 'The jobs that the claim will start, in order.';
 COMMENT ON COLUMN fenceq.line_scan.met_expired IS 'True once a job with an expired lease is locked.';
 COMMENT ON COLUMN fenceq.line_scan.max_suspects IS 'How many more suspect jobs may be picked.';
-COMMENT ON COLUMN fenceq.line_scan.parked IS 'How many jobs the claim has parked.';
-COMMENT ON COLUMN fenceq.line_scan.full_keys IS 'The concurrency keys whose jobs are stepped over.';
-COMMENT ON COLUMN fenceq.line_scan.share IS 'Which 64th of those jobs is parked all the same.';
+COMMENT ON COLUMN fenceq.line_scan.chores IS 'How many jobs the claim has parked or failed.';
+COMMENT ON COLUMN fenceq.line_scan.full_keys IS
+  'The concurrency keys that had no room, each with the id of its one job that may run, or 0.';
+COMMENT ON COLUMN fenceq.line_scan.share IS 'Which 128th of the further chores it does. NULL is all.';
 
 CREATE FUNCTION fenceq.new_scan(
   queue text, kinds text[], max_suspects int,
@@ -32,7 +37,7 @@ CREATE FUNCTION fenceq.new_scan(
 RETURNS fenceq.line_scan LANGUAGE sql IMMUTABLE
 RETURN ROW(queue, kinds, NULL, NULL,
            coalesce(after_priority, -101), coalesce(after_run_at, 'infinity'), after_id,
-           false, '{}', '{}', false, max_suspects, 0, NULL, NULL)::fenceq.line_scan;
+           false, '{}', '{}', false, max_suspects, 0, '{}', NULL)::fenceq.line_scan;
 COMMENT ON FUNCTION fenceq.new_scan IS
   'Internal. A scan that starts after that position, or at the head of the line if it is NULL.';
 
@@ -41,24 +46,36 @@ CREATE FUNCTION fenceq.worth_locking(
 RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN fenceq.may_run((job).state, (job).run_at, (job).lease_until, clock)
    AND (max_suspects > 0 OR NOT fenceq.is_suspect((job).state, (job).attempt, (job).max_attempts))
-   AND ((full_keys ? (job).concurrency_key) IS NOT TRUE
-        OR (job).state = 'running'
-        OR (job).id / 64 % 64 = share); -- runs of 64 ids, which lie on few pages
+   AND CASE WHEN share IS NULL THEN true
+            WHEN (job).id / 64 % 128 = share THEN true -- runs of 64 ids, which lie on few pages
+            WHEN (job).state = 'running' THEN (job).attempt < (job).max_attempts
+            ELSE ((full_keys -> (job).concurrency_key)::bigint <> (job).id) IS NOT TRUE
+       END;
 COMMENT ON FUNCTION fenceq.worth_locking IS
-  'Internal. Whether a claim stops at a job in the line. Of the pending jobs of full_keys it '
-  'stops at only one share of 64, to park it.';
+  'Internal. Whether a claim stops at a job in the line, to start it or as a chore.';
 
 CREATE FUNCTION fenceq.advance_scan(INOUT scan fenceq.line_scan, want int)
 LANGUAGE plpgsql AS $$
 DECLARE
   head record;
+  starving_kind text;
 BEGIN
   scan.locked := '{}';
-  IF scan.run_at = 'infinity' THEN
+  IF scan.chores > 0 THEN
+    IF scan.chores >= 4000 OR fenceq.out_of_time() THEN
+      scan.at_end := true;
+      RETURN;
+    ELSIF scan.chores >= 1000 THEN
+      scan.share := coalesce(scan.share, floor(random() * 128));
+    END IF;
+    want := greatest(want, scan.chores * 2); -- get through a run of them in growing steps
+  END IF;
+  want := least(want, 1000);
+
+  WHILE scan.run_at = 'infinity' LOOP
     -- On to the first job of the next priority.
-    SELECT h.priority, h.run_at INTO head
-    FROM unnest(scan.kind_hashes, scan.kinds) k (hash, kind), LATERAL (
-      SELECT j.priority, j.run_at FROM fenceq.live_job j
+    SELECT h.* INTO head FROM unnest(scan.kind_hashes, scan.kinds) k (hash, kind), LATERAL (
+      SELECT j.priority, j.run_at, j.kind, j.unique_while FROM fenceq.live_job j
       WHERE fenceq.in_line(j, scan.queue) AND fenceq.is_of_kind(j, k.hash, k.kind)
         AND j.priority > scan.priority
       ORDER BY j.priority, j.run_at LIMIT 1) h
@@ -68,21 +85,28 @@ BEGIN
       RETURN;
     END IF;
     scan.priority := head.priority;
+    CONTINUE WHEN head.run_at > scan.clock;
     scan.run_at := head.run_at;
     scan.id := 0;
-  END IF;
+    IF head.unique_while = 'pending' AND scan.share IS NULL THEN
+      starving_kind := head.kind;
+    END IF;
+  END LOOP;
 
   IF cardinality(scan.kind_hashes) = 1 THEN
     scan := fenceq.lock_in_one_kind(scan, want);
   ELSE
     scan := fenceq.lock_across_kinds(scan, want);
   END IF;
+  IF starving_kind IS NOT NULL THEN
+    PERFORM fenceq.mark_wanted(scan, starving_kind);
+  END IF;
   IF scan.met_expired THEN
     scan := fenceq.screen_expired(scan);
   END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.advance_scan IS
-  'Internal. One step: locks up to want of the next jobs that may run, all of one priority.';
+  'Internal. One step: locks about want of the next jobs that may run, all of one priority.';
 
 CREATE FUNCTION fenceq.lock_in_one_kind(INOUT scan fenceq.line_scan, want int)
 LANGUAGE plpgsql AS $$
@@ -110,19 +134,34 @@ DECLARE
   seen tid[];
   got record;
 BEGIN
-  SELECT array_agg(c.job),
-         CASE WHEN count(*) = enough THEN max(c.run_at) ELSE 'infinity' END,
-         (array_agg(c.id))[enough]
-  INTO seen, scan.run_at, scan.id
-  FROM (SELECT c.* FROM unnest(scan.kind_hashes, scan.kinds) k (hash, kind), LATERAL (
-          SELECT j.ctid AS job, j.run_at, j.id FROM fenceq.live_job j
-          WHERE fenceq.in_line(j, scan.queue) AND fenceq.is_of_kind(j, k.hash, k.kind)
-            AND j.priority = scan.priority
-            AND (j.run_at, j.id) > (scan.run_at, scan.id) AND j.run_at <= scan.clock
-            AND fenceq.worth_locking(j, scan.clock, scan.max_suspects, scan.full_keys, scan.share)
-          ORDER BY j.run_at, j.id LIMIT enough) c
-        ORDER BY c.run_at, c.id LIMIT enough) c;
-  IF seen IS NULL THEN
+  -- To read enough of every kind would cost kinds times want. So the kind with the nth oldest job
+  -- gets an nth of it, and the step ends where the first kind has used up its quota.
+  WITH quotas AS (
+    SELECT k.hash, k.kind, h.run_at, h.id,
+           enough / row_number() OVER (ORDER BY h.run_at, h.id) + 1 AS quota
+    FROM unnest(scan.kind_hashes, scan.kinds) k (hash, kind), LATERAL (
+      SELECT j.run_at, j.id FROM fenceq.live_job j
+      WHERE fenceq.in_line(j, scan.queue) AND fenceq.is_of_kind(j, k.hash, k.kind)
+        AND j.priority = scan.priority
+        AND (j.run_at, j.id) > (scan.run_at, scan.id) AND j.run_at <= scan.clock
+      ORDER BY j.run_at, j.id LIMIT 1) h
+  ), read AS MATERIALIZED (
+    SELECT c.*, c.n = k.quota AS last_of_quota FROM quotas k, LATERAL (
+      SELECT j.ctid AS job, j.run_at, j.id,
+             row_number() OVER (ORDER BY j.run_at, j.id ROWS UNBOUNDED PRECEDING) AS n
+      FROM fenceq.live_job j
+      WHERE fenceq.in_line(j, scan.queue) AND fenceq.is_of_kind(j, k.hash, k.kind)
+        AND j.priority = scan.priority
+        AND (j.run_at, j.id) >= (k.run_at, k.id) AND j.run_at <= scan.clock
+        AND fenceq.worth_locking(j, scan.clock, scan.max_suspects, scan.full_keys, scan.share)
+      LIMIT k.quota) c
+  ), edge AS (
+    SELECT r.run_at, r.id FROM read r WHERE r.last_of_quota
+    UNION ALL SELECT 'infinity', 0 ORDER BY 1, 2 LIMIT 1)
+  SELECT ARRAY(SELECT r.job FROM read r WHERE (r.run_at, r.id) <= (e.run_at, e.id)),
+         e.run_at, e.id
+  INTO seen, scan.run_at, scan.id FROM edge e;
+  IF seen = '{}' THEN
     RETURN;
   END IF;
 

@@ -45,8 +45,6 @@ RETURNS SETOF fenceq.claim_row LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
   clock timestamptz := clock_timestamp();
-  -- A counter would go back with a restored database. The clock does not.
-  micros bigint := extract(epoch FROM clock) * 1000000;
   deadline timestamptz := clock + lease;
 BEGIN
   IF q.limited THEN
@@ -55,7 +53,9 @@ BEGIN
   RETURN QUERY
   UPDATE fenceq.live_job j
   SET state = 'running', outcome = NULL, owner = owner, attempt = j.attempt + 1,
-      epoch = greatest(j.epoch + 1, micros),
+      -- A counter would go back with a restored database. The clock does not. It is read anew, so
+      -- that started_at does not give the epoch away.
+      epoch = greatest(j.epoch + 1, (date_part('epoch', clock_timestamp()) * 1e6::float8)::bigint),
       started_at = clock, lease_until = deadline, lease = lease, parked = NULL,
       -- Limits count the hidden leases. Elsewhere no indexed column changes: a HOT update.
       hidden_until = CASE WHEN q.limited THEN deadline END,
@@ -236,11 +236,12 @@ BEGIN
   INSERT INTO fenceq.live_job AS j (
     id, created_at, max_attempts, priority, queue, kind, args, metadata, unique_key, unique_while,
     concurrency_key, run_regardless, last_error, outcome, epoch,
-    run_at, state, attempt, checkpoint)
+    run_at, state, attempt, checkpoint, awaited)
   SELECT g.id, g.created_at, g.max_attempts, g.priority, g.queue, g.kind, g.args, g.metadata,
          g.unique_key, g.unique_while, g.concurrency_key, g.run_regardless, g.last_error,
          g.outcome, g.epoch,
-         clock_timestamp(), 'pending', 0, CASE WHEN keep_checkpoint THEN g.checkpoint END
+         clock_timestamp(), 'pending', 0, CASE WHEN keep_checkpoint THEN g.checkpoint END,
+         (SELECT true FROM fenceq.dependency d WHERE d.depends_on = g.id AND d.open LIMIT 1)
   FROM gone g RETURNING j.queue INTO job_queue;
   PERFORM fenceq.wake(job_queue);
 END $$;

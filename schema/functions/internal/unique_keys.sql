@@ -25,13 +25,16 @@ BEGIN
   END IF;
   -- The lock keeps claims off the job until the duplicate has committed, so that the job sees
   -- what the duplicate's transaction has changed.
-  SELECT j.queue INTO job FROM fenceq.live_job j
+  SELECT j.queue, j.kind, j.unique_key INTO job FROM fenceq.live_job j
   WHERE j.id = job_id AND fenceq.key_is_held(j.unique_while, j.started_at, NULL) FOR SHARE;
   IF NOT FOUND THEN
     RETURN false;
   END IF;
   PERFORM fenceq.wake(job.queue);
-  RETURN true;
+  -- It may have lost the key while we waited. See mark_wanted.
+  RETURN EXISTS (SELECT FROM fenceq.job_key k
+                 WHERE k.kind = job.kind AND k.unique_key = job.unique_key
+                   AND k.job_id = holds_key.job_id AND k.wanted IS NULL);
 END $$;
 COMMENT ON FUNCTION fenceq.holds_key IS
   'Internal. key_is_held, for a transaction that will count as a duplicate of the job if so.';
@@ -44,7 +47,8 @@ DECLARE
 BEGIN
   LOOP
     -- Waits for a transaction that is taking the same key.
-    INSERT INTO fenceq.job_key VALUES (kind, unique_key, job_id) ON CONFLICT DO NOTHING;
+    INSERT INTO fenceq.job_key (kind, unique_key, job_id) VALUES (kind, unique_key, job_id)
+    ON CONFLICT DO NOTHING;
     IF FOUND THEN
       RETURN job_id;
     END IF;
@@ -61,7 +65,8 @@ BEGIN
   IF fenceq.holds_key(holder) THEN
     RETURN holder;
   END IF;
-  UPDATE fenceq.job_key k SET job_id = job_id WHERE k.kind = kind AND k.unique_key = unique_key;
+  UPDATE fenceq.job_key k SET job_id = job_id, wanted = NULL
+  WHERE k.kind = kind AND k.unique_key = unique_key;
   RETURN job_id;
 END $$;
 COMMENT ON FUNCTION fenceq.take_key IS
@@ -90,3 +95,36 @@ END $$;
 COMMENT ON FUNCTION fenceq.take_keys IS
   'Internal. take_key for a batch. Returns the holder of each job''s key: the job itself if it has '
   'taken the key, or has none.';
+
+-- Duplicates that overlap would keep claims off a job for ever. So a job that a claim has had to
+-- skip counts as started: the next duplicate adds a new job, and this one runs once the earlier
+-- duplicates have committed.
+CREATE FUNCTION fenceq.mark_wanted(scan fenceq.line_scan, kind text) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  job record;
+  key tid;
+BEGIN
+  FOR job IN
+    SELECT * FROM (
+      SELECT j.ctid AS place, j.id, j.run_at, j.unique_key, j.unique_while, j.started_at
+      FROM fenceq.live_job j
+      WHERE fenceq.in_line(j, scan.queue) AND fenceq.is_of_kind(j, hashtext(kind COLLATE "C"), kind)
+        AND j.priority = scan.priority AND j.run_at <= scan.clock - interval '250 ms'
+      ORDER BY j.run_at, j.id LIMIT 100) h
+    WHERE h.unique_while = 'pending' AND h.started_at IS NULL
+      AND (h.run_at, h.id) <= (scan.run_at, scan.id) AND h.place <> ALL (scan.locked)
+  LOOP
+    SELECT k.ctid INTO key FROM fenceq.job_key k
+    WHERE k.kind = kind AND k.unique_key = job.unique_key AND k.job_id = job.id AND k.wanted IS NULL;
+    CONTINUE WHEN NOT FOUND;
+    -- This lock can be had beside a duplicate's, but not beside that of another claim.
+    PERFORM FROM fenceq.live_job j WHERE j.ctid = job.place FOR KEY SHARE SKIP LOCKED;
+    CONTINUE WHEN NOT FOUND;
+    UPDATE fenceq.job_key k SET wanted = true
+    WHERE k.ctid = (SELECT l.ctid FROM fenceq.job_key l WHERE l.ctid = key FOR UPDATE SKIP LOCKED);
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.mark_wanted IS
+  'Internal. Marks the keys of the overdue jobs of that kind which the scan''s last step skipped.';

@@ -22,12 +22,16 @@ COMMENT ON FUNCTION fenceq.set_wakeup IS
 
 CREATE FUNCTION fenceq.wake(queue text) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+  -- A worker may go idle between our check and our commit. This lock lets its next_due see that
+  -- a silent transaction is still open.
+  announced boolean := pg_try_advisory_xact_lock_shared(1717920770, hashtext(queue) & 63);
 BEGIN
-  -- A worker may go idle between this check and our commit. The shared lock lets its next_due see
-  -- that a silent transaction is still open. An older snapshot may miss a worker's wish, so above
-  -- READ COMMITTED we always notify.
-  IF pg_try_advisory_xact_lock_shared(1717920770, hashtext(queue) & 63)
-     AND current_setting('transaction_isolation') = 'read committed' THEN
+  IF NOT nullif(current_setting('fenceq.notify', true), '')::boolean THEN
+    RETURN;
+  END IF;
+  -- An older snapshot may miss a worker's wish, so above READ COMMITTED we always notify.
+  IF announced AND current_setting('transaction_isolation') = 'read committed' THEN
     IF NOT fenceq.set_wakeup(queue, false) THEN
       RETURN;
     END IF;
@@ -35,7 +39,8 @@ BEGIN
   PERFORM pg_notify('fenceq', queue);
 END $$;
 COMMENT ON FUNCTION fenceq.wake IS
-  'Internal. Tells waiting workers, at commit, that the queue may have a job for them.';
+  'Internal. Tells waiting workers, at commit, that the queue may have a job for them, unless '
+  'fenceq.notify is off.';
 
 CREATE FUNCTION fenceq.silent_commit_ahead(queue text) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -54,11 +59,12 @@ CREATE FUNCTION fenceq.next_in_line(queue text, kind_hash int, kind text) RETURN
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 DECLARE
+  clock timestamptz := clock_timestamp();
   due timestamptz;
   passed int := -101;
   job record;
 BEGIN
-  -- Within a priority: the leases at its head, and then its first pending job.
+  -- Within a priority: the leases at its head, up to its first job that is pending or expired.
   <<priorities>>
   LOOP
     FOR job IN
@@ -69,7 +75,7 @@ BEGIN
     LOOP
       due := least(due, coalesce(job.lease_until, job.run_at));
       passed := job.priority;
-      CONTINUE priorities WHEN job.lease_until IS NULL;
+      CONTINUE priorities WHEN job.lease_until IS NULL OR job.lease_until <= clock;
     END LOOP;
     RETURN due;
   END LOOP;
@@ -80,13 +86,35 @@ COMMENT ON FUNCTION fenceq.next_in_line IS
 CREATE FUNCTION fenceq.parked_job_may_run(q fenceq.queue_setting, kinds text[]) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  IF fenceq.parked_with_room(q, kinds) <> '{}' THEN
-    RETURN true;
+  IF q.changed THEN
+    RETURN EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked);
+  ELSIF q.ordered THEN
+    -- If there are more keys than one claim looks at, the next claim has work in any case.
+    RETURN (SELECT count(*) = 1000 OR bool_or(k.parked) IS TRUE
+            FROM fenceq.idle_watched_keys(q.name) k);
+  ELSIF q.max_running_per_key IS NOT NULL THEN
+    RETURN fenceq.parked_with_room(q, kinds) <> '{}';
   END IF;
-  -- In a queue that has just become ordered, no key is watched until the next claim.
-  RETURN q.changed AND q.ordered
-     AND NOT EXISTS (SELECT FROM fenceq.watched_key w WHERE w.queue = q.name)
-     AND EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked);
+  RETURN false;
 END $$;
 COMMENT ON FUNCTION fenceq.parked_job_may_run IS
   'Internal. Whether the next claim may find a parked job whose key has room.';
+
+CREATE FUNCTION fenceq.due_in_line(queue text, kind_hash int, kind text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+DECLARE
+  passed int := -101;
+  run_at timestamptz;
+BEGIN
+  LOOP
+    SELECT j.priority, j.run_at INTO passed, run_at FROM fenceq.live_job j
+    WHERE fenceq.in_line(j, queue) AND fenceq.is_of_kind(j, kind_hash, kind)
+      AND j.priority > passed
+    ORDER BY j.priority, j.run_at LIMIT 1;
+    EXIT WHEN NOT FOUND OR run_at <= clock_timestamp();
+  END LOOP;
+  RETURN FOUND;
+END $$;
+COMMENT ON FUNCTION fenceq.due_in_line IS
+  'Internal. Whether a job of that kind in the line is due or running.';

@@ -35,7 +35,7 @@ RETURNS SETOF fenceq.verdict_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   claims record;
-  busy bigint[]; -- jobs with a dependent that another transaction holds
+  busy bigint[]; -- jobs that have a dependent in common with an open finish
   results_by_id jsonb;
 BEGIN
   IF results IS NOT NULL THEN

@@ -33,13 +33,18 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   job tid;
   results jsonb;
+  awaited bigint[];
 BEGIN
   PERFORM fenceq.check_size('result', result);
   job := fenceq.fence(job_id, epoch);
   IF result IS NOT NULL THEN
     results := jsonb_build_object(job_id, result);
   END IF;
-  PERFORM fenceq.end_jobs(ARRAY[job], 'done', results);
+  awaited := fenceq.move_to_history(ARRAY[job], 'done', results, NULL);
+  IF awaited IS NOT NULL THEN
+    PERFORM fenceq.wait_for_dependents(job_id);
+    PERFORM fenceq.settle_dependents(awaited);
+  END IF;
   RETURN job_id;
 END $$;
 COMMENT ON FUNCTION fenceq.finish_job IS

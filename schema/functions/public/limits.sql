@@ -28,6 +28,8 @@ CREATE FUNCTION fenceq.set_queue_limits(
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
+DECLARE
+  may_have_jobs boolean;
 BEGIN
   ordered := coalesce(ordered, false);
   PERFORM fenceq.check_access('operator', queue),
@@ -43,10 +45,14 @@ BEGIN
                             'max_running_per_key must be 1 or NULL in an ordered queue');
   -- Waits for the claims that began under the old limits: see enter_queue.
   PERFORM pg_advisory_xact_lock(1717920769, hashtext(queue));
+  may_have_jobs := current_setting('transaction_isolation') <> 'read committed'
+    OR EXISTS (SELECT FROM fenceq.live_job j WHERE fenceq.in_line(j, queue))
+    OR EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until IS NOT NULL);
+  DELETE FROM fenceq.limit_change c WHERE c.queue = queue;
   INSERT INTO fenceq.queue_setting (name) VALUES (queue) ON CONFLICT DO NOTHING;
   UPDATE fenceq.queue_setting q
   SET max_running = max_running, max_running_per_key = max_running_per_key,
-      max_starts = max_starts, per = per, ordered = ordered, changed = true,
+      max_starts = max_starts, per = per, ordered = ordered, changed = may_have_jobs,
       limited = ordered OR num_nonnulls(max_running, max_running_per_key, max_starts) > 0
   WHERE q.name = queue;
   PERFORM fenceq.wake(queue);

@@ -1,26 +1,40 @@
--- What an operator can do to one job.
+-- What an operator can do to jobs.
 
 CREATE FUNCTION fenceq.cancel_job(job_id bigint) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   live record := fenceq.lock_job(job_id);
-  jobs tid[] := ARRAY[live.job];
 BEGIN
   IF live.job IS NULL THEN
     RETURN false;
   END IF;
-  IF live.lease_until > clock_timestamp() THEN
-    jobs := fenceq.end_claims(jobs, 'cancelled', NULL);
-  ELSIF live.state = 'running' THEN
-    jobs := fenceq.end_claims(jobs, 'expired', fenceq.expiry_error());
-  END IF;
-  PERFORM fenceq.end_jobs(jobs, 'cancelled');
+  PERFORM fenceq.cancel_locked(ARRAY[live.job]);
   RETURN true;
 END $$;
 COMMENT ON FUNCTION fenceq.cancel_job IS
   'Ends the job as cancelled, at once and also if it is running: its worker can commit nothing '
   'more. Waits for an accepted write. False if the job had ended or is unknown.';
 SELECT fenceq.publish('{operator}', 'cancel_job');
+
+CREATE FUNCTION fenceq.cancel_jobs(job_ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  jobs tid[];
+  cancelled bigint[];
+BEGIN
+  PERFORM fenceq.check_that(job_ids IS NOT NULL, 'job_ids must not be NULL');
+  jobs := fenceq.lock_jobs(job_ids);
+  cancelled := ARRAY(SELECT (SELECT j.id FROM fenceq.live_job j WHERE j.ctid = job)
+                     FROM unnest(jobs) job);
+  IF cancelled <> '{}' THEN
+    PERFORM fenceq.cancel_locked(jobs);
+  END IF;
+  RETURN cancelled;
+END $$;
+COMMENT ON FUNCTION fenceq.cancel_jobs IS
+  'cancel_job for many jobs at once. It locks them all first, so none starts meanwhile. Returns the '
+  'ids of those that it has cancelled, in ascending order.';
+SELECT fenceq.publish('{operator}', 'cancel_jobs');
 
 CREATE FUNCTION fenceq.expire_lease(job_id bigint) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$

@@ -40,14 +40,22 @@ SELECT ''::text AS task,
        false::boolean AS more
 WHERE false;
 COMMENT ON VIEW fenceq.task_row IS 'Always empty. Names the columns that maintain returns.';
-COMMENT ON COLUMN fenceq.task_row.task IS 'prune_jobs or prune_wakeups. More may be added.';
-COMMENT ON COLUMN fenceq.task_row.count IS 'How many rows the task deleted.';
+COMMENT ON COLUMN fenceq.task_row.task IS
+  'prune_jobs, prune_wakeups and, if any are left over, settle_dependents. More may be added.';
+COMMENT ON COLUMN fenceq.task_row.count IS 'About how many rows the task dealt with.';
 COMMENT ON COLUMN fenceq.task_row.more IS 'True if the task was cut short, and can go on at once.';
 
 CREATE FUNCTION fenceq.maintain() RETURNS SETOF fenceq.task_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  settled bigint;
 BEGIN
   -- Each task takes at least one step, even if those before it have used up the time.
+  IF EXISTS (SELECT FROM fenceq.unsettled_job) THEN
+    settled := fenceq.settle_leftovers('infinity', 5000);
+    RETURN NEXT ('settle_dependents'::text, settled,
+                 EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock_timestamp()));
+  END IF;
   RETURN NEXT fenceq.prune_jobs();
   RETURN NEXT fenceq.prune_wakeups();
 END $$;

@@ -23,7 +23,8 @@ BEGIN
     (SELECT min(fenceq.next_in_line(queue, k.hash, k.kind))
      FROM unnest(fenceq.kind_hashes(queue, kinds), kinds) k (hash, kind)),
     (SELECT j.hidden_until FROM fenceq.live_job j
-     WHERE j.queue = queue AND j.hidden_until < 'infinity' ORDER BY j.hidden_until LIMIT 1));
+     WHERE j.queue = queue AND j.hidden_until < 'infinity' ORDER BY j.hidden_until LIMIT 1),
+    (SELECT min(u.due_at) FROM fenceq.unsettled_job u));
   IF q.limited OR q.changed THEN
     IF fenceq.parked_job_may_run(q, kinds) THEN
       due := least(due, clock_timestamp());
@@ -48,13 +49,17 @@ BEGIN
   queue := coalesce(queue, 'default');
   PERFORM fenceq.check_access('worker', queue),
           fenceq.check_count('kinds', cardinality(kinds));
-  RETURN EXISTS (SELECT FROM fenceq.live_job j
-                 WHERE fenceq.in_line(j, queue) AND j.run_at <= clock
-                   AND (kinds IS NULL OR j.kind = ANY (kinds)))
-      OR EXISTS (SELECT FROM fenceq.live_job j
-                 WHERE j.queue = queue AND j.hidden_until IS NOT NULL
-                   AND j.state IN ('pending', 'running')
-                   AND (kinds IS NULL OR j.kind = ANY (kinds)));
+  RETURN (SELECT
+       EXISTS (SELECT FROM unnest(fenceq.kind_hashes(queue, kinds), kinds) k (hash, kind)
+               WHERE fenceq.due_in_line(queue, k.hash, k.kind))
+    OR EXISTS (SELECT FROM fenceq.live_job j
+               WHERE j.queue = queue AND j.hidden_until < 'infinity'
+                 AND (kinds IS NULL OR j.kind = ANY (kinds)))
+    OR EXISTS (SELECT FROM fenceq.live_job j WHERE kinds IS NULL AND j.queue = queue AND j.parked)
+    OR EXISTS (SELECT FROM fenceq.live_job j
+               WHERE j.queue = queue AND j.parked AND j.kind = ANY (kinds))
+    -- Dependents that the next claims will make due.
+    OR EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock));
 END $$;
 COMMENT ON FUNCTION fenceq.queue_busy IS
   'Whether any job of those kinds is due or running in the queue. For workers that stop when it is '

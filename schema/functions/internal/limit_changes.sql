@@ -1,0 +1,118 @@
+-- Bringing the jobs that were claimed or parked under a queue's earlier limits under its new ones.
+-- Each claim does a share, until queue_setting.changed is false. limit_change keeps their place.
+
+CREATE FUNCTION fenceq.apply_new_limits(INOUT q fenceq.queue_setting)
+LANGUAGE plpgsql AS $$
+DECLARE
+  progress fenceq.limit_change;
+  done boolean;
+BEGIN
+  INSERT INTO fenceq.limit_change (queue) VALUES (q.name) ON CONFLICT DO NOTHING;
+  SELECT * INTO progress FROM fenceq.limit_change c WHERE c.queue = q.name;
+  IF q.limited AND NOT progress.counted THEN
+    IF NOT fenceq.count_running_jobs(progress) THEN
+      q.paused := true;
+      RETURN;
+    END IF;
+  END IF;
+
+  IF q.ordered THEN
+    done := fenceq.watch_parked_keys(progress);
+  ELSE
+    done := fenceq.undo_key_limits(q);
+  END IF;
+  IF done THEN
+    q.changed := false;
+    UPDATE fenceq.queue_setting s SET changed = false WHERE s.name = q.name;
+    DELETE FROM fenceq.limit_change c WHERE c.queue = q.name;
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.apply_new_limits IS
+  'Internal. Does one share. Until the limits count every running job, claims see the queue as '
+  'paused.';
+
+CREATE FUNCTION fenceq.count_running_jobs(progress fenceq.limit_change) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+  max_read CONSTANT int := 250000;
+  max_running CONSTANT int := 5000;
+  running tid[] := '{}'::tid[];
+  locked tid[];
+  job record;
+  more boolean := false;
+BEGIN
+  -- On a plain queue a running job stays in the line, and no index tells it from the others.
+  FOR job IN
+    SELECT * FROM (
+      SELECT j.ctid AS place, j.state, hashtext(j.kind) AS kind_hash, j.priority, j.run_at, j.id,
+             row_number() OVER (ORDER BY hashtext(j.kind), j.priority, j.run_at, j.id
+                                ROWS UNBOUNDED PRECEDING) AS n
+      FROM fenceq.live_job j
+      WHERE fenceq.in_line(j, progress.queue)
+        AND (hashtext(j.kind), j.priority, j.run_at, j.id)
+            > (progress.kind_hash, progress.priority, progress.run_at, progress.job_id)
+      LIMIT max_read) l
+    WHERE l.state = 'running' OR l.n = max_read
+  LOOP
+    IF job.state = 'running' THEN
+      running := running || job.place;
+    END IF;
+    more := job.n = max_read OR cardinality(running) = max_running;
+    EXIT WHEN more;
+  END LOOP;
+
+  locked := fenceq.try_lock(running);
+  PERFORM fenceq.hide_leases(locked);
+  IF cardinality(locked) < cardinality(running) THEN
+    RETURN false; -- The next claim reads this stretch again.
+  ELSIF more THEN
+    UPDATE fenceq.limit_change c
+    SET kind_hash = job.kind_hash, priority = job.priority, run_at = job.run_at, job_id = job.id
+    WHERE c.queue = progress.queue;
+    RETURN false;
+  END IF;
+  UPDATE fenceq.limit_change c SET counted = true WHERE c.queue = progress.queue;
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.count_running_jobs IS
+  'Internal. Hides the running jobs in the next stretch of the line, which makes limits count them. '
+  'True at the end of the line.';
+
+CREATE FUNCTION fenceq.watch_parked_keys(progress fenceq.limit_change) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+  pair record;
+BEGIN
+  SELECT progress.kind, progress.concurrency_key AS key INTO pair;
+  FOR i IN 1 .. 1000 LOOP
+    pair := fenceq.next_parked(progress.queue, pair.kind, pair.key);
+    IF pair.key IS NULL THEN
+      RETURN true;
+    END IF;
+    PERFORM fenceq.watch_keys(progress.queue, ARRAY[pair.key]);
+  END LOOP;
+  UPDATE fenceq.limit_change c SET kind = pair.kind, concurrency_key = pair.key
+  WHERE c.queue = progress.queue;
+  RETURN false;
+END $$;
+COMMENT ON FUNCTION fenceq.watch_parked_keys IS
+  'Internal. Lists the next keys with parked jobs in watched_key. True once all are listed.';
+
+CREATE FUNCTION fenceq.undo_key_limits(q fenceq.queue_setting) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+  DELETE FROM fenceq.watched_key w WHERE w.ctid = ANY (ARRAY(
+    SELECT o.ctid FROM fenceq.watched_key o WHERE o.queue = q.name LIMIT 1000));
+  IF fenceq.key_limit(q) IS NULL THEN
+    PERFORM fenceq.return_to_line(ARRAY(
+      SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked
+      LIMIT 2500 FOR UPDATE SKIP LOCKED));
+    IF EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked) THEN
+      RETURN false;
+    END IF;
+  END IF;
+  RETURN NOT EXISTS (SELECT FROM fenceq.watched_key w WHERE w.queue = q.name);
+END $$;
+COMMENT ON FUNCTION fenceq.undo_key_limits IS
+  'Internal. For a queue that is not ordered: drops some watched keys and, if keys have no limit '
+  'now, returns some parked jobs to the line. True once none is left.';
