@@ -18,7 +18,9 @@ var brief = plan{goal: tally{takeovers: 5, refusals: 3, requests: 5}, workers: 2
 
 func TestEachFaultOnceBreaksNoGuarantee(t *testing.T) {
 	t.Parallel()
-	r, h := chaos(t, localpg.Options{}, brief)
+	p := brief
+	p.backlog = 1500
+	r, h := chaos(t, localpg.Options{}, p)
 	r.verify(h)
 }
 

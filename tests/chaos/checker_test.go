@@ -51,6 +51,7 @@ func check(h *history) findings {
 	for _, s := range stories {
 		f.claims(s)
 		f.effects(s)
+		f.order(s, stories)
 	}
 	f.answers(h.events, stories)
 	f.money(h)
@@ -61,12 +62,23 @@ func check(h *history) findings {
 
 // claims: a job's leases follow one another, and the last one, and no other, finished it.
 func (f findings) claims(s *story) {
-	if s.Kind != held || s.State != "uncertain" {
+	if s.Kind == doomed.Name() {
+		f.expect(s.State == "failed" && len(s.claims) == 1, "drain", "doomed job %d is %s after %v", s.ID, s.State, s.claims)
+	} else if s.Kind != held || s.State != "uncertain" {
 		f.expect(s.State == "done" && s.last().Outcome == "finished", "drain", "job %d is %s after %v", s.ID, s.State, s.claims)
 	}
 	for i := 1; i < len(s.claims); i++ {
 		a, b := s.claims[i-1], s.claims[i]
 		f.expect(a.Epoch < b.Epoch && !b.Start.Before(a.End) && a.Outcome != "finished", "lease", "claim %v follows %v", b, a)
+	}
+}
+
+// order: a job started only after those that it depends on had finished.
+func (f findings) order(s *story, stories map[int64]*story) {
+	for _, id := range s.Args.Parents {
+		parent := stories[id]
+		inOrder := parent != nil && (len(s.claims) == 0 || !s.claims[0].Start.Before(parent.last().End))
+		f.expect(inOrder, "dependency", "job %d started before job %d had finished", s.ID, id)
 	}
 }
 
@@ -188,8 +200,12 @@ func (h *history) tally() tally {
 	for _, n := range h.faults {
 		t.faults += n
 	}
+	isDoomed := map[int64]bool{}
+	for _, j := range h.jobs {
+		isDoomed[j.ID] = j.Kind == doomed.Name()
+	}
 	for _, c := range h.claims {
-		if c.Outcome == "expired" {
+		if c.Outcome == "expired" && !isDoomed[c.Job] {
 			t.takeovers++
 		}
 	}

@@ -12,7 +12,7 @@ import (
 func TestChaosBreaksNoGuarantee(t *testing.T) {
 	r, h := chaos(t, localpg.Options{}, plan{
 		goal:    tally{jobs: 50_000, faults: 250, takeovers: 300, refusals: 100, requests: 300},
-		workers: 4, lease: 500 * time.Millisecond, calm: 40, limit: 15 * time.Minute,
+		workers: 4, lease: 500 * time.Millisecond, calm: 40, backlog: 12_000, limit: 15 * time.Minute,
 	})
 	r.verify(h)
 }
@@ -20,7 +20,7 @@ func TestChaosBreaksNoGuarantee(t *testing.T) {
 func TestSoakBreaksNoGuarantee(t *testing.T) {
 	r, h := chaos(t, localpg.Options{Durable: true}, plan{
 		goal:    tally{jobs: 1_000_000, faults: 1000, takeovers: 2000, refusals: 500, requests: 2000},
-		workers: 4, lease: 500 * time.Millisecond, calm: 100, limit: time.Hour,
+		workers: 4, lease: 500 * time.Millisecond, calm: 100, backlog: 120_000, limit: time.Hour,
 	})
 	r.verify(h)
 }

@@ -32,6 +32,7 @@ type plan struct {
 	lease   time.Duration
 	calm    int64         // a worker commits up to this many steps between two faults
 	limit   time.Duration // to reach the goal; the default is patience
+	backlog int           // jobs in the fan-out and in the mass expiry; 0 for no backlogs
 
 	direct, unfenced, noReceipts bool
 }
@@ -179,21 +180,24 @@ func (r *run) storm() {
 		injectors.Go(func() { r.crashServer(ctx, rng) })
 		kinds++
 	}
+	var backlogsAdded atomic.Bool
+	injectors.Go(func() { backlogsAdded.Store(r.plan.backlog == 0 || r.addBacklogs(ctx)) })
 	var now tally
 	var struck int
 	logged := time.Now()
 	poll(ctx, 250*time.Millisecond, func() bool {
 		r.journal.with(func() { now, struck = r.journal.count, len(r.journal.faults) })
 		if now.takeovers = r.plan.goal.takeovers; now.reaches(r.plan.goal) || time.Since(logged) > time.Minute {
-			now.takeovers = r.count(`SELECT count(*) FROM fenceq.past_claim WHERE outcome = 'expired'`)
+			now.takeovers = r.count(`SELECT count(*) FROM fenceq.past_claim WHERE outcome = 'expired' AND owner <> $1`, deadOwner)
 		}
 		if time.Since(logged) > time.Minute {
 			r.t.Logf("so far: %+v", now)
 			logged = time.Now()
 		}
-		return now.reaches(r.plan.goal) && struck == kinds || r.t.Failed()
+		return now.reaches(r.plan.goal) && struck == kinds && backlogsAdded.Load() || r.t.Failed()
 	})
 	assert.Equal(r.t, kinds, struck, "kinds of fault that struck")
+	assert.True(r.t, backlogsAdded.Load(), "the backlogs were added")
 }
 
 // drain demands that the fleet, as the faults left it, ends every job. It then stops the fleet.

@@ -49,6 +49,7 @@ type args struct {
 	Think     time.Duration `json:",omitempty"` // before each step
 	FenceLast bool          `json:",omitempty"` // finish after writing, so that a refusal has writes to undo
 	Receipt   string        `json:",omitempty"` // the kind of delivery that the finish enqueues
+	Parents   []int64       `json:",omitempty"` // the jobs that it depends on
 	Gate      string        `json:",omitempty"` // wait at this gate of the receiver first
 }
 
@@ -106,11 +107,12 @@ func work(config string) error {
 		return next(ctx)
 	}
 	handlers := append(w.receiptHandlers(), transfer.Handle(w.transfer),
+		doomed.Handle(func(context.Context, *jobs.Job[args]) error { return nil }),
 		tick.Handle(func(_ context.Context, job *jobs.Job[args]) error { return job.SetResult(job.Epoch()) }))
 	// Run may refuse to start while the server is down. Once it has worked it must never return.
 	for ; !worked.Load(); time.Sleep(50 * time.Millisecond) {
 		err = jobs.Run(context.Background(), w.pool, jobs.Config{
-			Queues: map[string]int{"transfers": 4, "limited": 4, "receipts": 4, "ticks": 200, "gated": 1000},
+			Queues: map[string]int{"transfers": 4, "limited": 4, "receipts": 4, "ticks": 200, "gated": 1000, backlogQueue: 500},
 			Lease:  w.Lease, Owner: w.Name, Middleware: []jobs.Middleware{observe},
 			Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})),
 		}, handlers...)
