@@ -203,7 +203,7 @@ type Reason struct {
 	BlockerPID *int32
 }
 
-// Always empty. Names the columns that renew_jobs returns.
+// Always empty. Names the columns that renew_jobs and checkpoint_jobs return.
 type Renewal struct {
 	// The job, as given.
 	JobID int64

@@ -80,6 +80,39 @@ func (q *Queries) CheckpointJob(ctx context.Context, arg CheckpointJobParams) (t
 	return lease_until, err
 }
 
+const checkpointJobs = `-- name: CheckpointJobs :many
+SELECT job_id, verdict, lease_until FROM fenceq.checkpoint_jobs(
+  job_ids => $1::bigint[], epochs => $2::bigint[], checkpoints => $3::jsonb[]
+)
+`
+
+type CheckpointJobsParams struct {
+	JobIDs      []int64
+	Epochs      []int64
+	Checkpoints []json.RawMessage
+}
+
+// CheckpointJobs stores many checkpoints, renews their leases and returns a verdict for each, in input order.
+func (q *Queries) CheckpointJobs(ctx context.Context, arg CheckpointJobsParams) ([]Renewal, error) {
+	rows, err := q.db.Query(ctx, checkpointJobs, arg.JobIDs, arg.Epochs, arg.Checkpoints)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []Renewal
+	for rows.Next() {
+		var i Renewal
+		if err := rows.Scan(&i.JobID, &i.Verdict, &i.LeaseUntil); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const claimJob = `-- name: ClaimJob :one
 SELECT job_id, epoch, queue, kind, args, metadata, checkpoint, attempt, max_attempts, lease_until, priority, run_at, suspect FROM fenceq.claim_job(
   owner => $1::text,
@@ -330,6 +363,17 @@ type HoldDeliveryParams struct {
 // HoldDelivery holds the job as uncertain until an operator resolves it.
 func (q *Queries) HoldDelivery(ctx context.Context, arg HoldDeliveryParams) error {
 	_, err := q.db.Exec(ctx, holdDelivery, arg.JobID, arg.Epoch, arg.Reason)
+	return err
+}
+
+const markFenced = `-- name: MarkFenced :exec
+SELECT set_config('fenceq.fenced', 'on', true)
+`
+
+// MarkFenced lets the transaction write to guarded tables after a batch call that refused some of its jobs.
+// Call it only if all that follows is written for the accepted ones.
+func (q *Queries) MarkFenced(ctx context.Context) error {
+	_, err := q.db.Exec(ctx, markFenced)
 	return err
 }
 

@@ -38,6 +38,17 @@ SELECT fenceq.checkpoint_job(
   job_id => sqlc.arg(job_id)::bigint, epoch => sqlc.arg(epoch)::bigint, checkpoint => sqlc.arg(checkpoint)::jsonb
 )::timestamptz AS lease_until;
 
+-- name: CheckpointJobs :many
+-- CheckpointJobs stores many checkpoints, renews their leases and returns a verdict for each, in input order.
+SELECT * FROM fenceq.checkpoint_jobs(
+  job_ids => sqlc.arg(job_ids)::bigint[], epochs => sqlc.arg(epochs)::bigint[], checkpoints => sqlc.arg(checkpoints)::jsonb[]
+);
+
+-- name: MarkFenced :exec
+-- MarkFenced lets the transaction write to guarded tables after a batch call that refused some of its jobs.
+-- Call it only if all that follows is written for the accepted ones.
+SELECT set_config('fenceq.fenced', 'on', true);
+
 -- name: FinishJob :one
 -- FinishJob ends the job as done. Call it first in the transaction that writes the job's effect.
 SELECT fenceq.finish_job(

@@ -16,6 +16,7 @@ BEGIN
   FOREACH milliseconds IN ARRAY ARRAY[50, 50, 100, 100, 200, 400, 800] LOOP
     BEGIN
       PERFORM set_config('lock_timeout', milliseconds::text, true);
+      ALTER VIEW fenceq.renewal_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.queues RESET (check_option); -- only locks it
       ALTER VIEW fenceq.task_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.history_shelf RESET (check_option); -- only locks it
@@ -947,7 +948,7 @@ DECLARE
   claim record := fenceq.lock_claim(job_id, epoch);
 BEGIN
   IF claim.verdict = 'accepted' THEN
-    PERFORM fenceq.limit_waits(claim.lease);
+    PERFORM fenceq.limit_waits(claim.lease), fenceq.mark_fenced(true);
     RETURN claim.job;
   END IF;
   IF claim.verdict <> 'finished' THEN
@@ -1095,6 +1096,22 @@ COMMENT ON FUNCTION fenceq.limit_waits IS
   'Internal. For the rest of the transaction, has the server cut the caller off if it idles or '
   'waits on a lock for longer than lease, which frees the rows that it holds. Never loosens the '
   'caller''s own settings.';
+-- +goose StatementEnd
+
+-- From functions/internal/fence.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.mark_fenced(passed boolean) RETURNS text LANGUAGE sql
+RETURN set_config('fenceq.fenced', CASE WHEN passed THEN 'on' ELSE 'off' END, true);
+COMMENT ON FUNCTION fenceq.mark_fenced IS
+  'Internal. Leaves the mark that require_fence looks for, or takes it away.';
+-- +goose StatementEnd
+
+-- From functions/internal/fence.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.mark_if_accepted(verdicts text[]) RETURNS text LANGUAGE sql
+RETURN CASE WHEN verdicts IS NOT NULL THEN fenceq.mark_fenced('accepted' = ALL (verdicts)) END;
+COMMENT ON FUNCTION fenceq.mark_if_accepted IS
+  'Internal. mark_fenced for a batch. A batch of no jobs changes nothing.';
 -- +goose StatementEnd
 
 -- From functions/internal/find.sql
@@ -2583,15 +2600,17 @@ COMMENT ON FUNCTION fenceq.extend_leases IS
 -- From functions/internal/states.sql
 -- +goose StatementBegin
 -- running -> running
-CREATE OR REPLACE FUNCTION fenceq.store_checkpoint(job tid, checkpoint jsonb) RETURNS tid
+CREATE OR REPLACE FUNCTION fenceq.store_checkpoints(jobs tid[], checkpoints jsonb[]) RETURNS tid[]
 LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
 BEGIN
-  UPDATE fenceq.live_job j SET checkpoint = checkpoint WHERE j.ctid = job
-  RETURNING j.ctid INTO job;
-  RETURN job;
+  WITH stored AS (
+    UPDATE fenceq.live_job j SET checkpoint = i.checkpoint
+    FROM unnest(jobs, checkpoints) AS i (job, checkpoint) WHERE j.ctid = i.job RETURNING j.ctid)
+  SELECT array_agg(s.ctid) INTO jobs FROM stored s;
+  RETURN jobs;
 END $$;
-COMMENT ON FUNCTION fenceq.store_checkpoint IS 'Internal. Replaces the job''s checkpoint.';
+COMMENT ON FUNCTION fenceq.store_checkpoints IS
+  'Internal. Gives each job the checkpoint beside it.';
 -- +goose StatementEnd
 
 -- From functions/internal/states.sql
@@ -3332,13 +3351,25 @@ SELECT fenceq.publish('{monitor,reader,operator}', 'queue_activity');
 
 -- From functions/public/batches.sql
 -- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.renewal_row AS
+SELECT 0::bigint AS job_id, ''::text AS verdict, NULL::timestamptz AS lease_until WHERE false;
+COMMENT ON VIEW fenceq.renewal_row IS
+  'Always empty. Names the columns that renew_jobs and checkpoint_jobs return.';
+COMMENT ON COLUMN fenceq.renewal_row.job_id IS 'The job, as given.';
+COMMENT ON COLUMN fenceq.renewal_row.verdict IS
+  'accepted; busy, if the row is locked and the call should be repeated; or why the claim is over.';
+COMMENT ON COLUMN fenceq.renewal_row.lease_until IS 'The new deadline, if accepted.';
+-- +goose StatementEnd
+
+-- From functions/public/batches.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.renew_jobs(job_ids bigint[], epochs bigint[])
 RETURNS SETOF fenceq.renewal_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   claims record := fenceq.lock_claims(job_ids, epochs);
 BEGIN
-  PERFORM fenceq.extend_leases(claims.jobs, NULL);
+  PERFORM fenceq.extend_leases(claims.jobs, NULL), fenceq.mark_if_accepted(claims.verdicts);
   RETURN QUERY
   SELECT i.id, i.verdict,
          (SELECT j.lease_until FROM fenceq.live_job j WHERE j.id = i.id AND i.verdict = 'accepted')
@@ -3348,6 +3379,37 @@ COMMENT ON FUNCTION fenceq.renew_jobs IS
   'Renews each live claim by its own lease length, and returns a verdict for each input, in input '
   'order.';
 SELECT fenceq.publish('{worker}', 'renew_jobs');
+-- +goose StatementEnd
+
+-- From functions/public/batches.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.checkpoint_jobs(job_ids bigint[], epochs bigint[], checkpoints jsonb[])
+RETURNS SETOF fenceq.renewal_row
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  claims record;
+BEGIN
+  PERFORM fenceq.check_that(cardinality(checkpoints) = cardinality(job_ids),
+                            'job_ids and checkpoints must be arrays of one length'),
+          fenceq.check_count('job_ids', cardinality(job_ids));
+  PERFORM fenceq.check_that(count(id) = count(DISTINCT id), 'job_ids must not name a job twice')
+  FROM unnest(job_ids) id;
+  PERFORM fenceq.check_size('the checkpoint of job ' || i.id, i.checkpoint)
+  FROM unnest(job_ids, checkpoints) AS i (id, checkpoint);
+
+  claims := fenceq.lock_claims(job_ids, epochs);
+  PERFORM fenceq.extend_leases(fenceq.store_checkpoints(claims.jobs, checkpoints), NULL),
+          fenceq.mark_if_accepted(claims.verdicts);
+  RETURN QUERY
+  SELECT i.id, i.verdict,
+         (SELECT j.lease_until FROM fenceq.live_job j WHERE j.id = i.id AND i.verdict = 'accepted')
+  FROM unnest(job_ids, claims.verdicts) AS i (id, verdict);
+END $$;
+COMMENT ON FUNCTION fenceq.checkpoint_jobs IS
+  'Stores the checkpoint of each live claim and renews it, and returns a verdict for each input, in '
+  'input order. A refusal does not raise, so a write in the same transaction must depend on the '
+  'verdict.';
+SELECT fenceq.publish('{worker}', 'checkpoint_jobs');
 -- +goose StatementEnd
 
 -- From functions/public/batches.sql
@@ -3393,7 +3455,8 @@ BEGIN
     FROM unnest(job_ids, results, claims.jobs) AS i (id, result, job)
     WHERE i.job IS NOT NULL AND i.result IS NOT NULL;
   END IF;
-  PERFORM fenceq.end_jobs(claims.jobs, 'done', results_by_id);
+  PERFORM fenceq.end_jobs(claims.jobs, 'done', results_by_id),
+          fenceq.mark_if_accepted(claims.verdicts);
   RETURN QUERY SELECT i.id, i.verdict FROM unnest(job_ids, claims.verdicts) AS i (id, verdict);
 END $$;
 COMMENT ON FUNCTION fenceq.finish_jobs IS
@@ -4141,8 +4204,7 @@ DECLARE
 BEGIN
   PERFORM fenceq.check_size('checkpoint', checkpoint);
   job := fenceq.fence(job_id, epoch);
-  job := fenceq.store_checkpoint(job, checkpoint);
-  RETURN fenceq.extend_leases(ARRAY[job], NULL);
+  RETURN fenceq.extend_leases(fenceq.store_checkpoints(ARRAY[job], ARRAY[checkpoint]), NULL);
 END $$;
 COMMENT ON FUNCTION fenceq.checkpoint_job IS
   'Stores progress for later attempts, renews the lease and returns its deadline. Raises QF001 if '
@@ -4383,6 +4445,48 @@ COMMENT ON FUNCTION fenceq.find_jobs IS
   'first. state may also be due, scheduled, expired or unfinished. A call reads a bounded number '
   'of jobs, so a page may be short: only a NULL next_cursor is the end.';
 SELECT fenceq.publish('{monitor,reader,operator}', 'find_jobs');
+-- +goose StatementEnd
+
+-- From functions/public/guard.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.require_fence() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  caller name;
+  role_name text;
+  applies boolean;
+BEGIN
+  IF current_setting('fenceq.fenced', true) IS DISTINCT FROM 'on' THEN
+    caller := coalesce(nullif(current_setting('role'), 'none')::name, session_user);
+    applies := TG_NARGS = 0;
+    -- PostgreSQL counts a superuser as a member of every role. The guard does not.
+    FOREACH role_name IN ARRAY coalesce(TG_ARGV, '{}') LOOP
+      IF NOT EXISTS (SELECT FROM pg_roles r WHERE r.rolname = role_name) THEN
+        RAISE undefined_object USING MESSAGE = format(
+          'trigger %I on %s names the role %L, which does not exist',
+          TG_NAME, TG_RELID::regclass, role_name);
+      END IF;
+      applies := applies OR role_name = caller OR pg_has_role(caller, role_name::name, 'MEMBER')
+                 AND NOT (SELECT r.rolsuper FROM pg_roles r WHERE r.rolname = caller);
+    END LOOP;
+    IF applies THEN
+      RAISE USING ERRCODE = 'QF003', SCHEMA = TG_TABLE_SCHEMA, TABLE = TG_TABLE_NAME,
+        MESSAGE = format('%s on %s in a transaction that has not passed the fence',
+                         TG_OP, TG_RELID::regclass),
+        HINT = 'Begin a transaction, call fenceq.finish_job or fenceq.checkpoint_job, and then '
+               'write on that same connection. After a batch call, every verdict must be accepted.';
+    END IF;
+  END IF;
+  -- Let the row through, should this be a BEFORE trigger on rows.
+  IF TG_OP = 'DELETE' THEN
+    RETURN OLD;
+  END IF;
+  RETURN NEW;
+END $$;
+COMMENT ON FUNCTION fenceq.require_fence IS
+  'A trigger function. Raises QF003 for a write in a transaction that has not passed the fence. '
+  'With role names as arguments, it applies only to those roles and their members.';
+SELECT fenceq.publish('{producer,worker,monitor,reader,operator}', 'require_fence');
 -- +goose StatementEnd
 
 -- From functions/public/limits.sql
@@ -5072,6 +5176,7 @@ BEGIN
       ALTER VIEW fenceq.prune_candidate RESET (check_option); -- only locks it
       ALTER VIEW fenceq.task_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.history_group RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.renewal_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.line_scan RESET (check_option); -- only locks it
       LOCK TABLE fenceq.live_job IN ACCESS EXCLUSIVE MODE;
       RETURN;
@@ -7552,6 +7657,18 @@ COMMENT ON FUNCTION fenceq.release_job IS 'Hands the job back, due after delay, 
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.renewal_row AS
+ SELECT (0)::bigint AS job_id,
+    ''::text AS verdict,
+    NULL::timestamp with time zone AS lease_until
+  WHERE false;
+COMMENT ON VIEW fenceq.renewal_row IS 'Always empty. Names the columns that renew_jobs returns.';
+COMMENT ON COLUMN fenceq.renewal_row.job_id IS 'The job, as given.';
+COMMENT ON COLUMN fenceq.renewal_row.verdict IS 'accepted; busy, if the row is locked and the call should be repeated; or why the claim is over.';
+COMMENT ON COLUMN fenceq.renewal_row.lease_until IS 'The new deadline, if accepted.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.renew_jobs(job_ids bigint[], epochs bigint[])
  RETURNS SETOF fenceq.renewal_row
  LANGUAGE plpgsql
@@ -8205,7 +8322,7 @@ DROP FUNCTION fenceq.trim_claims;
 DROP FUNCTION fenceq.take_keys;
 DROP FUNCTION fenceq.stored_bytes;
 DROP FUNCTION fenceq.store_schedule;
-DROP FUNCTION fenceq.store_checkpoint;
+DROP FUNCTION fenceq.store_checkpoints;
 DROP FUNCTION fenceq.stalled_kinds;
 DROP FUNCTION fenceq.silent_commit_ahead;
 DROP VIEW fenceq.shared_dependent;
@@ -8214,6 +8331,8 @@ DROP FUNCTION fenceq.scheduler_access;
 DROP FUNCTION fenceq.save_bookmark;
 DROP FUNCTION fenceq.sample_events;
 DROP FUNCTION fenceq.return_expired;
+DROP FUNCTION fenceq.require_fence;
+DELETE FROM fenceq.public_object WHERE name = 'require_fence';
 DROP FUNCTION fenceq.queues_with_history;
 DROP FUNCTION fenceq.prune_step;
 DROP VIEW fenceq.prune_candidate;
@@ -8232,6 +8351,8 @@ DROP FUNCTION fenceq.name_bad_value;
 DROP FUNCTION fenceq.multixact_members;
 DROP FUNCTION fenceq.move_from_history;
 DROP FUNCTION fenceq.mark_wanted;
+DROP FUNCTION fenceq.mark_if_accepted;
+DROP FUNCTION fenceq.mark_fenced;
 DROP FUNCTION fenceq.make_due;
 DROP FUNCTION fenceq.lock_jobs;
 DROP FUNCTION fenceq.lock_in_one_kind;
@@ -8259,6 +8380,8 @@ DROP FUNCTION fenceq.count_running_jobs;
 DROP FUNCTION fenceq.count_running;
 DROP FUNCTION fenceq.count_off;
 DROP FUNCTION fenceq.close_dependencies;
+DROP FUNCTION fenceq.checkpoint_jobs;
+DELETE FROM fenceq.public_object WHERE name = 'checkpoint_jobs';
 DROP FUNCTION fenceq.check_watched_keys;
 DROP FUNCTION fenceq.check_spec;
 DROP FUNCTION fenceq.check_ended_state;

@@ -22,7 +22,7 @@ DECLARE
   claim record := fenceq.lock_claim(job_id, epoch);
 BEGIN
   IF claim.verdict = 'accepted' THEN
-    PERFORM fenceq.limit_waits(claim.lease);
+    PERFORM fenceq.limit_waits(claim.lease), fenceq.mark_fenced(true);
     RETURN claim.job;
   END IF;
   IF claim.verdict <> 'finished' THEN
@@ -158,3 +158,13 @@ COMMENT ON FUNCTION fenceq.limit_waits IS
   'Internal. For the rest of the transaction, has the server cut the caller off if it idles or '
   'waits on a lock for longer than lease, which frees the rows that it holds. Never loosens the '
   'caller''s own settings.';
+
+CREATE FUNCTION fenceq.mark_fenced(passed boolean) RETURNS text LANGUAGE sql
+RETURN set_config('fenceq.fenced', CASE WHEN passed THEN 'on' ELSE 'off' END, true);
+COMMENT ON FUNCTION fenceq.mark_fenced IS
+  'Internal. Leaves the mark that require_fence looks for, or takes it away.';
+
+CREATE FUNCTION fenceq.mark_if_accepted(verdicts text[]) RETURNS text LANGUAGE sql
+RETURN CASE WHEN verdicts IS NOT NULL THEN fenceq.mark_fenced('accepted' = ALL (verdicts)) END;
+COMMENT ON FUNCTION fenceq.mark_if_accepted IS
+  'Internal. mark_fenced for a batch. A batch of no jobs changes nothing.';

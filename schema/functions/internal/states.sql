@@ -93,15 +93,17 @@ COMMENT ON FUNCTION fenceq.extend_leases IS
   'Internal. Renews running jobs, and returns the earliest of their deadlines.';
 
 -- running -> running
-CREATE FUNCTION fenceq.store_checkpoint(job tid, checkpoint jsonb) RETURNS tid
+CREATE FUNCTION fenceq.store_checkpoints(jobs tid[], checkpoints jsonb[]) RETURNS tid[]
 LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
 BEGIN
-  UPDATE fenceq.live_job j SET checkpoint = checkpoint WHERE j.ctid = job
-  RETURNING j.ctid INTO job;
-  RETURN job;
+  WITH stored AS (
+    UPDATE fenceq.live_job j SET checkpoint = i.checkpoint
+    FROM unnest(jobs, checkpoints) AS i (job, checkpoint) WHERE j.ctid = i.job RETURNING j.ctid)
+  SELECT array_agg(s.ctid) INTO jobs FROM stored s;
+  RETURN jobs;
 END $$;
-COMMENT ON FUNCTION fenceq.store_checkpoint IS 'Internal. Replaces the job''s checkpoint.';
+COMMENT ON FUNCTION fenceq.store_checkpoints IS
+  'Internal. Gives each job the checkpoint beside it.';
 
 -- running -> running, with the lease over
 CREATE FUNCTION fenceq.cut_lease(job tid) RETURNS void

@@ -1,9 +1,10 @@
--- Renewing and finishing many jobs at once. These functions share the fence's predicate, but
+-- Renewing, checkpointing and finishing many jobs at once. These functions share the fence's predicate, but
 -- report a verdict for each job and never wait for a job's row.
 
 CREATE VIEW fenceq.renewal_row AS
 SELECT 0::bigint AS job_id, ''::text AS verdict, NULL::timestamptz AS lease_until WHERE false;
-COMMENT ON VIEW fenceq.renewal_row IS 'Always empty. Names the columns that renew_jobs returns.';
+COMMENT ON VIEW fenceq.renewal_row IS
+  'Always empty. Names the columns that renew_jobs and checkpoint_jobs return.';
 COMMENT ON COLUMN fenceq.renewal_row.job_id IS 'The job, as given.';
 COMMENT ON COLUMN fenceq.renewal_row.verdict IS
   'accepted; busy, if the row is locked and the call should be repeated; or why the claim is over.';
@@ -15,7 +16,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   claims record := fenceq.lock_claims(job_ids, epochs);
 BEGIN
-  PERFORM fenceq.extend_leases(claims.jobs, NULL);
+  PERFORM fenceq.extend_leases(claims.jobs, NULL), fenceq.mark_if_accepted(claims.verdicts);
   RETURN QUERY
   SELECT i.id, i.verdict,
          (SELECT j.lease_until FROM fenceq.live_job j WHERE j.id = i.id AND i.verdict = 'accepted')
@@ -25,6 +26,34 @@ COMMENT ON FUNCTION fenceq.renew_jobs IS
   'Renews each live claim by its own lease length, and returns a verdict for each input, in input '
   'order.';
 SELECT fenceq.publish('{worker}', 'renew_jobs');
+
+CREATE FUNCTION fenceq.checkpoint_jobs(job_ids bigint[], epochs bigint[], checkpoints jsonb[])
+RETURNS SETOF fenceq.renewal_row
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  claims record;
+BEGIN
+  PERFORM fenceq.check_that(cardinality(checkpoints) = cardinality(job_ids),
+                            'job_ids and checkpoints must be arrays of one length'),
+          fenceq.check_count('job_ids', cardinality(job_ids));
+  PERFORM fenceq.check_that(count(id) = count(DISTINCT id), 'job_ids must not name a job twice')
+  FROM unnest(job_ids) id;
+  PERFORM fenceq.check_size('the checkpoint of job ' || i.id, i.checkpoint)
+  FROM unnest(job_ids, checkpoints) AS i (id, checkpoint);
+
+  claims := fenceq.lock_claims(job_ids, epochs);
+  PERFORM fenceq.extend_leases(fenceq.store_checkpoints(claims.jobs, checkpoints), NULL),
+          fenceq.mark_if_accepted(claims.verdicts);
+  RETURN QUERY
+  SELECT i.id, i.verdict,
+         (SELECT j.lease_until FROM fenceq.live_job j WHERE j.id = i.id AND i.verdict = 'accepted')
+  FROM unnest(job_ids, claims.verdicts) AS i (id, verdict);
+END $$;
+COMMENT ON FUNCTION fenceq.checkpoint_jobs IS
+  'Stores the checkpoint of each live claim and renews it, and returns a verdict for each input, in '
+  'input order. A refusal does not raise, so a write in the same transaction must depend on the '
+  'verdict.';
+SELECT fenceq.publish('{worker}', 'checkpoint_jobs');
 
 CREATE VIEW fenceq.verdict_row AS SELECT 0::bigint AS job_id, ''::text AS verdict WHERE false;
 COMMENT ON VIEW fenceq.verdict_row IS 'Always empty. Names the columns that finish_jobs returns.';
@@ -71,7 +100,8 @@ BEGIN
     FROM unnest(job_ids, results, claims.jobs) AS i (id, result, job)
     WHERE i.job IS NOT NULL AND i.result IS NOT NULL;
   END IF;
-  PERFORM fenceq.end_jobs(claims.jobs, 'done', results_by_id);
+  PERFORM fenceq.end_jobs(claims.jobs, 'done', results_by_id),
+          fenceq.mark_if_accepted(claims.verdicts);
   RETURN QUERY SELECT i.id, i.verdict FROM unnest(job_ids, claims.verdicts) AS i (id, verdict);
 END $$;
 COMMENT ON FUNCTION fenceq.finish_jobs IS

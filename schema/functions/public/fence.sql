@@ -20,8 +20,7 @@ DECLARE
 BEGIN
   PERFORM fenceq.check_size('checkpoint', checkpoint);
   job := fenceq.fence(job_id, epoch);
-  job := fenceq.store_checkpoint(job, checkpoint);
-  RETURN fenceq.extend_leases(ARRAY[job], NULL);
+  RETURN fenceq.extend_leases(fenceq.store_checkpoints(ARRAY[job], ARRAY[checkpoint]), NULL);
 END $$;
 COMMENT ON FUNCTION fenceq.checkpoint_job IS
   'Stores progress for later attempts, renews the lease and returns its deadline. Raises QF001 if '
