@@ -108,7 +108,14 @@ func (d drain) check(t *trial, ctx context.Context, handled int, after int64) er
 		err = t.expect(ctx, done, t.system.done, after)
 	}
 	if d.write {
-		err = errors.Join(err, t.expect(ctx, done, "effects"), t.expect(ctx, done, "(SELECT DISTINCT job_id FROM effects) AS e"))
+		err = errors.Join(err, t.expectOneEffectEach(ctx, done, t.system.done, after))
 	}
 	return err
+}
+
+// expectOneEffectEach demands one row in effects for each of the n jobs that are done, and no other row.
+func (t *trial) expectOneEffectEach(ctx context.Context, n int, done string, after int64) error {
+	return errors.Join(
+		t.expect(ctx, n, "effects"),
+		t.expect(ctx, n, "(SELECT job_id FROM effects INTERSECT SELECT id FROM "+done+") AS matched", after))
 }

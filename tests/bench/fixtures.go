@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 )
 
@@ -14,6 +15,7 @@ var (
 	filled    = &fixture{"filled", installed, enqueued(backlog)}
 
 	// The rest are for fenceq alone.
+	plainTable   = &fixture{"plain", installed, (*trial).addPlainTable}
 	tenfold      = &fixture{"tenfold", filled, enqueued(9 * backlog)}
 	crowded      = &fixture{"crowded", installed, (*trial).crowd}
 	besideLimits = &fixture{"beside", installed, (*trial).addLimitedQueue}
@@ -25,7 +27,12 @@ func (t *trial) install(ctx context.Context) error {
 	if _, _, err := t.perform(ctx, order{Role: "migrate"}); err != nil {
 		return err
 	}
-	return t.exec(ctx, "CREATE TABLE effects (job_id bigint NOT NULL)")
+	if err := t.exec(ctx, "CREATE TABLE effects (job_id bigint NOT NULL)"); err != nil || !t.system.granted {
+		return err
+	}
+	return errors.Join(
+		t.exec(ctx, "GRANT INSERT ON effects TO "+appRole),
+		t.exec(ctx, "SELECT fenceq.grant_access($1::text::regrole, access) FROM unnest('{producer,worker}'::text[]) AS access", appRole))
 }
 
 // enqueued adds plain jobs through the system's bulk API.

@@ -121,7 +121,7 @@ func measure(ctx context.Context, o options, all *results) error {
 	var failures []error
 	for round := range o.runs {
 		for _, w := range workloads {
-			for _, s := range systems[:w.systems] {
+			for _, s := range slices.Backward(systems[:w.systems]) { // fenceq last, next to the workloads that vary its run
 				if !slices.Contains(o.workloads, w.name) || !slices.Contains(o.systems, s.name) || w.once && round > 0 {
 					continue
 				}
@@ -138,7 +138,7 @@ func measure(ctx context.Context, o options, all *results) error {
 					fmt.Println("FAILED", failures[len(failures)-1])
 					continue
 				}
-				fmt.Printf("%d/%d %-9s %-8s %5.1fs  %s\n", round+1, o.runs, w.name, s.name, time.Since(start).Seconds(), got)
+				fmt.Printf("%d/%d %-13s %-8s %5.1fs  %s\n", round+1, o.runs, w.name, s.name, time.Since(start).Seconds(), got)
 				all.add(w.name, s.name, got)
 				if err := all.save(o.results); err != nil {
 					return err

@@ -45,7 +45,10 @@ type process struct {
 
 // spawn starts a child and waits until it is ready. The end of the trial kills it.
 func (t *trial) spawn(ctx context.Context, o order) (*process, error) {
-	o.System, o.URL = t.system.name, t.url
+	o.System, o.URL = t.system.name, t.clientURL
+	if o.Role == "migrate" {
+		o.URL = t.url
+	}
 	if t.profiles != "" && o.Role != "migrate" {
 		o.Profile = filepath.Join(t.profiles, fmt.Sprintf("%s-%s-%s", t.workload, o.System, o.Role))
 		if t.system.script == "" {

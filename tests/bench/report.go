@@ -17,17 +17,16 @@ const (
 	enoughRuns  = 3
 )
 
-// A row is one line of the report: one figure of one workload.
+// A row is one line of the table of jobs that do nothing: one figure of one workload.
 type row struct{ label, workload, figure string }
 
 var rows = []row{
 	{"Drain, 2,000 at once", "drain2000", rate},
 	{"Drain, 100 at once", "drain100", rate},
-	{"The same under an old snapshot", "snapshot", rate},
+	{"Drain, 100 at once, under an old snapshot", "snapshot", rate},
 	{"The same among ended, future and long-running jobs", "crowded", rate},
 	{"The same beside a queue with limits and dependencies", "beside", rate},
 	{"Four worker processes", "four", rate},
-	{"A row written in each finishing transaction", "write", rate},
 	{"Bulk enqueue", "drain2000", bulkRate},
 	{"The same with jobs of two priorities", "mixed", bulkRate},
 	{"Single enqueues from 32 connections", "single", rate},
@@ -39,7 +38,6 @@ var rows = []row{
 	{"Drain with a limit for each of 1,000 keys", "keys", rate},
 	{"The same behind a key with 100,000 waiting jobs", "hotkey", rate},
 	{"The same while that key's jobs take 10 ms each", "busykey", rate},
-	{"`claim_job` and `finish_job` from pgbench", "pgbench", rate},
 	{"Pruning, from one connection", "prune", rate},
 	{"Server CPU for a job, 2,000 at once", "drain2000", serverMicros},
 	{"Worker CPU for a job, 2,000 at once", "drain2000", workerMicros},
@@ -64,7 +62,7 @@ func publish(r *results, path string) error {
 	if !found {
 		return fmt.Errorf("%s lacks the markers %q and %q", path, beginMarker, endMarker)
 	}
-	figures := "![Jobs a second for each system, from the table below](" + chartFile + ")\n\n" + r.markdown()
+	figures := "![Jobs a second for each system, from the tables below](" + chartFile + ")\n\n" + r.markdown()
 	return errors.Join(
 		os.WriteFile(path, []byte(before+beginMarker+figures+endMarker+after), 0o600),
 		os.WriteFile(filepath.Join(filepath.Dir(path), chartFile), []byte(r.chart()), 0o600),
@@ -75,7 +73,11 @@ func (r *results) markdown() string {
 	if len(r.Samples) == 0 {
 		return ""
 	}
-	text := r.figureTable()
+	text := "Medians, with the range of the runs in brackets.\n\n"
+	for _, c := range comparisons {
+		text += r.writeTable(c)
+	}
+	text += r.figureTable()
 	if strings.Contains(text, "†") {
 		text += "† Stopped at the time limit: the figure covers the jobs finished until then.\n\n"
 	}
@@ -101,7 +103,7 @@ func (r *results) figureTable() string {
 	for _, s := range systems {
 		header = append(header, s.title)
 	}
-	return table("Medians, with the range of the runs in brackets.", header, lines)
+	return table("### Jobs that do nothing", header, lines)
 }
 
 func (r *results) staleTable() string {

@@ -35,6 +35,21 @@ func TestTheReportGivesMediansAndAdmitsThinEvidence(t *testing.T) {
 	assert.NotContains(t, text, "Bulk enqueue", "it was not measured")
 }
 
+func TestTheFencedWriteLeadsAndSaysWhatIsGrouped(t *testing.T) {
+	t.Parallel()
+	r := invented()
+	r.add("write", "river", sample{Figures: map[string]float64{rate: 100}})
+	for workload, v := range map[string]float64{"write": 200, "group": 800, "group-guard": 760, "pgbench": 300} {
+		r.add(workload, "fenceq", sample{Figures: map[string]float64{rate: v}})
+	}
+	text := r.markdown()
+	assert.Contains(t, text, "| `job.Finish` | each job's own | 200 (1 run) | 2.00 |  |  |\n")
+	assert.Contains(t, text, "| grouped | 800 (1 run) | 8.00 | 760 (1 run) | 0.95 |\n")
+	assert.Contains(t, text, "| 300 (1 run) |  |  |  |\n", "its peer was not measured")
+	assert.Regexp(t, "(?s)JobCompleteTx.*Drain", text)
+	assert.Regexp(t, `(?s)group commit \(grouped\).*JobCompleteTx.*Drain`, r.chart())
+}
+
 func TestPublishingReplacesOnlyWhatLiesBetweenTheMarkers(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -29,14 +30,18 @@ var settings = map[string]string{
 	"max_connections":    "200",
 }
 
+// appRole owns nothing, and has only the rights that the fixtures grant to it.
+const appRole = "app"
+
 // A bench is the server that all trials share.
 type bench struct {
 	options
-	server *localpg.Server
-	pid    int
-	admin  *pgx.Conn
-	setup  setup
-	built  map[string]error // how building each template went
+	server      *localpg.Server
+	pid         int
+	admin       *pgx.Conn
+	appPassword string
+	setup       setup
+	built       map[string]error // how building each template went
 }
 
 func startBench(ctx context.Context, o options) (*bench, error) {
@@ -45,7 +50,7 @@ func startBench(ctx context.Context, o options) (*bench, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &bench{options: o, server: server, built: map[string]error{}}
+	b := &bench{options: o, server: server, appPassword: rand.Text(), built: map[string]error{}}
 	if err := b.prepare(ctx); err != nil {
 		b.stop()
 		return nil, err
@@ -64,10 +69,17 @@ func (b *bench) prepare(ctx context.Context) error {
 	if b.admin, err = pgx.Connect(ctx, b.server.URL()); err != nil {
 		return err
 	}
+	if _, err := b.admin.Exec(ctx, "CREATE ROLE "+appRole+" LOGIN PASSWORD '"+b.appPassword+"'"); err != nil {
+		return err
+	}
 	b.setup = b.describe()
 	// A new WAL file costs more than a reused one, which would count against whoever ran first.
 	_, err = b.admin.Exec(ctx, "SELECT pg_logical_emit_message(false, '', ''), pg_switch_wal() FROM generate_series(1, $1::int)", min(64, int(64*b.scale)))
 	return err
+}
+
+func (b *bench) appURL(database string) string {
+	return fmt.Sprintf("postgres://%s:%s@127.0.0.1:%d/%s?sslmode=disable", appRole, b.appPassword, b.server.Port(), database)
 }
 
 func (b *bench) stop() {

@@ -4,6 +4,7 @@ package main
 type system struct {
 	name, title string
 	script      string // the Node program that plays its roles; empty for this program
+	granted     bool   // its clients connect as appRole, and not as the owner
 	// What follows FROM in a query for its jobs with ids above $1. Done is empty if it keeps none.
 	unfinished, done string
 	evict            string // a statement that takes a frozen worker's jobs away, if waiting will not do
@@ -14,6 +15,7 @@ var systems = []system{fenceqSystem, riverSystem, graphileSystem}
 var fenceqSystem = system{
 	name:       "fenceq",
 	title:      "fenceq",
+	granted:    true,
 	unfinished: "fenceq.live_job WHERE id > $1",
 	done:       "fenceq.jobs WHERE state = 'done' AND id > $1",
 }

@@ -12,10 +12,11 @@ import (
 // A trial is one run of one workload by one system, in a database of its own.
 type trial struct {
 	*bench
-	workload string
-	system   system
-	url      string
-	conn     *pgx.Conn
+	workload  string
+	system    system
+	url       string // the superuser's, who owns every schema
+	clientURL string // for workers, producers and pgbench
+	conn      *pgx.Conn
 	sample
 }
 
@@ -47,6 +48,10 @@ func (t *trial) inCopy(ctx context.Context, name string, f *fixture, fn func(*tr
 		return err
 	}
 	t.url = t.server.DatabaseURL(name)
+	t.clientURL = t.url
+	if t.system.granted {
+		t.clientURL = t.appURL(name)
+	}
 	if t.conn, err = pgx.Connect(ctx, t.url); err != nil {
 		return err
 	}

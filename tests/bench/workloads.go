@@ -3,16 +3,12 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
-	"os"
-	"os/exec"
-	"regexp"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 type workload struct {
@@ -29,10 +25,21 @@ const (
 	writeJobs = 20_000
 )
 
-var drain100 = drain{jobs: backlog, concurrency: 100}
+// guardSuffix ends the name of a workload's twin, which has the guard on effects.
+const guardSuffix = "-guard"
 
-// Workloads that are compared with drain100 follow it.
+var (
+	drain100  = drain{jobs: backlog, concurrency: 100}
+	writeEach = drain{jobs: writeJobs, concurrency: 100, write: true}
+)
+
+// Workloads that are compared with each other are neighbours.
 var workloads = []workload{
+	{name: "write", systems: 2, fixture: few, run: writeEach.run},
+	{name: "write" + guardSuffix, systems: 1, fixture: few, run: guarded(writeEach.run)},
+	{name: "plain", systems: 1, fixture: plainTable, run: plainScript.run},
+	{name: "pgbench", systems: 1, fixture: filled, run: fenceqScript.run},
+	{name: "pgbench" + guardSuffix, systems: 1, fixture: filled, run: guarded(fenceqScript.run)},
 	{name: "drain2000", systems: 3, fixture: installed, run: (*trial).wholeLife},
 	{name: "backlog", systems: 1, fixture: tenfold, run: drain{jobs: 10 * backlog, concurrency: 2000, stopAfter: backlog}.run},
 	{name: "drain100", systems: 3, fixture: filled, run: drain100.run},
@@ -40,17 +47,31 @@ var workloads = []workload{
 	{name: "crowded", systems: 1, fixture: crowded, run: drain100.run},
 	{name: "snapshot", systems: 3, fixture: filled, run: (*trial).underOldSnapshot},
 	{name: "four", systems: 3, fixture: filled, run: drain{jobs: backlog, concurrency: 100, processes: 4}.run},
-	{name: "write", systems: 2, fixture: few, run: drain{jobs: writeJobs, concurrency: 100, write: true}.run},
 	{name: "mixed", systems: 2, fixture: installed, run: (*trial).mixedBulk},
 	{name: "single", systems: 3, fixture: installed, run: (*trial).singleEnqueues},
 	{name: "latency", systems: 3, fixture: installed, run: (*trial).latency},
 	{name: "keys", systems: 1, fixture: keyed, run: drain{jobs: fairJobs, concurrency: 100}.run},
 	{name: "hotkey", systems: 1, fixture: hotKey, run: drain{jobs: fairJobs, concurrency: 100, hold: keyLimit}.run},
 	{name: "busykey", systems: 1, fixture: hotKey, run: drain{jobs: fairJobs, concurrency: 100, hold: keyLimit, holdFor: 10 * time.Millisecond}.run},
-	{name: "pgbench", systems: 1, fixture: filled, run: (*trial).pgbench},
 	{name: "prune", systems: 1, fixture: installed, run: (*trial).prune},
 	{name: "stale", systems: 3, fixture: installed, run: (*trial).staleWorker, once: true},
 	{name: "steady", systems: 1, fixture: installed, run: (*trial).steadyState, once: true},
+}
+
+// guarded runs a workload with the guard on effects, once that has refused a write without a fence.
+func guarded(run func(*trial, context.Context) error) func(*trial, context.Context) error {
+	return func(t *trial, ctx context.Context) error {
+		err := t.exec(ctx, `CREATE TRIGGER fenced AFTER INSERT OR UPDATE OR DELETE ON effects
+			FOR EACH STATEMENT EXECUTE FUNCTION fenceq.require_fence()`)
+		if err != nil {
+			return err
+		}
+		err = t.exec(ctx, insertEffect, 0)
+		if refusal, ok := errors.AsType[*pgconn.PgError](err); !ok || refusal.Code != "QF003" {
+			return errors.Join(errors.New("the guard did not refuse a write without a fence"), err)
+		}
+		return run(t, ctx)
+	}
 }
 
 // wholeLife enqueues in bulk and then drains, which also gives a job's WAL.
@@ -129,31 +150,12 @@ func (t *trial) latency(ctx context.Context) error {
 
 func (t *trial) prune(ctx context.Context) error {
 	n := t.scaled(backlog)
-	err := errors.Join(t.addEndedJobs(ctx, n), t.exec(ctx, "SELECT fenceq.set_retention('default', 'done', '0')"), t.exec(ctx, "CHECKPOINT"))
+	err := errors.Join(t.addEndedJobs(ctx, n), t.exec(ctx, "SELECT fenceq.set_retention('default', 'done', '0')"),
+		t.exec(ctx, "CHECKPOINT"), t.exec(ctx, "SET ROLE "+appRole))
 	start := time.Now()
 	for more := 1; more > 0 && err == nil; {
 		more, err = t.count(ctx, "fenceq.maintain() WHERE count > 0")
 	}
 	t.Figures[rate] = float64(n) / time.Since(start).Seconds()
-	return errors.Join(err, t.expect(ctx, 0, t.system.done, 0))
-}
-
-func (t *trial) pgbench(ctx context.Context) error {
-	const clients = 8
-	each := t.scaled(20_000 / clients)
-	cmd := exec.CommandContext(ctx, t.server.Bin("pgbench"), "--no-vacuum", "--protocol=prepared", "--file=loop.sql",
-		"--client="+strconv.Itoa(clients), "--transactions="+strconv.Itoa(each), t.url)
-	cmd.Stderr = os.Stderr
-	output, err := cmd.Output()
-	if err != nil {
-		return fmt.Errorf("pgbench: %w", err)
-	}
-	match := regexp.MustCompile(`tps = ([0-9.]+)`).FindSubmatch(output)
-	if match == nil {
-		return fmt.Errorf("pgbench gave no rate: %s", output)
-	}
-	if t.Figures[rate], err = strconv.ParseFloat(string(match[1]), 64); err != nil {
-		return err
-	}
-	return t.expect(ctx, clients*each, t.system.done, 0)
+	return errors.Join(err, t.exec(ctx, "RESET ROLE"), t.expect(ctx, 0, t.system.done, 0))
 }
