@@ -922,11 +922,13 @@ LANGUAGE plpgsql AS $$
 BEGIN
   WITH claimed AS (
     SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j
-    WHERE j.queue = q.name AND j.hidden_until < 'infinity'
+    WHERE j.queue = q.name AND j.hidden_until > statement_timestamp()
+      AND j.hidden_until < 'infinity'
     UNION ALL
-    -- Until a claim has applied new limits, running jobs may still stand in the line.
-    SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j
-    WHERE q.changed AND fenceq.in_line(j, q.name)
+    -- Until a claim has applied new limits, running jobs may still stand in the line. In a very
+    -- long one, some of them go uncounted until then.
+    (SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j
+     WHERE q.changed AND fenceq.in_line(j, q.name) LIMIT 10000)
   )
   SELECT count(*),
          count(*) FILTER (WHERE c.concurrency_key = key),
@@ -3563,7 +3565,8 @@ BEGIN
   END IF;
   lease := coalesce(lease, '30 s');
   PERFORM fenceq.check_name('owner', owner),
-          fenceq.check_lease(lease);
+          fenceq.check_lease(lease),
+          fenceq.check_count('kinds', cardinality(kinds));
   SELECT j.queue INTO queue FROM fenceq.live_job j
   WHERE j.id = job_id AND (kinds IS NULL OR j.kind = ANY (kinds));
   IF NOT FOUND THEN
@@ -4350,13 +4353,21 @@ LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 DECLARE
   budget CONSTANT int := 100000; -- the most jobs that one call reads in search of a kind
-  groups fenceq.history_group[] := ARRAY(
-    SELECT g FROM fenceq.history_group g
-    WHERE (queues IS NULL OR g.queue = ANY (queues)) AND (state IS NULL OR g.state = state));
+  groups fenceq.history_group[];
   horizon timestamptz;
   ids bigint[];
   times timestamptz[];
 BEGIN
+  IF queues IS NULL THEN
+    groups := ARRAY(SELECT g FROM fenceq.history_group g WHERE state IS NULL OR g.state = state);
+  ELSE
+    groups := ARRAY(
+      SELECT (q, s)::fenceq.history_group
+      FROM (SELECT DISTINCT unnest(queues) AS q) named, unnest('{done,failed,cancelled}'::text[]) s,
+           LATERAL (SELECT FROM fenceq.ended_job j WHERE j.queue = q AND j.state = s LIMIT 1) a_job
+      WHERE state IS NULL OR s = state);
+  END IF;
+
   -- No index has the kind. Look back only to where the first group uses up its share of the budget.
   IF kind IS NOT NULL THEN
     SELECT max(edge.finished_at) INTO horizon

@@ -116,11 +116,13 @@ LANGUAGE plpgsql AS $$
 BEGIN
   WITH claimed AS (
     SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j
-    WHERE j.queue = q.name AND j.hidden_until < 'infinity'
+    WHERE j.queue = q.name AND j.hidden_until > statement_timestamp()
+      AND j.hidden_until < 'infinity'
     UNION ALL
-    -- Until a claim has applied new limits, running jobs may still stand in the line.
-    SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j
-    WHERE q.changed AND fenceq.in_line(j, q.name)
+    -- Until a claim has applied new limits, running jobs may still stand in the line. In a very
+    -- long one, some of them go uncounted until then.
+    (SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j
+     WHERE q.changed AND fenceq.in_line(j, q.name) LIMIT 10000)
   )
   SELECT count(*),
          count(*) FILTER (WHERE c.concurrency_key = key),

@@ -50,13 +50,21 @@ LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 DECLARE
   budget CONSTANT int := 100000; -- the most jobs that one call reads in search of a kind
-  groups fenceq.history_group[] := ARRAY(
-    SELECT g FROM fenceq.history_group g
-    WHERE (queues IS NULL OR g.queue = ANY (queues)) AND (state IS NULL OR g.state = state));
+  groups fenceq.history_group[];
   horizon timestamptz;
   ids bigint[];
   times timestamptz[];
 BEGIN
+  IF queues IS NULL THEN
+    groups := ARRAY(SELECT g FROM fenceq.history_group g WHERE state IS NULL OR g.state = state);
+  ELSE
+    groups := ARRAY(
+      SELECT (q, s)::fenceq.history_group
+      FROM (SELECT DISTINCT unnest(queues) AS q) named, unnest('{done,failed,cancelled}'::text[]) s,
+           LATERAL (SELECT FROM fenceq.ended_job j WHERE j.queue = q AND j.state = s LIMIT 1) a_job
+      WHERE state IS NULL OR s = state);
+  END IF;
+
   -- No index has the kind. Look back only to where the first group uses up its share of the budget.
   IF kind IS NOT NULL THEN
     SELECT max(edge.finished_at) INTO horizon

@@ -75,7 +75,8 @@ BEGIN
   END IF;
   lease := coalesce(lease, '30 s');
   PERFORM fenceq.check_name('owner', owner),
-          fenceq.check_lease(lease);
+          fenceq.check_lease(lease),
+          fenceq.check_count('kinds', cardinality(kinds));
   SELECT j.queue INTO queue FROM fenceq.live_job j
   WHERE j.id = job_id AND (kinds IS NULL OR j.kind = ANY (kinds));
   IF NOT FOUND THEN
