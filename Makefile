@@ -34,6 +34,12 @@ compat: postgres
 	go test ./tests/release -tags compat -count=1 -timeout 30m $(TESTFLAGS)
 	rm -r bin/compat
 
+# Looks for calls whose cost grows with the backlog, and then checks the budgets on larger crowds. See docs/bounds.md.
+.PHONY: sweep
+sweep: postgres
+	go test ./tests/sweep -count=1 -timeout 90m -full $(TESTFLAGS)
+	go test ./tests/sweep -count=1 -timeout 30m -n 12000 -run 'NoCallGrows/^(expired|outdated|dependents)' $(TESTFLAGS)
+
 # Weakens each condition of the fence in turn, and demands that a test fails. See docs/guarantees.md.
 mutate: postgres
 	go run ./tests/mutate

@@ -1,0 +1,60 @@
+package sweep
+
+import (
+	"slices"
+	"strings"
+)
+
+// An allowance lets some calls grow in some scenarios. docs/bounds.md tells users the same.
+type allowance struct {
+	calls  []string // each a call's name, or a function's name and * for all its calls
+	when   string   // words that the scenario must have; a|b is either
+	budget int      // if not 0, the calls must stop growing once a crowd is this large
+	why    string
+}
+
+const (
+	anyLive    = "due|scheduled|held|running|renewed|expired|parked|dependents"
+	anyHistory = "history|outdated"
+	anyLimit   = "limited|ordered|newlimit"
+)
+
+var (
+	claims = []string{"claim_job*", "claim_jobs*"}
+	looks  = []string{"claim_job*", "claim_jobs*", "next_due*"}
+	probes = []string{"claim_job*", "claim_jobs*", "next_due*", "queue_busy*"}
+	ends   = []string{"finish_job", "finish_jobs", "fail_job", "cancel_job", "cancel_jobs"}
+)
+
+var allowances = []allowance{
+	{[]string{"queues"}, anyLive + "|queues|" + anyHistory, 0, "it counts every live job and dead letter"},
+	{[]string{"diagnose"}, anyLive + "|queues", 0, "it examines every live job and queue"},
+	{[]string{"find_jobs of a rare kind"}, anyLive + "|" + anyHistory, 300000, "no index has the kind"},
+	{[]string{"find_jobs of a rare kind", "queue_activity of all queues"}, anyHistory + " queues", 0, "it was asked about every queue"},
+	{[]string{"queue_activity"}, "history", 200000, "it counts before it samples"},
+	{[]string{"maintain"}, "outdated|queues", 10000, "it takes a batch"},
+
+	{[]string{"claim_job of any kind", "next_due of any kind"}, "kinds", 0, "it probes each kind that has jobs"},
+	{probes, "priorities", 0, "it probes each priority that has jobs"},
+	{looks, "running", 0, "it steps over running jobs that have not been renewed, or counts them against a limit"},
+	{[]string{"queue_busy*"}, "running|renewed|expired|parked", 0, "it steps over hidden leases of other kinds"},
+	{[]string{"explain_job"}, "running " + anyLimit, 0, "it counts the running jobs"},
+	{[]string{"explain_job"}, anyLive + " newlimit", 10000, "it looks for running jobs in the line"},
+	{looks, "expired", 10000, "it returns and fails expired jobs"},
+	{claims, "due onekey " + anyLimit, 300000, "it parks some jobs of a full key, and steps over more"},
+	{claims, anyLive + " newlimit", 250000, "it looks for running jobs in the line, to bring them under the limit"},
+	{ends, "dependents", 10000, "it settles dependents"},
+}
+
+// mayGrow says why the call may grow in the scenario, or returns "".
+func mayGrow(call string, s scenario) string {
+	function, _, _ := strings.Cut(call, " ")
+	lacks := func(either string) bool { return !slices.ContainsFunc(strings.Split(either, "|"), s.has) }
+	for _, a := range allowances {
+		named := slices.Contains(a.calls, call) || slices.Contains(a.calls, function+"*")
+		if named && !slices.ContainsFunc(strings.Fields(a.when), lacks) && (a.budget == 0 || *size < a.budget) {
+			return a.why
+		}
+	}
+	return ""
+}

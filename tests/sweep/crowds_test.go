@@ -1,0 +1,79 @@
+package sweep
+
+import (
+	"fmt"
+	"slices"
+)
+
+// crowds has the statements that add each thing that can grow. Each statement reads :members,
+// and each set of jobs has a million ids of its own.
+var crowds = map[string][]string{
+	"due":       {live(1, "'pending'", "-1 h", "", "")},
+	"scheduled": {live(2, "'pending'", "1 day", "", "")},
+	"held": {
+		live(3, "'waiting'", "-1 h", ", hidden_until, blockers", ", 'infinity', 1"),
+		live(4, "'uncertain'", "-1 h", ", hidden_until", ", 'infinity'"),
+		"INSERT INTO dependency SELECT 3000000 + n, 4000000 + n, true FROM :members",
+		"INSERT INTO delivery SELECT 4000000 + n, NULL, true FROM :members",
+	},
+	"running": {
+		claimed(5, "1 h", ":limited", "true"),
+		`INSERT INTO queue_start SELECT queue, now() - interval '1 min' + n * interval '1 us', 0 FROM :members WHERE :limited`,
+	},
+	"renewed": {claimed(6, "1 h", "true", "true")},
+	"expired": {claimed(7, "-1 min", ":limited OR n % 2 = 0", "true")},
+	// What fills a key is a running job, or in an ordered queue one that waits for its retry.
+	"parked": {
+		claimed(8, "1 h", "true", "key <> 'hot' AND NOT :ordered"),
+		live(8, "'pending'", "1 day", ", blocks_key", ", true") + " WHERE key <> 'hot' AND :ordered",
+		live(9, "'pending'", "-1 h", ", hidden_until, parked", ", 'infinity', true"),
+	},
+	"dependents": {
+		live(10, "'waiting'", "-1 h", ", hidden_until, blockers", ", 'infinity', 1"),
+		"INSERT INTO dependency SELECT 10000000 + n, :running, true FROM :members",
+		"INSERT INTO dependency SELECT 10000000 + n, :done, false FROM :members",
+	},
+	"history": history(11, "2 h"),
+	"outdated": slices.Concat(history(12, "1 year"), []string{
+		"INSERT INTO wakeup (queue, wanted) SELECT queue, true FROM :members",
+	}),
+	"schedules": {
+		`INSERT INTO timetable (name, every, next_tick, due_at, queue, kind, args, metadata, priority, max_attempts, revision)
+		 SELECT 'schedule' || n, '1 day', now() + '1 day', now() + '1 day', queue, kind, '{}', '{}', priority, 1, 1 FROM :members`,
+	},
+	// The spread over queues also gives each of them its settings.
+	"queues": {
+		"INSERT INTO queue_setting (name) SELECT queue FROM :members",
+		"INSERT INTO retention SELECT queue, 'done', '1 day' FROM :members",
+		"INSERT INTO wakeup (queue, wanted) SELECT queue, true FROM :members",
+	},
+}
+
+// live adds jobs that are due after that interval, with any further columns. Half of them have only one attempt.
+func live(million int, state, dueIn, columns, values string) string {
+	return fmt.Sprintf(`
+		INSERT INTO live_job (id, state, run_at, created_at, attempt, max_attempts, queue, kind, priority, concurrency_key, args%s)
+		SELECT %d000000 + n, %s, now() + '%s', now(), (%[3]s = 'running')::int, 1 + n / 2 %% 2, queue, kind, priority, key, '{}'%[5]s
+		FROM :members`, columns, million, state, dueIn, values)
+}
+
+// claimed adds a running job, each with a worker of its own, for the members that meet a condition.
+func claimed(million int, leaseLeft, hidden, condition string) string {
+	return live(million, "'running'", "-1 h", ", owner, epoch, started_at, lease, lease_until, hidden_until",
+		fmt.Sprintf(", 'worker' || n, 1, now(), '1 h', now() + '%s', CASE WHEN %s THEN now() + '%[1]s' END", leaseLeft, hidden),
+	) + " WHERE " + condition
+}
+
+// history adds done, failed and cancelled jobs of that age, each with a past claim and a unique key.
+func history(million int, age string) []string {
+	id, at := fmt.Sprintf("%d000000 + n", million), fmt.Sprintf("now() - interval '%s' + n * interval '1 ms'", age)
+	return []string{
+		fmt.Sprintf(`
+			INSERT INTO ended_job (id, state, run_at, created_at, finished_at, ended_by, attempt, max_attempts,
+			                       queue, kind, priority, concurrency_key, unique_key, args)
+			SELECT %s, ('{done,failed,cancelled}'::text[])[1 + n %% 3], now(), now(), %s, '1', 1, 1,
+			       queue, kind, priority, key, n, '{}' FROM :members`, id, at),
+		fmt.Sprintf("INSERT INTO past_claim SELECT %s, 1, now(), %s, 1, queue, 'w', 'failed' FROM :members", id, at),
+		fmt.Sprintf("INSERT INTO job_key SELECT kind, n, %s FROM :members", id),
+	}
+}
