@@ -37,6 +37,7 @@ var allowances = []allowance{
 	{[]string{"claim_job of any kind", "next_due of any kind"}, "kinds", 0, "it probes each kind that has jobs"},
 	{probes, "priorities", 0, "it probes each priority that has jobs"},
 	{looks, "running", 0, "it steps over running jobs that have not been renewed, or counts them against a limit"},
+	{looks, "parked keys limited", 0, "it counts the running jobs, and probes each key that they fill"},
 	{[]string{"queue_busy*"}, "running|renewed|expired|parked", 0, "it steps over hidden leases of other kinds"},
 	{[]string{"explain_job"}, "running " + anyLimit, 0, "it counts the running jobs"},
 	{[]string{"explain_job"}, anyLive + " newlimit", 10000, "it looks for running jobs in the line"},

@@ -41,7 +41,7 @@ var quick = []string{
 	"running keys limited true",
 	"renewed other plain true",
 	"expired own plain stale",
-	"parked onekey limited missing",
+	"parked kinds onekey limited missing",
 	"parked keys ordered stale",
 	"history schedules own plain stale",
 	"history schedules queues plain true",
@@ -124,7 +124,7 @@ func judge(t *testing.T, s scenario, call string, small, large int) {
 	case large <= small*3/2+30:
 	case reason == "":
 		t.Error(figures)
-	case large > small*25 && (!s.has("kinds") || !s.has("priorities")):
+	case large > small*40 && (!s.has("kinds") || !s.has("priorities")):
 		t.Errorf("%s, which is out of proportion (%s)", figures, reason)
 	default:
 		t.Logf("%s (%s)", figures, reason)

@@ -96,7 +96,9 @@ DECLARE
 BEGIN
   WHILE pair.key IS NOT NULL AND cardinality(jobs) < enough LOOP
     IF pair.kind <> ALL (kinds) THEN
-      pair := fenceq.next_parked(q.name, pair.kind || chr(1), ''); -- past all of that kind's keys
+      -- On to the caller's next kind, past all the others.
+      pair := fenceq.next_parked(
+        q.name, (SELECT min(k COLLATE "C") FROM unnest(kinds) k WHERE k COLLATE "C" > pair.kind), '');
       CONTINUE;
     END IF;
     running := coalesce(running, fenceq.running_by_key(q.name, '{}'), '{}');
