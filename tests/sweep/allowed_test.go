@@ -47,13 +47,13 @@ var allowances = []allowance{
 	{ends, "dependents", 10000, "it settles dependents"},
 }
 
-// mayGrow says why the call may grow in the scenario, or returns "".
-func mayGrow(call string, s scenario) string {
+// mayGrow says why the call may grow in the scenario from a crowd of that size, or returns "".
+func mayGrow(call string, s scenario, size int) string {
 	function, _, _ := strings.Cut(call, " ")
 	lacks := func(either string) bool { return !slices.ContainsFunc(strings.Split(either, "|"), s.has) }
 	for _, a := range allowances {
 		named := slices.Contains(a.calls, call) || slices.Contains(a.calls, function+"*")
-		if named && !slices.ContainsFunc(strings.Fields(a.when), lacks) && (a.budget == 0 || *size < a.budget) {
+		if named && !slices.ContainsFunc(strings.Fields(a.when), lacks) && (a.budget == 0 || size < a.budget) {
 			return a.why
 		}
 	}

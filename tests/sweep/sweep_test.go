@@ -17,8 +17,10 @@ import (
 
 var (
 	full = flag.Bool("full", false, "sweep every pair of crowd, spread, kind of queue and state of the statistics")
-	size = flag.Int("n", 300, "the smaller size of each crowd")
+	size = flag.Int("n", usualSize, "the smaller size of each crowd; above the default, only budgets are checked")
 )
+
+const usualSize = 300
 
 func TestMain(m *testing.M) { testdb.Main(m) }
 
@@ -119,8 +121,10 @@ func TestG11NoCallGrowsWithWhatItWasNotAskedFor(t *testing.T) {
 func judge(t *testing.T, s scenario, call string, small, large int) {
 	t.Helper()
 	figures := fmt.Sprintf("%s touched %d pages, and then %d", call, small, large)
-	reason := mayGrow(call, s)
+	reason := mayGrow(call, s, *size)
 	switch {
+	case *size > usualSize && mayGrow(call, s, usualSize) == "":
+		// It has no budget to check, and would be charged for the dead rows of other calls' large batches.
 	case large <= small*3/2+30:
 	case reason == "":
 		t.Error(figures)
