@@ -106,7 +106,7 @@ type Enqueued struct {
 
 // Always empty. Names the columns that diagnose returns.
 type Finding struct {
-	// blocked_worker, expired_held, frozen_writer, unclaimed, paused, uncertain, old_transaction or bloat. More may be added.
+	// The kind of problem, such as unclaimed or locked_table. The reference lists them, and more may be added.
 	Finding string
 	// What is wrong, for people. Holds no payload.
 	Detail string

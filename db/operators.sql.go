@@ -61,6 +61,26 @@ func (q *Queries) GrantAccess(ctx context.Context, arg GrantAccessParams) error 
 	return err
 }
 
+const holdsAccess = `-- name: HoldsAccess :one
+SELECT EXISTS (
+  SELECT FROM fenceq.held_access a
+  WHERE a.grantee = $1::text::regrole::oid AND a.access = $2::text
+)::boolean AS held
+`
+
+type HoldsAccessParams struct {
+	Grantee string
+	Access  string
+}
+
+// HoldsAccess says whether a role was itself given one kind of access. Only the owner may ask.
+func (q *Queries) HoldsAccess(ctx context.Context, arg HoldsAccessParams) (bool, error) {
+	row := q.db.QueryRow(ctx, holdsAccess, arg.Grantee, arg.Access)
+	var held bool
+	err := row.Scan(&held)
+	return held, err
+}
+
 const maintain = `-- name: Maintain :many
 SELECT task, count, more FROM fenceq.maintain()
 `

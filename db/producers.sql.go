@@ -180,7 +180,7 @@ func (q *Queries) GetJob(ctx context.Context, arg GetJobParams) (Job, error) {
 }
 
 const schemaVersion = `-- name: SchemaVersion :one
-SELECT fenceq.schema_version()::bigint AS version
+SELECT coalesce(fenceq.schema_version(), 0)::bigint AS version
 `
 
 // SchemaVersion returns the number of the newest migration that has been applied.

@@ -54,3 +54,10 @@ SELECT fenceq.grant_access(
 -- name: RevokeAccess :exec
 -- RevokeAccess takes one kind of access from a role. Grantee is spelled as in SQL.
 SELECT fenceq.revoke_access(grantee => sqlc.arg(grantee)::text::regrole, access => sqlc.arg(access)::text);
+
+-- name: HoldsAccess :one
+-- HoldsAccess says whether a role was itself given one kind of access. Only the owner may ask.
+SELECT EXISTS (
+  SELECT FROM fenceq.held_access a
+  WHERE a.grantee = sqlc.arg(grantee)::text::regrole::oid AND a.access = sqlc.arg(access)::text
+)::boolean AS held;

@@ -40,4 +40,4 @@ SELECT * FROM fenceq.get_job(job_id => sqlc.arg(job_id)::bigint);
 
 -- name: SchemaVersion :one
 -- SchemaVersion returns the number of the newest migration that has been applied.
-SELECT fenceq.schema_version()::bigint AS version;
+SELECT coalesce(fenceq.schema_version(), 0)::bigint AS version;

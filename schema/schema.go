@@ -16,13 +16,14 @@ import (
 //go:embed *.sql
 var FS embed.FS
 
-// Migrate installs the schema fenceq, or upgrades it. A database that is up to
-// date, or newer than this program, is left alone.
+// Migrate installs the schema fenceq, or upgrades it, and repairs what a restore
+// has broken. A database that is healthy and up to date, or newer than this
+// program, is left alone.
 //
 // Any number of processes may call it at once, also through PgBouncer in
 // transaction mode. To apply a migration it opens two connections of its own,
 // configured like pool. It never touches the application's goose table.
 func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
-	_, err := migrate.Up(ctx, pool, FS)
+	_, err := migrate.UpAndRepair(ctx, pool, FS, migrate.Quick)
 	return err
 }

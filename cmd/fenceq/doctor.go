@@ -25,9 +25,10 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Find what is stuck, and say what to do",
-		Long: `Look for an old schema, blocked and frozen workers, expired jobs whose rows are
-held, a backlog that nobody claims, uncertain deliveries, a transaction that holds
-vacuum back, and bloat. It changes nothing, and exits with 3 if it finds any.`,
+		Long: `Look for an old schema, damage from a restore, a read-only database, locked tables
+and queues, blocked and frozen workers, a backlog that nobody claims, schedules that
+do not fire, uncertain deliveries, a transaction that holds vacuum back, and bloat.
+It changes nothing, and exits with 3 if it finds any.`,
 		Example: `  fenceq doctor
   fenceq doctor --patience 30s --json`,
 		Args: cobra.NoArgs,

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fenceq/fenceq/internal/command/present"
 	"github.com/fenceq/fenceq/internal/migrate"
 	"github.com/fenceq/fenceq/schema"
 )
@@ -17,20 +18,25 @@ func init() { register(migrateCommand) }
 
 func migrateCommand() *cobra.Command {
 	var (
-		printSQL bool
-		from     int64
+		printSQL, embed bool
+		from            int64
 	)
 	cmd := &cobra.Command{
 		Use:   "migrate",
 		Short: "Install or upgrade the schema",
-		Long: `Install the schema fenceq, or upgrade it. It is safe to run again, from many
-machines at once, and while workers run.`,
+		Long: `Install the schema fenceq, or upgrade it, and repair what a restore has broken.
+It is safe to run again, from many machines at once, and while workers run.`,
 		Example: `  fenceq migrate
-  fenceq migrate --print | psql -v ON_ERROR_STOP=1 "$DATABASE_URL"`,
+  fenceq migrate --print | psql -v ON_ERROR_STOP=1 "$DATABASE_URL"
+  fenceq migrate --print --embed > shop/migrations/fenceq.sql`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if printSQL {
-				script, err := migrate.Script(schema.FS, from)
+				write := migrate.Script
+				if embed {
+					write = migrate.Statement
+				}
+				script, err := write(schema.FS, from)
 				if err != nil {
 					return usageErrorf("--from: %w", err)
 				}
@@ -40,10 +46,14 @@ machines at once, and while workers run.`,
 			if cmd.Flags().Changed("from") {
 				return usageErrorf("--from needs --print")
 			}
+			if embed {
+				return usageErrorf("--embed needs --print")
+			}
 			return migrateUp(cmd)
 		},
 	}
 	cmd.Flags().BoolVar(&printSQL, "print", false, "print the SQL and connect to nothing")
+	cmd.Flags().BoolVar(&embed, "embed", false, "with --print, one statement for a migration of Django, Alembic or the like")
 	cmd.Flags().Int64Var(&from, "from", 0, "with --print, the `version` that the database has now (default 0, no fenceq yet)")
 	cmd.AddCommand(migrateStatusCommand(), migrateDownCommand())
 	return cmd
@@ -55,9 +65,12 @@ func migrateUp(cmd *cobra.Command) error {
 		return err
 	}
 	defer pool.Close()
-	applied, err := migrate.Up(cmd.Context(), pool, schema.FS)
-	for _, name := range applied {
+	done, err := migrate.UpAndRepair(cmd.Context(), pool, schema.FS, migrate.Thorough)
+	for _, name := range done.Applied {
 		fmt.Fprintln(cmd.OutOrStdout(), "applied", name)
+	}
+	for _, damage := range done.Repaired {
+		fmt.Fprintln(cmd.OutOrStdout(), "repaired", present.Text(damage))
 	}
 	if err == nil {
 		_, err = fmt.Fprintln(cmd.OutOrStdout(), "the schema is up to date")

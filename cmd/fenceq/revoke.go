@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -21,9 +22,16 @@ func revokeCommand() *cobra.Command {
 		ValidArgsFunction: completeAccess,
 	}, func(ctx context.Context, c *console, args []string) error {
 		role, access := args[0], args[1]
-		if err := c.RevokeAccess(ctx, db.RevokeAccessParams{Grantee: pgx.Identifier{role}.Sanitize(), Access: access}); err != nil {
+		grantee := pgx.Identifier{role}.Sanitize()
+		held, heldErr := c.HoldsAccess(ctx, db.HoldsAccessParams{Grantee: grantee, Access: access})
+		// The revoke runs either way: it clears stray privileges, and its refusals say more.
+		if err := cmp.Or(c.RevokeAccess(ctx, db.RevokeAccessParams{Grantee: grantee, Access: access}), heldErr); err != nil {
 			return err
 		}
-		return c.print(map[string]any{"role": role, "access": access}, []any{fmt.Sprintf("revoked %s access from %s", access, role)})
+		message := fmt.Sprintf("revoked %s access from %s", access, role)
+		if !held {
+			message = fmt.Sprintf("%s held no %s access", role, access)
+		}
+		return c.print(map[string]any{"role": role, "access": access, "held": held}, []any{message})
 	})
 }

@@ -3,17 +3,37 @@ package migrate
 import (
 	"fmt"
 	"io/fs"
+	"regexp"
 	"strings"
 )
 
-// preamble does what Up and goose do before the first migration, then checks the
-// version, which a script cannot ask for in advance.
-const preamble = `-- Takes the schema fenceq from version %[1]d to %[2]d, wholly or not at all.
+// script is the form for psql. Its arguments are the two versions and the steps.
+const script = `-- Takes the schema fenceq from version %d to %d, wholly or not at all.
 -- Run it with: psql -v ON_ERROR_STOP=1
 BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL client_encoding = 'UTF8';
 
--- Wait for any other migrator.
+%s
+COMMIT;
+`
+
+// statement is the form for other tools, with the same arguments.
+const statement = `-- Takes the schema fenceq from version %d to %d, inside the caller's transaction.
+-- Drivers take some colons and percent signs for parameters, so those are spelled out below.
+DO $fenceq_embed$
+DECLARE
+    callers_timeout text = current_setting('lock_timeout');
+BEGIN
+EXECUTE replace(replace($fenceq_steps$
+%s
+$fenceq_steps$, '<colon>', chr(58)), '<percent>', chr(37));
+PERFORM set_config('lock_timeout', callers_timeout, true);
+END $fenceq_embed$;
+`
+
+// preamble does what Up and goose do before the first migration, then checks the
+// version, which a script cannot ask for in advance.
+const preamble = `-- Wait for any other migrator.
 DO $$ BEGIN PERFORM pg_advisory_xact_lock(` + lockKey + `); END $$;
 
 ` + createSchema + `
@@ -31,7 +51,10 @@ BEGIN
         INSERT INTO ` + versionTable + ` (version_id, is_applied) VALUES (0, true);
     END IF;
     SELECT max(version_id) INTO installed FROM ` + versionTable + `;
-    IF installed <> %[1]d THEN
+    IF installed IS NULL THEN
+        RAISE EXCEPTION 'fenceq''s version table is empty, as after a restore of the schema alone'
+            USING HINT = 'Run fenceq migrate, or SELECT fenceq.repair().';
+    ELSIF installed <> %[1]d THEN
         RAISE EXCEPTION 'this script starts from version %[1]d of fenceq, but the database has version %%', installed
             USING HINT = format('Use fenceq migrate --print --from %%s.', installed);
     END IF;
@@ -41,20 +64,35 @@ END $$;
 // Script returns plain SQL that upgrades a database at version from, where 0 is
 // one without fenceq. It keeps the version table as goose does.
 func Script(files fs.FS, from int64) (string, error) {
+	sql, to, err := steps(files, from)
+	return fmt.Sprintf(script, from, to, sql), err
+}
+
+// parameterColon finds what SQLAlchemy reads as a parameter, or as an escaped colon.
+var parameterColon = regexp.MustCompile(`([^:]):(\w)|(\\):`)
+
+// Statement is Script as one statement, which leaves the transaction to its caller.
+func Statement(files fs.FS, from int64) (string, error) {
+	sql, to, err := steps(files, from)
+	sql = parameterColon.ReplaceAllString(sql, "$1$3<colon>$2")
+	return fmt.Sprintf(statement, from, to, strings.ReplaceAll(sql, "%", "<percent>")), err
+}
+
+func steps(files fs.FS, from int64) (sql string, to int64, err error) {
 	all, err := read(files)
 	if err != nil {
-		return "", err
+		return "", 0, err
 	}
 	if from < 0 || from > latest(all) {
-		return "", fmt.Errorf("there is no version %d: this release knows 0 to %d", from, latest(all))
+		return "", 0, fmt.Errorf("there is no version %d: this release knows 0 to %d", from, latest(all))
 	}
-	var script strings.Builder
-	fmt.Fprintf(&script, preamble, from, latest(all))
+	var text strings.Builder
+	fmt.Fprintf(&text, preamble, from)
 	for _, f := range all {
 		if f.version > from {
-			fmt.Fprintf(&script, "\n-- ======== %s\n\n%s\n\nINSERT INTO %s (version_id, is_applied) VALUES (%d, true);\n",
+			fmt.Fprintf(&text, "\n-- ======== %s\n\n%s\n\nINSERT INTO %s (version_id, is_applied) VALUES (%d, true);\n",
 				f.name, f.up, versionTable, f.version)
 		}
 	}
-	return script.String() + "\nCOMMIT;\n", nil
+	return text.String(), latest(all), nil
 }

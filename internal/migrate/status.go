@@ -49,11 +49,12 @@ func appliedVersions(ctx context.Context, pool *pgxpool.Pool) (map[int64]time.Ti
 	var (
 		applied = map[int64]time.Time{}
 		version int64
-		at      time.Time
+		micros  int64
 	)
-	rows, _ := pool.Query(ctx, "SELECT version_id, tstamp FROM "+versionTable+" WHERE version_id > 0", pgx.QueryExecModeExec)
-	_, err = pgx.ForEachRow(rows, []any{&version, &at}, func() error {
-		applied[version] = at
+	// In this mode a timestamp would come as text, in the session's DateStyle.
+	rows, _ := pool.Query(ctx, "SELECT version_id, (extract(epoch FROM tstamp) * 1e6)::bigint FROM "+versionTable+" WHERE version_id > 0", pgx.QueryExecModeExec)
+	_, err = pgx.ForEachRow(rows, []any{&version, &micros}, func() error {
+		applied[version] = time.UnixMicro(micros).UTC()
 		return nil
 	})
 	return applied, err

@@ -63,6 +63,7 @@ var matrix = map[string]struct{ who, args string }{
 	"queues":             {watchers, ""},
 	"schedules":          {watchers, ""},
 	"grant_access":       {"", "('pg_monitor', 'reader')"},
+	"repair":             {"", "()"},
 	"revoke_access":      {"", "('pg_monitor', 'reader')"},
 }
 

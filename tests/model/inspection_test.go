@@ -16,6 +16,7 @@ func (h *history) inspect() {
 	h.countJobs(name)
 	state := oneOf(h, "done", "cancelled", "failed")
 	h.same(h.queues[name].prunes[state], "get_retention($1, $2) = '0'", name, state)
+	h.same(true, "NOT EXISTS (SELECT FROM repair())")
 }
 
 // is takes the states of find_jobs.

@@ -171,8 +171,8 @@ func (s *site) dump() []string {
 	return append(lines("--schema-only"), slices.Sorted(slices.Values(lines("--data-only")))...)
 }
 
-func (s *site) rollBack() {
-	s.fenceq(todaysCommand(s.t), "migrate", "down", "--to", fmt.Sprint(releasedVersion))
+func (s *site) rollBack(flags ...string) {
+	s.fenceq(todaysCommand(s.t), append([]string{"migrate", "down", "--to", fmt.Sprint(releasedVersion)}, flags...)...)
 	require.EqualValues(s.t, releasedVersion, s.version())
 }
 
@@ -198,7 +198,10 @@ func TestTheReleaseRunsTheJobsOfARolledBackDatabase(t *testing.T) {
 	s.fenceq(todaysCommand(t), "migrate")
 	s.fill()
 
-	s.rollBack()
+	// One of the new jobs is an uncertain delivery.
+	_, err := output("", todaysCommand(t), "migrate", "down", "--to", fmt.Sprint(releasedVersion), "--database-url", s.ownerURL)
+	require.ErrorContains(t, err, "idempotency keys of unfinished deliveries: 1")
+	s.rollBack("--drop-data")
 
 	released := releasedCommand(t)
 	assert.Equal(t, "the schema is up to date\n", s.fenceq(released, "migrate"))

@@ -65,7 +65,18 @@ func run(ctx context.Context, dir string) (err error) {
 	if _, err := migrate.Up(ctx, pool, kept); err != nil {
 		return err
 	}
-	text, err := generate(ctx, pool, sources)
+	steps, err := readDataSteps(os.DirFS(filepath.Join(dir, "functions")))
+	if err != nil {
+		return err
+	}
+	// Just after a release, a new version number alone is no reason for a migration.
+	var text string
+	if last == released {
+		text, err = generate(ctx, pool, withManifest(sources, last), steps)
+	}
+	if err == nil && (last > released || text != "") {
+		text, err = generate(ctx, pool, withManifest(sources, last+1), steps)
+	}
 	if err != nil {
 		return err
 	}

@@ -51,7 +51,7 @@ const closing = "\nREVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM PUBLIC;\n"
 
 // generate returns the migration from the database's functions and views to the sources, or ""
 // if they are the same. It has tried both sections, and leaves the database as it was.
-func generate(ctx context.Context, pool *pgxpool.Pool, sources []source) (string, error) {
+func generate(ctx context.Context, pool *pgxpool.Pool, sources []source, steps dataSteps) (string, error) {
 	tx, err := pool.Begin(ctx)
 	if err != nil {
 		return "", err
@@ -72,7 +72,7 @@ func generate(ctx context.Context, pool *pgxpool.Pool, sources []source) (string
 	if err := keepsPublicObjects(upgrade); err != nil {
 		return "", err
 	}
-	up, down := upSection(upgrade, sources), downSection(compare(after, before))
+	up, down := upSection(upgrade, sources, steps.up), downSection(compare(after, before), steps.down)
 	if err := try(ctx, tx, "Up", up, after); err != nil {
 		return "", err
 	}
@@ -122,8 +122,8 @@ func try(ctx context.Context, tx pgx.Tx, name, section string, want catalog) err
 	return err
 }
 
-func upSection(c change, sources []source) string {
-	text := locks(c) + drops(c, c.dropFirst)
+func upSection(c change, sources []source, dataStep string) string {
+	text := locks(c) + dataStep + drops(c, c.dropFirst)
 	for _, s := range sources {
 		if !c.write[s.name] {
 			continue
@@ -141,8 +141,8 @@ func upSection(c change, sources []source) string {
 	return text + drops(c, c.dropLast) + closing
 }
 
-func downSection(c change) string {
-	text := locks(c) + drops(c, c.dropFirst)
+func downSection(c change, dataStep string) string {
+	text := locks(c) + dataStep + drops(c, c.dropFirst)
 	text += "\n-- The order below does not follow the types that a function's body names.\n"
 	text += "SET LOCAL check_function_bodies = off;\n"
 	public := map[string][]string{} // names, by their accesses

@@ -19,7 +19,7 @@ func TestMain(m *testing.M) { testdb.Main(m) }
 func realSources(t *testing.T) []source {
 	sources, err := readSources(os.DirFS(filepath.Join(testdb.Root(t), "schema", "functions")))
 	require.NoError(t, err)
-	return sources
+	return withManifest(sources, testdb.Get[int64](t, testdb.New(t), "SELECT fenceq.schema_version()"))
 }
 
 func edit(t *testing.T, sources []source, name, old, replacement string) {
@@ -30,7 +30,7 @@ func edit(t *testing.T, sources []source, name, old, replacement string) {
 
 func TestTheMigrationsInstallWhatTheSourcesSay(t *testing.T) {
 	t.Parallel()
-	text, err := generate(t.Context(), testdb.New(t), realSources(t))
+	text, err := generate(t.Context(), testdb.New(t), realSources(t), dataSteps{})
 	require.NoError(t, err)
 	assert.True(t, text == "", "schema/functions has changed: run make generate")
 }
@@ -42,7 +42,7 @@ func TestAMigrationDropsOnlyWhatCannotBeReplaced(t *testing.T) {
 	edit(t, sources, "verdict_row", " WHERE false", ", 0::int AS added WHERE false")
 	edit(t, sources, "pause_queue", "(queue text)", "(queue text, added int = NULL)")
 
-	text, err := generate(t.Context(), testdb.New(t), sources)
+	text, err := generate(t.Context(), testdb.New(t), sources, dataSteps{})
 	require.NoError(t, err)
 
 	up, down, _ := strings.Cut(text, "-- +goose Down")
@@ -58,7 +58,7 @@ func TestAPublicViewIsNeverDropped(t *testing.T) {
 	t.Parallel()
 	sources := realSources(t)
 	edit(t, sources, "attempts", "::int AS attempt", "::bigint AS attempt")
-	_, err := generate(t.Context(), testdb.New(t), sources)
+	_, err := generate(t.Context(), testdb.New(t), sources, dataSteps{})
 	assert.ErrorContains(t, err, "attempts is public and released")
 }
 
@@ -73,6 +73,6 @@ func TestBadSourcesAreNamed(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 	broken := source{"v", "public/a.sql", "CREATE VIEW fenceq.v AS SELECT fenceq.missing();"}
-	_, err := generate(t.Context(), testdb.New(t), []source{broken})
+	_, err := generate(t.Context(), testdb.New(t), []source{broken}, dataSteps{})
 	assert.ErrorContains(t, err, "public/a.sql: v: ")
 }

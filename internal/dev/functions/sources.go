@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"regexp"
@@ -48,6 +49,24 @@ func readSources(dir fs.FS) ([]source, error) {
 		}
 	}
 	return sources, nil
+}
+
+// dataSteps are changes to rows that must commit together with the change of functions. Each runs
+// once its section has its locks, among the functions that it is about to replace.
+type dataSteps struct{ up, down string }
+
+// readDataSteps reads up.sql and down.sql, either of which may be missing.
+func readDataSteps(dir fs.FS) (steps dataSteps, _ error) {
+	for file, step := range map[string]*string{"up.sql": &steps.up, "down.sql": &steps.down} {
+		text, err := fs.ReadFile(dir, file)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return steps, err
+		}
+		*step = fmt.Sprintf("\n-- From functions/%s\n%s", file, text)
+	}
+	return steps, nil
 }
 
 func onlyComments(text string) bool {

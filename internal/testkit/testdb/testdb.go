@@ -84,6 +84,7 @@ var template = sync.OnceValues(func() (string, error) {
 
 // install migrates a database, then applies the SQL file that FENCEQ_TEST_PATCH
 // names, which lets a mutation run break a function and see a test fail.
+// With FENCEQ_TEST_PUBLICATION set, it also publishes all tables, as change data capture does.
 func install(url string) error {
 	ctx := context.Background()
 	pool, err := pgxpool.New(ctx, url)
@@ -93,6 +94,11 @@ func install(url string) error {
 	defer pool.Close()
 	if err := schema.Migrate(ctx, pool); err != nil {
 		return err
+	}
+	if os.Getenv("FENCEQ_TEST_PUBLICATION") != "" {
+		if _, err := pool.Exec(ctx, "CREATE PUBLICATION whole_suite FOR ALL TABLES"); err != nil {
+			return err
+		}
 	}
 	if path := os.Getenv("FENCEQ_TEST_PATCH"); path != "" {
 		patch, err := os.ReadFile(path)

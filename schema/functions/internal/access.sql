@@ -1,4 +1,4 @@
--- Who the caller is, which queues it may use, and the GRANTs that follow from that.
+-- Who the caller is, and which queues it may use.
 --
 -- A public function is SECURITY DEFINER, pins search_path, and is named in a call of publish().
 -- Every other function runs only inside a public one.
@@ -6,6 +6,25 @@
 -- Inside a SECURITY DEFINER function current_user is the schema's owner, so the caller is the role
 -- chosen by SET ROLE, or else the one that logged in.
 -- Workers read this view in every call, so a migration that replaces it must wait for them all.
+CREATE VIEW fenceq.caller_grant AS
+SELECT g.access, q.queue
+FROM (
+  SELECT grantee, access, queues FROM fenceq.held_access
+  UNION ALL
+  SELECT relowner, 'owner', NULL FROM pg_catalog.pg_class WHERE oid = 'fenceq.live_job'::regclass
+) g
+LEFT JOIN LATERAL unnest(g.queues) AS q (queue) ON true
+WHERE pg_has_role(coalesce(nullif(current_setting('role'), 'none')::name, session_user),
+                  g.grantee, 'USAGE');
+COMMENT ON VIEW fenceq.caller_grant IS
+  'Private. The access of the session''s role: the one chosen by SET ROLE, or else the one that '
+  'logged in.';
+COMMENT ON COLUMN fenceq.caller_grant.access IS
+  'A kind of access, or owner, which includes them all.';
+COMMENT ON COLUMN fenceq.caller_grant.queue IS 'A queue that it covers. NULL is every queue.';
+
+-- What schema 18 reads in place of caller_grant. Nothing else may: it misses access_grant. Drop it,
+-- and role_access, after the next release, when no worker holds them.
 CREATE VIEW fenceq.caller_access AS
 SELECT g.access, q.queue
 FROM (
@@ -35,7 +54,7 @@ BEGIN
   END IF;
 
   SELECT bool_or(a.queue IS NULL), array_agg(a.queue) INTO every_queue, queues
-  FROM fenceq.caller_access a
+  FROM fenceq.caller_grant a
   WHERE a.access IN (allowed_queues.access, 'owner');
   IF every_queue THEN
     RETURN NULL;
@@ -87,15 +106,23 @@ COMMENT ON FUNCTION fenceq.check_job_access IS
   'Internal. True, or raises 42501 unless the caller has that access to the queue of each of the '
   'jobs.';
 
+-- EXECUTE on grant_access must not be enough. A blanket GRANT, or a default privilege, would then
+-- let a role give itself everything.
+CREATE FUNCTION fenceq.check_owner(action text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  IF NOT EXISTS (SELECT FROM fenceq.caller_grant a WHERE a.access = 'owner') THEN
+    RAISE insufficient_privilege USING MESSAGE = 'only the owner of fenceq may ' || action;
+  END IF;
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.check_owner IS
+  'Internal. True, or raises 42501 unless the caller is the owner.';
+
 CREATE FUNCTION fenceq.check_grant(grantee regrole, access text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  -- EXECUTE on grant_access must not be enough. A blanket GRANT, or a default privilege, would
-  -- then let a role give itself everything.
-  IF NOT EXISTS (SELECT FROM fenceq.caller_access a WHERE a.access = 'owner') THEN
-    RAISE insufficient_privilege USING MESSAGE = 'only the owner of fenceq may give or take access';
-  END IF;
-
+  PERFORM fenceq.check_owner('give or take access');
   PERFORM fenceq.check_that(EXISTS (SELECT FROM pg_catalog.pg_roles r WHERE r.oid = grantee),
                             'grantee must be an existing role');
   PERFORM fenceq.check_that(pg_get_userbyid(grantee) <> current_user,
@@ -109,37 +136,3 @@ END $$;
 COMMENT ON FUNCTION fenceq.check_grant IS
   'Internal. True, or raises unless the caller is the owner, and that role can be given that '
   'access.';
-
-CREATE FUNCTION fenceq.apply_grants(grantee regrole) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  role_name name := pg_get_userbyid(grantee);
-  given text[] := ARRAY(
-    SELECT a.access FROM fenceq.role_access a WHERE a.grantee = apply_grants.grantee);
-  object record;
-BEGIN
-  EXECUTE format('REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM %I', role_name);
-  EXECUTE format('REVOKE USAGE ON SCHEMA fenceq FROM %I', role_name);
-  IF given <> '{}' THEN
-    EXECUTE format('GRANT USAGE ON SCHEMA fenceq TO %I', role_name);
-  END IF;
-
-  FOR object IN
-    SELECT o.name,
-           o.accesses && given AS may_use,
-           to_regclass(format('fenceq.%I', o.name)) IS NOT NULL AS is_view,
-           to_regproc(format('fenceq.%I', o.name)) IS NOT NULL AS is_function
-    FROM fenceq.public_object o
-  LOOP
-    IF object.is_view THEN
-      EXECUTE format('REVOKE ALL ON fenceq.%I FROM %I', object.name, role_name);
-      IF object.may_use THEN
-        EXECUTE format('GRANT SELECT ON fenceq.%I TO %I', object.name, role_name);
-      END IF;
-    ELSIF object.is_function AND object.may_use THEN
-      EXECUTE format('GRANT EXECUTE ON FUNCTION fenceq.%I TO %I', object.name, role_name);
-    END IF;
-  END LOOP;
-END $$;
-COMMENT ON FUNCTION fenceq.apply_grants IS
-  'Internal. Makes a role''s privileges on the functions and public views match role_access.';

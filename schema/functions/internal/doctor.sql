@@ -1,4 +1,4 @@
--- The findings of diagnose about jobs. doctor_vacuum.sql has those about the database.
+-- The findings of diagnose about jobs. The other doctor_*.sql have the rest.
 --
 -- pg_stat_activity shows the state of other roles' backends only if the owner of fenceq has
 -- pg_read_all_stats. It always shows their transaction ids, so those stand in for hidden times.

@@ -29,7 +29,7 @@ BEGIN
                      'SET enable_hashjoin = off SET enable_mergejoin = off', object);
     END IF;
     FOR role_name IN
-      SELECT DISTINCT r.rolname FROM fenceq.role_access a JOIN pg_roles r ON r.oid = a.grantee
+      SELECT DISTINCT r.rolname FROM fenceq.held_access a JOIN pg_roles r ON r.oid = a.grantee
       WHERE a.access = ANY (accesses)
     LOOP
       EXECUTE format('GRANT %s fenceq.%I TO %I', privilege, object, role_name);

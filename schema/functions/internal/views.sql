@@ -6,7 +6,7 @@ SELECT coalesce(bool_or(a.queue IS NULL), false)::boolean AS sees_all,
        coalesce(array_agg(a.queue), '{}')::text[] AS sees,
        coalesce(bool_or(a.queue IS NULL AND a.access <> 'monitor'), false)::boolean AS reads_all,
        coalesce(array_agg(a.queue) FILTER (WHERE a.access <> 'monitor'), '{}')::text[] AS reads
-FROM fenceq.caller_access a
+FROM fenceq.caller_grant a
 WHERE a.access <> 'worker';
 COMMENT ON VIEW fenceq.caller_sight IS
   'Private. One row: what the views show to the session''s role.';

@@ -1,5 +1,5 @@
 -- Giving roles access to queues. PostgreSQL's privileges decide which functions and views a role
--- may use, and the table role_access decides on which queues. No role gets a right on a table.
+-- may use, and the table access_grant decides on which queues. No role gets a right on a table.
 
 CREATE FUNCTION fenceq.grant_access(grantee regrole, access text, queues text[] = NULL)
 RETURNS void
@@ -10,10 +10,8 @@ BEGIN
                             'queues must name a queue, or be NULL for every queue');
   PERFORM fenceq.check_name('queue', queue) FROM unnest(queues) queue;
 
-  -- Callers take turns, because two GRANTs on one object at once fail in the catalog.
-  LOCK TABLE fenceq.role_access IN SHARE ROW EXCLUSIVE MODE;
-  INSERT INTO fenceq.role_access (grantee, access, queues) VALUES (grantee, access, queues)
-  ON CONFLICT ON CONSTRAINT role_access_pkey DO UPDATE SET queues = excluded.queues;
+  PERFORM fenceq.settle_grants();
+  PERFORM fenceq.store_grant(grantee, access, queues);
   PERFORM fenceq.apply_grants(grantee);
 END $$;
 COMMENT ON FUNCTION fenceq.grant_access IS
@@ -26,9 +24,11 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   PERFORM fenceq.check_grant(grantee, access);
 
-  LOCK TABLE fenceq.role_access IN SHARE ROW EXCLUSIVE MODE;
-  DELETE FROM fenceq.role_access a
-  WHERE a.grantee = revoke_access.grantee AND a.access = revoke_access.access;
+  PERFORM fenceq.settle_grants();
+  DELETE FROM fenceq.access_grant g WHERE g.role_oid = grantee AND g.access = revoke_access.access;
+  IF NOT FOUND THEN
+    RAISE NOTICE 'role % held no % access', grantee, access;
+  END IF;
   PERFORM fenceq.apply_grants(grantee);
 END $$;
 COMMENT ON FUNCTION fenceq.revoke_access IS

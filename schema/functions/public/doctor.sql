@@ -10,8 +10,8 @@ SELECT ''::text AS finding,
 WHERE false;
 COMMENT ON VIEW fenceq.finding_row IS 'Always empty. Names the columns that diagnose returns.';
 COMMENT ON COLUMN fenceq.finding_row.finding IS
-  'blocked_worker, expired_held, frozen_writer, unclaimed, paused, uncertain, old_transaction or '
-  'bloat. More may be added.';
+  'The kind of problem, such as unclaimed or locked_table. The reference lists them, and more may '
+  'be added.';
 COMMENT ON COLUMN fenceq.finding_row.detail IS 'What is wrong, for people. Holds no payload.';
 COMMENT ON COLUMN fenceq.finding_row.advice IS 'What to do about it.';
 COMMENT ON COLUMN fenceq.finding_row.queue IS 'The queue concerned, if any.';
@@ -21,7 +21,7 @@ COMMENT ON COLUMN fenceq.finding_row.backend_pid IS 'The backend that is the cau
 CREATE FUNCTION fenceq.diagnose(patience interval = '5 min') RETURNS SETOF fenceq.finding_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  queues text[] := ARRAY(SELECT q.queue FROM fenceq.queues q); -- those that the caller may see
+  queues text[]; -- those that the caller may see
   cutoff timestamptz;
   lock_cutoff timestamptz;
 BEGIN
@@ -30,10 +30,24 @@ BEGIN
   cutoff := statement_timestamp() - patience;
   lock_cutoff := statement_timestamp() - least(patience, '1 s');
 
+  RETURN QUERY SELECT * FROM fenceq.diagnose_tables();
+  IF EXISTS (SELECT FROM fenceq.table_locks() l WHERE l.mode = 'AccessExclusiveLock') THEN
+    RETURN; -- the rest would wait for that lock too
+  END IF;
+  RETURN QUERY SELECT * FROM fenceq.diagnose_server();
+  RETURN QUERY
+  SELECT d.finding, d.detail, 'As the owner, run fenceq migrate or SELECT * FROM fenceq.repair();',
+         NULL::text, NULL::bigint, NULL::int
+  FROM fenceq.damage(false) d;
+  RETURN QUERY SELECT * FROM fenceq.diagnose_roles();
+
+  queues := ARRAY(SELECT q.queue FROM fenceq.queues q);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_queue_locks(queues, lock_cutoff);
   RETURN QUERY SELECT * FROM fenceq.diagnose_locks(queues, lock_cutoff);
   RETURN QUERY SELECT * FROM fenceq.diagnose_writers(queues, lock_cutoff);
   RETURN QUERY SELECT * FROM fenceq.diagnose_queues(queues, cutoff);
   RETURN QUERY SELECT * FROM fenceq.diagnose_deliveries(queues);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_schedules(cutoff);
   RETURN QUERY SELECT * FROM fenceq.diagnose_vacuum(cutoff);
   RETURN QUERY SELECT * FROM fenceq.diagnose_bloat(cutoff);
 END $$;

@@ -20,6 +20,8 @@ BEGIN
       ALTER VIEW fenceq.queues RESET (check_option); -- only locks it
       ALTER VIEW fenceq.task_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.history_shelf RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.finding_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.caller_sight RESET (check_option); -- only locks it
       LOCK TABLE fenceq.live_job IN ACCESS EXCLUSIVE MODE;
       RETURN;
     EXCEPTION WHEN lock_not_available THEN
@@ -32,6 +34,13 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
+-- From functions/up.sql
+-- The jobs that exist now keep the idempotency keys that they may already have been sent with.
+UPDATE fenceq.installation SET raw_keys_up_to = greatest(
+  (SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM fenceq.job_id_seq),
+  (SELECT max(id) FROM fenceq.live_job),
+  (SELECT max(id) FROM fenceq.ended_job));
+
 DROP FUNCTION fenceq.settle_dependents;
 DROP FUNCTION fenceq.screen_expired;
 DROP FUNCTION fenceq.prune_jobs;
@@ -42,6 +51,73 @@ DROP FUNCTION fenceq.hold_dependencies;
 DROP FUNCTION fenceq.enter_queue;
 DROP FUNCTION fenceq.apply_new_limits;
 DROP FUNCTION fenceq.admit_by_key;
+
+-- From functions/*/*.sql, as a summary
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.public_objects() RETURNS SETOF fenceq.public_object
+LANGUAGE sql IMMUTABLE AS $$
+SELECT name, accesses::text[] FROM (VALUES
+  ('abort_delivery', '{worker}'),
+  ('advance_schedule', '{worker,operator}'),
+  ('attempts', '{monitor,reader,operator}'),
+  ('begin_delivery', '{worker}'),
+  ('cancel_job', '{operator}'),
+  ('cancel_jobs', '{operator}'),
+  ('check_job', '{worker}'),
+  ('checkpoint_job', '{worker}'),
+  ('checkpoint_jobs', '{worker}'),
+  ('claim_job', '{worker}'),
+  ('claim_jobs', '{worker}'),
+  ('delete_schedule', '{operator}'),
+  ('dependency_results', '{worker}'),
+  ('diagnose', '{monitor,reader,operator}'),
+  ('due_schedules', '{worker,operator}'),
+  ('enqueue_each', '{producer}'),
+  ('enqueue_job', '{producer}'),
+  ('enqueue_jobs', '{producer}'),
+  ('expire_lease', '{operator}'),
+  ('explain_job', '{monitor,reader,operator}'),
+  ('fail_job', '{worker}'),
+  ('find_jobs', '{monitor,reader,operator}'),
+  ('finish_job', '{worker}'),
+  ('finish_jobs', '{worker}'),
+  ('get_job', '{producer,monitor,reader,operator}'),
+  ('get_retention', '{monitor,reader,operator}'),
+  ('grant_access', '{}'),
+  ('hold_delivery', '{worker}'),
+  ('jobs', '{monitor,reader,operator}'),
+  ('maintain', '{worker,operator}'),
+  ('next_due', '{worker}'),
+  ('pause_queue', '{operator}'),
+  ('pause_schedule', '{operator}'),
+  ('queue_activity', '{monitor,reader,operator}'),
+  ('queue_busy', '{worker}'),
+  ('queues', '{monitor,reader,operator}'),
+  ('release_job', '{worker}'),
+  ('renew_job', '{worker}'),
+  ('renew_jobs', '{worker}'),
+  ('repair', '{}'),
+  ('require_fence', '{producer,worker,monitor,reader,operator}'),
+  ('resolve_delivery', '{operator}'),
+  ('resume_queue', '{operator}'),
+  ('resume_schedule', '{operator}'),
+  ('retry_job', '{operator}'),
+  ('revoke_access', '{}'),
+  ('schedules', '{monitor,reader,operator}'),
+  ('schema_version', '{producer,worker,monitor,reader,operator}'),
+  ('set_queue_limits', '{operator}'),
+  ('set_retention', '{operator}'),
+  ('set_schedule', '{operator}')
+) o (name, accesses)
+$$;
+COMMENT ON FUNCTION fenceq.public_objects IS 'Internal. What the table public_object should hold.';
+-- +goose StatementEnd
+
+-- From functions/*/*.sql, as a summary
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.built_version() RETURNS bigint LANGUAGE sql IMMUTABLE RETURN 21;
+COMMENT ON FUNCTION fenceq.built_version IS 'Internal. The migration that made these functions.';
+-- +goose StatementEnd
 
 -- From functions/internal/access.sql
 -- +goose StatementBegin
@@ -57,7 +133,7 @@ BEGIN
   END IF;
 
   SELECT bool_or(a.queue IS NULL), array_agg(a.queue) INTO every_queue, queues
-  FROM fenceq.caller_access a
+  FROM fenceq.caller_grant a
   WHERE a.access IN (allowed_queues.access, 'owner');
   IF every_queue THEN
     RETURN NULL;
@@ -118,15 +194,26 @@ COMMENT ON FUNCTION fenceq.check_job_access IS
 
 -- From functions/internal/access.sql
 -- +goose StatementBegin
+-- EXECUTE on grant_access must not be enough. A blanket GRANT, or a default privilege, would then
+-- let a role give itself everything.
+CREATE OR REPLACE FUNCTION fenceq.check_owner(action text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  IF NOT EXISTS (SELECT FROM fenceq.caller_grant a WHERE a.access = 'owner') THEN
+    RAISE insufficient_privilege USING MESSAGE = 'only the owner of fenceq may ' || action;
+  END IF;
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.check_owner IS
+  'Internal. True, or raises 42501 unless the caller is the owner.';
+-- +goose StatementEnd
+
+-- From functions/internal/access.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.check_grant(grantee regrole, access text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  -- EXECUTE on grant_access must not be enough. A blanket GRANT, or a default privilege, would
-  -- then let a role give itself everything.
-  IF NOT EXISTS (SELECT FROM fenceq.caller_access a WHERE a.access = 'owner') THEN
-    RAISE insufficient_privilege USING MESSAGE = 'only the owner of fenceq may give or take access';
-  END IF;
-
+  PERFORM fenceq.check_owner('give or take access');
   PERFORM fenceq.check_that(EXISTS (SELECT FROM pg_catalog.pg_roles r WHERE r.oid = grantee),
                             'grantee must be an existing role');
   PERFORM fenceq.check_that(pg_get_userbyid(grantee) <> current_user,
@@ -140,43 +227,6 @@ END $$;
 COMMENT ON FUNCTION fenceq.check_grant IS
   'Internal. True, or raises unless the caller is the owner, and that role can be given that '
   'access.';
--- +goose StatementEnd
-
--- From functions/internal/access.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.apply_grants(grantee regrole) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  role_name name := pg_get_userbyid(grantee);
-  given text[] := ARRAY(
-    SELECT a.access FROM fenceq.role_access a WHERE a.grantee = apply_grants.grantee);
-  object record;
-BEGIN
-  EXECUTE format('REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM %I', role_name);
-  EXECUTE format('REVOKE USAGE ON SCHEMA fenceq FROM %I', role_name);
-  IF given <> '{}' THEN
-    EXECUTE format('GRANT USAGE ON SCHEMA fenceq TO %I', role_name);
-  END IF;
-
-  FOR object IN
-    SELECT o.name,
-           o.accesses && given AS may_use,
-           to_regclass(format('fenceq.%I', o.name)) IS NOT NULL AS is_view,
-           to_regproc(format('fenceq.%I', o.name)) IS NOT NULL AS is_function
-    FROM fenceq.public_object o
-  LOOP
-    IF object.is_view THEN
-      EXECUTE format('REVOKE ALL ON fenceq.%I FROM %I', object.name, role_name);
-      IF object.may_use THEN
-        EXECUTE format('GRANT SELECT ON fenceq.%I TO %I', object.name, role_name);
-      END IF;
-    ELSIF object.is_function AND object.may_use THEN
-      EXECUTE format('GRANT EXECUTE ON FUNCTION fenceq.%I TO %I', object.name, role_name);
-    END IF;
-  END LOOP;
-END $$;
-COMMENT ON FUNCTION fenceq.apply_grants IS
-  'Internal. Makes a role''s privileges on the functions and public views match role_access.';
 -- +goose StatementEnd
 
 -- From functions/internal/activity.sql
@@ -516,6 +566,112 @@ COMMENT ON FUNCTION fenceq.parked_with_room IS
   'Internal. Some of the parked jobs of those kinds that max_running_per_key has room for now.';
 -- +goose StatementEnd
 
+-- From functions/internal/damage.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.sequences_behind() RETURNS TABLE (name regclass, last_used bigint)
+LANGUAGE plpgsql AS $$
+DECLARE
+  user_of record;
+  last_given bigint;
+BEGIN
+  FOR user_of IN
+    SELECT 'fenceq.job_id_seq'::regclass AS sequence, t AS relation, 'id'::name AS attname
+    FROM unnest('{fenceq.live_job,fenceq.ended_job}'::regclass[]) t
+    UNION ALL
+    SELECT s.oid, d.refobjid, a.attname
+    FROM pg_sequence q
+    JOIN pg_class s ON s.oid = q.seqrelid AND s.relnamespace = 'fenceq'::regnamespace
+    JOIN pg_depend d ON d.classid = 'pg_class'::regclass AND d.objid = s.oid AND d.refobjsubid > 0
+    JOIN pg_attribute a ON a.attrelid = d.refobjid AND a.attnum = d.refobjsubid
+  LOOP
+    -- The table is read first, so a number that is taken meanwhile cannot look like damage.
+    name := user_of.sequence;
+    EXECUTE format('SELECT max(%I) FROM %s', user_of.attname, user_of.relation) INTO last_used;
+    EXECUTE format('SELECT last_value - (NOT is_called)::int FROM %s', name) INTO last_given;
+    IF last_used > last_given THEN
+      RETURN NEXT;
+    END IF;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.sequences_behind IS
+  'Internal. A row for each table that holds a number which its sequence has yet to give out.';
+-- +goose StatementEnd
+
+-- From functions/internal/damage.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.duplicate_ids(quick boolean) RETURNS SETOF bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  -- Such a job cannot end, so it soon has one of the lowest live ids.
+  RETURN QUERY
+  SELECT j.id
+  FROM (SELECT l.id FROM fenceq.live_job l ORDER BY l.id LIMIT CASE WHEN quick THEN 1000 END) j
+  WHERE EXISTS (SELECT FROM fenceq.ended_job e WHERE e.id = j.id);
+END $$;
+COMMENT ON FUNCTION fenceq.duplicate_ids IS
+  'Internal. The ids that both a live and an ended job have. If quick, among the lowest 1,000.';
+-- +goose StatementEnd
+
+-- From functions/internal/damage.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.wrong_records() RETURNS SETOF text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  IF NOT EXISTS (SELECT FROM fenceq.goose_db_version) THEN
+    RETURN NEXT 'goose_db_version';
+  END IF;
+  IF (SELECT count(*) FROM fenceq.installation) <> 1 THEN
+    RETURN NEXT 'installation';
+  END IF;
+  IF EXISTS (SELECT * FROM fenceq.public_objects() EXCEPT SELECT * FROM fenceq.public_object) THEN
+    RETURN NEXT 'public_object';
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.wrong_records IS
+  'Internal. Those of the tables that migrations fill which do not hold what they should.';
+-- +goose StatementEnd
+
+-- From functions/internal/damage.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.damage(quick boolean) RETURNS TABLE (finding text, detail text)
+LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN QUERY
+  SELECT 'lost_records', format('Table fenceq.%s does not hold what migrations put there.', name)
+  FROM fenceq.wrong_records() name;
+
+  RETURN QUERY
+  SELECT 'open_to_public', format('PUBLIC may execute %s of fenceq''s functions.', count(*))
+  FROM pg_depend d
+  WHERE d.refclassid = 'pg_namespace'::regclass AND d.refobjid = 'fenceq'::regnamespace
+    AND CASE WHEN d.classid = 'pg_proc'::regclass
+             THEN has_function_privilege('public', d.objid, 'EXECUTE') END
+  HAVING count(*) > 0;
+
+  RETURN QUERY
+  SELECT CASE f.fault WHEN 'lacking' THEN 'missing_privilege' ELSE 'stale_grant' END,
+         format(CASE f.fault
+           WHEN 'lacking' THEN 'Role %I lacks privileges that its access needs.'
+           WHEN 'gone' THEN 'Access is recorded for role %I, which does not exist.'
+           WHEN 'stripped' THEN 'Access is recorded for role %I, whose privileges were all revoked.'
+           ELSE 'The access of role %I is not recorded under that name, which a restore needs.'
+         END, f.role_name)
+  FROM fenceq.grant_faults() f;
+
+  RETURN QUERY
+  SELECT 'sequence_behind',
+         format('Sequence %s would give out numbers again: %s is in use.', s.name, max(s.last_used))
+  FROM fenceq.sequences_behind() s GROUP BY s.name;
+
+  RETURN QUERY
+  SELECT 'duplicate_id',
+         format('Jobs cannot end, because ended jobs have their ids: %s in all, the first job %s.',
+                count(*), min(id))
+  FROM fenceq.duplicate_ids(quick) id HAVING count(*) > 0;
+END $$;
+COMMENT ON FUNCTION fenceq.damage IS 'Internal. The findings that repair mends.';
+-- +goose StatementEnd
+
 -- From functions/internal/dependencies.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.hold_dependencies(job_ids bigint[], OUT live bigint[], OUT ended bigint[])
@@ -816,6 +972,62 @@ END $$;
 COMMENT ON FUNCTION fenceq.stalled_kinds IS
   'Internal. Each queue and kind with jobs that have been due since before that time, because of '
   'a pause or for lack of a worker. A backlog that is being worked off does not count.';
+-- +goose StatementEnd
+
+-- From functions/internal/doctor_database.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.table_locks() RETURNS TABLE (name regclass, mode text, pid int)
+LANGUAGE plpgsql AS $$
+BEGIN
+  -- A lock that is only waited for counts too, because new calls queue up behind it.
+  RETURN QUERY
+  SELECT c.oid::regclass, l.mode, coalesce(l.pid, 0)
+  FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
+  WHERE l.database = (SELECT d.oid FROM pg_database d WHERE d.datname = current_database())
+    AND c.relnamespace = 'fenceq'::regnamespace AND l.pid IS DISTINCT FROM pg_backend_pid()
+    AND (l.mode = 'AccessExclusiveLock'
+         -- Calls only read the tables of grants.
+         OR l.mode IN ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock')
+            AND c.relname NOT IN ('role_access', 'access_grant'));
+END $$;
+COMMENT ON FUNCTION fenceq.table_locks IS
+  'Internal. The locks of other backends that keep calls from fenceq''s tables and views.';
+-- +goose StatementEnd
+
+-- From functions/internal/doctor_database.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.read_only_cause() RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+  role_setting record;
+BEGIN
+  IF pg_is_in_recovery() THEN
+    RETURN 'this server is a standby';
+  END IF;
+  -- The caller's own role and session may be read-only, as a monitor's often are.
+  IF EXISTS (SELECT FROM pg_settings s
+             WHERE s.name = 'default_transaction_read_only' AND s.setting = 'on'
+               AND s.source IN ('configuration file', 'command line')) THEN
+    RETURN 'default_transaction_read_only is on for the server';
+  END IF;
+
+  SELECT s.setrole INTO role_setting
+  FROM pg_db_role_setting s, unnest(s.setconfig) setting
+  WHERE s.setdatabase IN (0, (SELECT d.oid FROM pg_database d WHERE d.datname = current_database()))
+    AND setting ~* '^default_transaction_read_only=(on|t|y|1)'
+    AND (s.setrole = 0 OR pg_get_userbyid(s.setrole) = current_user
+         OR EXISTS (SELECT FROM fenceq.held_access a
+                    WHERE a.access = 'worker' AND pg_has_role(s.setrole, a.grantee, 'USAGE')))
+  ORDER BY s.setrole LIMIT 1;
+  IF NOT FOUND THEN
+    RETURN NULL;
+  ELSIF role_setting.setrole = 0 THEN
+    RETURN 'default_transaction_read_only is on for the database';
+  END IF;
+  RETURN format('default_transaction_read_only is on for role %s', role_setting.setrole::regrole);
+END $$;
+COMMENT ON FUNCTION fenceq.read_only_cause IS
+  'Internal. Why workers'' transactions are read-only. NULL if they are not.';
 -- +goose StatementEnd
 
 -- From functions/internal/enqueue.sql
@@ -1125,6 +1337,182 @@ LANGUAGE sql STABLE
 RETURN format('%s_%s', job_id, (extract(epoch FROM finished_at) * 1000000)::bigint);
 COMMENT ON FUNCTION fenceq.ended_cursor IS
   'Internal. The cursor with which find_jobs goes on after that ended job.';
+-- +goose StatementEnd
+
+-- From functions/internal/grants.sql
+-- +goose StatementBegin
+-- A row that was written in this database means the role with its OID. So it follows a rename, and
+-- never passes to a new role of the same name. In a restored row only the name means anything.
+CREATE OR REPLACE VIEW fenceq.held_access AS
+SELECT (CASE WHEN g.written_by = g.xmin THEN g.role_oid
+             ELSE to_regrole(quote_ident(g.role_name))::oid END)::oid AS grantee,
+       g.role_name, g.access, g.queues,
+       ((g.written_by = g.xmin) IS TRUE)::boolean AS written_here
+FROM fenceq.access_grant g
+UNION ALL
+SELECT a.grantee::oid, NULL, a.access, a.queues, false FROM fenceq.role_access a;
+COMMENT ON VIEW fenceq.held_access IS
+  'Private. Every grant, with those of schema 18 that settle_grants has not yet moved.';
+COMMENT ON COLUMN fenceq.held_access.grantee IS 'The role, which may no longer exist.';
+COMMENT ON COLUMN fenceq.held_access.role_name IS 'The name that a dump would carry, if any.';
+COMMENT ON COLUMN fenceq.held_access.access IS 'producer, worker, monitor, reader or operator.';
+COMMENT ON COLUMN fenceq.held_access.queues IS 'The queues that it covers. NULL is every queue.';
+COMMENT ON COLUMN fenceq.held_access.written_here IS 'False if it came by a restore or an upgrade.';
+-- +goose StatementEnd
+
+-- From functions/internal/access.sql
+-- +goose StatementBegin
+-- Inside a SECURITY DEFINER function current_user is the schema's owner, so the caller is the role
+-- chosen by SET ROLE, or else the one that logged in.
+-- Workers read this view in every call, so a migration that replaces it must wait for them all.
+CREATE OR REPLACE VIEW fenceq.caller_grant AS
+SELECT g.access, q.queue
+FROM (
+  SELECT grantee, access, queues FROM fenceq.held_access
+  UNION ALL
+  SELECT relowner, 'owner', NULL FROM pg_catalog.pg_class WHERE oid = 'fenceq.live_job'::regclass
+) g
+LEFT JOIN LATERAL unnest(g.queues) AS q (queue) ON true
+WHERE pg_has_role(coalesce(nullif(current_setting('role'), 'none')::name, session_user),
+                  g.grantee, 'USAGE');
+COMMENT ON VIEW fenceq.caller_grant IS
+  'Private. The access of the session''s role: the one chosen by SET ROLE, or else the one that '
+  'logged in.';
+COMMENT ON COLUMN fenceq.caller_grant.access IS
+  'A kind of access, or owner, which includes them all.';
+COMMENT ON COLUMN fenceq.caller_grant.queue IS 'A queue that it covers. NULL is every queue.';
+-- +goose StatementEnd
+
+-- From functions/internal/grants.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.lacks_privileges(grantee oid, accesses text[]) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN NOT has_schema_privilege(grantee, 'fenceq', 'USAGE') OR EXISTS (
+    SELECT FROM fenceq.public_objects() o
+    WHERE o.accesses && lacks_privileges.accesses
+      AND NOT coalesce(
+        has_table_privilege(grantee, to_regclass('fenceq.' || o.name), 'SELECT'),
+        has_function_privilege(grantee, to_regproc('fenceq.' || o.name), 'EXECUTE')));
+END $$;
+COMMENT ON FUNCTION fenceq.lacks_privileges IS
+  'Internal. Whether the role may not use something that those kinds of access open.';
+-- +goose StatementEnd
+
+-- From functions/internal/grants.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.grant_faults() RETURNS TABLE (grantee oid, role_name text, fault text)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  held record;
+BEGIN
+  FOR held IN
+    SELECT a.grantee, a.role_name, a.written_here, r.rolname, array_agg(a.access) AS accesses
+    FROM fenceq.held_access a LEFT JOIN pg_roles r ON r.oid = a.grantee
+    GROUP BY a.grantee, a.role_name, a.written_here, r.rolname
+    ORDER BY a.role_name, a.grantee
+  LOOP
+    IF held.rolname IS NULL THEN
+      fault := 'gone';
+    -- DROP OWNED has taken all its privileges, on purpose. Every access opens schema_version.
+    ELSIF held.written_here AND NOT has_schema_privilege(held.grantee, 'fenceq', 'USAGE')
+          AND NOT has_function_privilege(held.grantee, 'fenceq.schema_version()', 'EXECUTE') THEN
+      fault := 'stripped';
+    ELSIF fenceq.lacks_privileges(held.grantee, held.accesses) THEN
+      fault := 'lacking';
+    ELSIF held.role_name IS DISTINCT FROM held.rolname::text THEN
+      fault := 'misnamed';
+    ELSE
+      CONTINUE;
+    END IF;
+    grantee := held.grantee;
+    role_name := coalesce(held.rolname::text, held.role_name, held.grantee::text);
+    RETURN NEXT;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.grant_faults IS
+  'Internal. The roles with a grant that are gone, stripped of every privilege, lacking some, or '
+  'misnamed: not stored under the name that they have now.';
+-- +goose StatementEnd
+
+-- From functions/internal/grants.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.store_grant(grantee oid, access text, queues text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  INSERT INTO fenceq.access_grant (role_name, access, queues, role_oid)
+  VALUES (pg_get_userbyid(grantee), access, queues, grantee)
+  ON CONFLICT ON CONSTRAINT access_grant_pkey DO UPDATE SET queues = excluded.queues;
+  -- The row's new version has the same xmin as the one just written.
+  UPDATE fenceq.access_grant g SET written_by = g.xmin
+  WHERE g.role_oid = grantee AND g.access = access;
+END $$;
+COMMENT ON FUNCTION fenceq.store_grant IS 'Internal. Adds or replaces one row of access_grant.';
+-- +goose StatementEnd
+
+-- From functions/internal/grants.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.settle_grants() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  kept fenceq.held_access[];
+BEGIN
+  -- Callers take turns, because two GRANTs on one object at once fail in the catalog.
+  LOCK TABLE fenceq.role_access IN SHARE ROW EXCLUSIVE MODE;
+  IF NOT EXISTS (SELECT FROM fenceq.grant_faults())
+     AND NOT EXISTS (SELECT FROM fenceq.held_access a WHERE NOT a.written_here) THEN
+    RETURN;
+  END IF;
+
+  PERFORM fenceq.apply_grants(f.grantee) FROM fenceq.grant_faults() f WHERE f.fault = 'lacking';
+  kept := ARRAY(
+    SELECT a FROM fenceq.held_access a JOIN pg_roles r ON r.oid = a.grantee
+    WHERE a.grantee NOT IN (SELECT f.grantee FROM fenceq.grant_faults() f WHERE f.fault = 'stripped'));
+  DELETE FROM fenceq.role_access;
+  DELETE FROM fenceq.access_grant;
+  PERFORM fenceq.store_grant(k.grantee, k.access, k.queues) FROM unnest(kept) k;
+END $$;
+COMMENT ON FUNCTION fenceq.settle_grants IS
+  'Internal. Waits for its turn to change grants, and mends what grant_faults finds. Afterwards '
+  'every grant is in access_grant, with its role''s OID and name.';
+-- +goose StatementEnd
+
+-- From functions/internal/grants.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.apply_grants(grantee regrole) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  role_name name := pg_get_userbyid(grantee);
+  given text[] := ARRAY(
+    SELECT a.access FROM fenceq.held_access a WHERE a.grantee = apply_grants.grantee);
+  object record;
+BEGIN
+  EXECUTE format('REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM %I', role_name);
+  EXECUTE format('REVOKE USAGE ON SCHEMA fenceq FROM %I', role_name);
+  IF given <> '{}' THEN
+    EXECUTE format('GRANT USAGE ON SCHEMA fenceq TO %I', role_name);
+  END IF;
+
+  FOR object IN
+    SELECT o.name,
+           o.accesses && given AS may_use,
+           to_regclass(format('fenceq.%I', o.name)) IS NOT NULL AS is_view,
+           to_regproc(format('fenceq.%I', o.name)) IS NOT NULL AS is_function
+    FROM fenceq.public_objects() o
+  LOOP
+    IF object.is_view THEN
+      EXECUTE format('REVOKE ALL ON fenceq.%I FROM %I', object.name, role_name);
+      IF object.may_use THEN
+        EXECUTE format('GRANT SELECT ON fenceq.%I TO %I', object.name, role_name);
+      END IF;
+    ELSIF object.is_function AND object.may_use THEN
+      EXECUTE format('GRANT EXECUTE ON FUNCTION fenceq.%I TO %I', object.name, role_name);
+    END IF;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.apply_grants IS
+  'Internal. Makes a role''s privileges on the functions and public views match its grants.';
 -- +goose StatementEnd
 
 -- From functions/internal/history.sql
@@ -1487,7 +1875,7 @@ BEGIN
                      'SET enable_hashjoin = off SET enable_mergejoin = off', object);
     END IF;
     FOR role_name IN
-      SELECT DISTINCT r.rolname FROM fenceq.role_access a JOIN pg_roles r ON r.oid = a.grantee
+      SELECT DISTINCT r.rolname FROM fenceq.held_access a JOIN pg_roles r ON r.oid = a.grantee
       WHERE a.access = ANY (accesses)
     LOOP
       EXECUTE format('GRANT %s fenceq.%I TO %I', privilege, object, role_name);
@@ -1635,6 +2023,76 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.revive_job IS
   'Internal. Brings a failed or cancelled job back, if its key and its dependencies allow it.';
+-- +goose StatementEnd
+
+-- From functions/internal/repair.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.repair_sequences() RETURNS void
+LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
+DECLARE
+  behind regclass;
+  last_used bigint;
+BEGIN
+  FOR behind IN SELECT DISTINCT s.name FROM fenceq.sequences_behind() s LOOP
+    -- This changes nothing, but waits for those who use the sequence, and keeps others out.
+    EXECUTE format('ALTER SEQUENCE %s NO CYCLE', behind);
+    SELECT max(s.last_used) INTO last_used FROM fenceq.sequences_behind() s WHERE s.name = behind;
+    PERFORM setval(behind, last_used);
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.repair_sequences IS
+  'Internal. Moves each sequence past the numbers that are in use.';
+-- +goose StatementEnd
+
+-- From functions/internal/repair.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.repair_records() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO fenceq.goose_db_version (version_id, is_applied)
+  SELECT version, true FROM generate_series(0, fenceq.built_version()) version
+  WHERE NOT EXISTS (SELECT FROM fenceq.goose_db_version);
+
+  INSERT INTO fenceq.installation (id, raw_keys_up_to)
+  SELECT gen_random_uuid(), 0 WHERE NOT EXISTS (SELECT FROM fenceq.installation);
+  -- Data that was restored into a migrated database has added a row, to which its jobs belong.
+  DELETE FROM fenceq.installation i
+  WHERE i.id <> (SELECT newest.id FROM fenceq.installation newest ORDER BY age(newest.xmin) LIMIT 1);
+
+  INSERT INTO fenceq.public_object
+  SELECT * FROM fenceq.public_objects() EXCEPT SELECT * FROM fenceq.public_object
+  ON CONFLICT (name) DO UPDATE SET accesses = excluded.accesses;
+END $$;
+COMMENT ON FUNCTION fenceq.repair_records IS
+  'Internal. Fills the tables that migrations fill, from what the schema itself says.';
+-- +goose StatementEnd
+
+-- From functions/internal/repair.sql
+-- +goose StatementBegin
+-- The live job keeps the id, because its claim, its dependents and its idempotency key rest on it.
+CREATE OR REPLACE FUNCTION fenceq.repair_duplicate_ids() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  old_id bigint;
+  ended record;
+BEGIN
+  FOR old_id IN SELECT * FROM fenceq.duplicate_ids(false) LOOP
+    UPDATE fenceq.ended_job e SET id = nextval('fenceq.job_id_seq') WHERE e.id = old_id
+    RETURNING e.id, e.epoch, e.kind, e.unique_key INTO ended;
+
+    -- Epochs follow the clock, so those of the live job are greater.
+    UPDATE fenceq.past_claim c SET job_id = ended.id
+    WHERE c.job_id = old_id AND c.epoch <= ended.epoch;
+    UPDATE fenceq.delivery d SET job_id = ended.id
+    WHERE d.job_id = old_id AND d.open_epoch <= ended.epoch;
+    UPDATE fenceq.job_key k SET job_id = ended.id
+    WHERE k.kind = ended.kind AND k.unique_key = ended.unique_key AND k.job_id = old_id
+      AND NOT EXISTS (SELECT FROM fenceq.live_job j
+                      WHERE j.id = old_id AND j.kind = k.kind AND j.unique_key = k.unique_key);
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.repair_duplicate_ids IS
+  'Internal. Gives a new id to each ended job that shares its id with a live one.';
 -- +goose StatementEnd
 
 -- From functions/internal/retention.sql
@@ -2942,6 +3400,23 @@ COMMENT ON FUNCTION fenceq.end_claim IS 'Internal. end_claims, as schema 18 call
 
 -- From functions/internal/views.sql
 -- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.caller_sight AS
+SELECT coalesce(bool_or(a.queue IS NULL), false)::boolean AS sees_all,
+       coalesce(array_agg(a.queue), '{}')::text[] AS sees,
+       coalesce(bool_or(a.queue IS NULL AND a.access <> 'monitor'), false)::boolean AS reads_all,
+       coalesce(array_agg(a.queue) FILTER (WHERE a.access <> 'monitor'), '{}')::text[] AS reads
+FROM fenceq.caller_grant a
+WHERE a.access <> 'worker';
+COMMENT ON VIEW fenceq.caller_sight IS
+  'Private. One row: what the views show to the session''s role.';
+COMMENT ON COLUMN fenceq.caller_sight.sees_all IS 'True if it sees the jobs of every queue.';
+COMMENT ON COLUMN fenceq.caller_sight.sees IS 'The queues whose jobs it sees otherwise.';
+COMMENT ON COLUMN fenceq.caller_sight.reads_all IS 'True if it sees the payloads of every queue.';
+COMMENT ON COLUMN fenceq.caller_sight.reads IS 'The queues whose payloads it sees otherwise.';
+-- +goose StatementEnd
+
+-- From functions/internal/views.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.seen_queues(queue text) RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -3192,10 +3667,8 @@ BEGIN
                             'queues must name a queue, or be NULL for every queue');
   PERFORM fenceq.check_name('queue', queue) FROM unnest(queues) queue;
 
-  -- Callers take turns, because two GRANTs on one object at once fail in the catalog.
-  LOCK TABLE fenceq.role_access IN SHARE ROW EXCLUSIVE MODE;
-  INSERT INTO fenceq.role_access (grantee, access, queues) VALUES (grantee, access, queues)
-  ON CONFLICT ON CONSTRAINT role_access_pkey DO UPDATE SET queues = excluded.queues;
+  PERFORM fenceq.settle_grants();
+  PERFORM fenceq.store_grant(grantee, access, queues);
   PERFORM fenceq.apply_grants(grantee);
 END $$;
 COMMENT ON FUNCTION fenceq.grant_access IS
@@ -3211,9 +3684,11 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   PERFORM fenceq.check_grant(grantee, access);
 
-  LOCK TABLE fenceq.role_access IN SHARE ROW EXCLUSIVE MODE;
-  DELETE FROM fenceq.role_access a
-  WHERE a.grantee = revoke_access.grantee AND a.access = revoke_access.access;
+  PERFORM fenceq.settle_grants();
+  DELETE FROM fenceq.access_grant g WHERE g.role_oid = grantee AND g.access = revoke_access.access;
+  IF NOT FOUND THEN
+    RAISE NOTICE 'role % held no % access', grantee, access;
+  END IF;
   PERFORM fenceq.apply_grants(grantee);
 END $$;
 COMMENT ON FUNCTION fenceq.revoke_access IS
@@ -3594,6 +4069,7 @@ LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp A
 DECLARE
   job tid := fenceq.fence(job_id, epoch);
   digest bytea;
+  raw boolean;
   answer fenceq.delivery_row;
 BEGIN
   -- If a crash could forget this commit, the next attempt would send again without a doubt.
@@ -3607,8 +4083,14 @@ BEGIN
 
   -- The key comes from what was fixed at the enqueue, so a backup from before this call gives the
   -- same one. created_at tells apart two jobs that got one id, on either side of a restore.
-  SELECT sha256(uuid_send(i.id) || int8send(j.id) || timestamptz_send(j.created_at))
-  INTO STRICT digest FROM fenceq.live_job j, fenceq.installation i WHERE j.ctid = job;
+  SELECT sha256(uuid_send(i.id) || int8send(j.id) || timestamptz_send(j.created_at)),
+         j.id <= i.raw_keys_up_to
+  INTO STRICT digest, raw FROM fenceq.live_job j, fenceq.installation i WHERE j.ctid = job;
+  IF NOT raw THEN
+    -- The version and variant of a random UUID, which is the kind that receivers accept most.
+    digest := set_byte(digest, 6, get_byte(digest, 6) & 15 | 64);
+    digest := set_byte(digest, 8, get_byte(digest, 8) & 63 | 128);
+  END IF;
   answer.idempotency_key := encode(substr(digest, 1, 16), 'hex')::uuid::text;
   RETURN NEXT answer;
 END $$;
@@ -3677,6 +4159,28 @@ COMMENT ON FUNCTION fenceq.dependency_results IS
   'The state and result of each job that this one depends on, by id. None of them is pruned before '
   'this job has ended.';
 SELECT fenceq.publish('{worker}', 'dependency_results');
+-- +goose StatementEnd
+
+-- From functions/public/doctor.sql
+COMMENT ON COLUMN fenceq.finding_row.finding IS NULL;
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.finding_row AS
+SELECT ''::text AS finding,
+       ''::text AS detail,
+       ''::text AS advice,
+       NULL::text AS queue,
+       NULL::bigint AS job_id,
+       NULL::int AS backend_pid
+WHERE false;
+COMMENT ON VIEW fenceq.finding_row IS 'Always empty. Names the columns that diagnose returns.';
+COMMENT ON COLUMN fenceq.finding_row.finding IS
+  'The kind of problem, such as unclaimed or locked_table. The reference lists them, and more may '
+  'be added.';
+COMMENT ON COLUMN fenceq.finding_row.detail IS 'What is wrong, for people. Holds no payload.';
+COMMENT ON COLUMN fenceq.finding_row.advice IS 'What to do about it.';
+COMMENT ON COLUMN fenceq.finding_row.queue IS 'The queue concerned, if any.';
+COMMENT ON COLUMN fenceq.finding_row.job_id IS 'A job concerned, if any.';
+COMMENT ON COLUMN fenceq.finding_row.backend_pid IS 'The backend that is the cause, if known.';
 -- +goose StatementEnd
 
 -- From functions/internal/doctor.sql
@@ -3832,6 +4336,170 @@ COMMENT ON FUNCTION fenceq.diagnose_deliveries IS
   'Internal. The finding uncertain: queues with deliveries that are held for an operator.';
 -- +goose StatementEnd
 
+-- From functions/internal/doctor_database.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.diagnose_tables() RETURNS SETOF fenceq.finding_row
+LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN QUERY
+  SELECT 'locked_table' AS finding,
+         format('Calls must wait for a lock on %s by %s.',
+                l.names, fenceq.describe_holder(l.pid, blocker_pid)) AS detail,
+         fenceq.how_to_end(coalesce(blocker_pid, l.pid)) AS advice,
+         NULL::text AS queue, NULL::bigint AS job_id,
+         nullif(coalesce(blocker_pid, l.pid), 0) AS backend_pid
+  FROM (SELECT t.pid, string_agg(DISTINCT t.name::text, ', ') AS names
+        FROM fenceq.table_locks() t GROUP BY t.pid) l,
+       fenceq.root_blocker(l.pid) blocker_pid;
+
+  RETURN QUERY
+  SELECT 'altered_table' AS finding,
+         format('Table %s %s.', c.oid::regclass, fault.what) AS detail, fault.advice,
+         NULL::text AS queue, NULL::bigint AS job_id, NULL::int AS backend_pid
+  FROM pg_class c, LATERAL (
+    SELECT 'has lost its primary key or its replica identity',
+           'Finish the restore, or undo the change. schema/current has each table''s definition.'
+    WHERE c.relreplident = 'n' OR c.relreplident = 'd' AND NOT EXISTS (
+      SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indisprimary)
+    UNION ALL
+    SELECT 'hides rows from fenceq''s functions',
+           format('Run ALTER TABLE %s NO FORCE ROW LEVEL SECURITY;', c.oid::regclass)
+    WHERE row_security_active(c.oid)
+  ) fault (what, advice)
+  WHERE c.relnamespace = 'fenceq'::regnamespace AND c.relkind = 'r';
+END $$;
+COMMENT ON FUNCTION fenceq.diagnose_tables IS
+  'Internal. The findings locked_table and altered_table. It reads only the catalog.';
+-- +goose StatementEnd
+
+-- From functions/internal/doctor_database.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.diagnose_queue_locks(queues text[], before timestamptz)
+RETURNS SETOF fenceq.finding_row
+LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN QUERY
+  WITH holder AS MATERIALIZED (
+    -- The advisory locks of set_queue_limits, and of a claim on a limited queue.
+    SELECT q AS queue, coalesce(l.pid, 0) AS pid
+    FROM pg_locks l JOIN unnest(queues) q ON l.objid = hashtext(q)::oid
+    WHERE l.locktype = 'advisory' AND l.classid IN (1717920769, 1717920771)
+      AND l.mode = 'ExclusiveLock' AND (l.granted OR l.classid = 1717920769)
+      AND l.database = (SELECT d.oid FROM pg_database d WHERE d.datname = current_database())
+    UNION
+    -- A claim on a limited queue also updates the queue's row.
+    SELECT s.name, coalesce(h.pid, 0)
+    FROM fenceq.queue_setting s, fenceq.row_holder(s.xmax) h
+    WHERE s.name = ANY (queues) AND s.limited AND h.held
+  )
+  SELECT 'locked_queue' AS finding,
+         format('Claims on queue %s must wait for %s.',
+                h.queue, fenceq.describe_holder(h.pid, blocker_pid)) AS detail,
+         fenceq.how_to_end(coalesce(blocker_pid, h.pid)) AS advice,
+         h.queue, NULL::bigint AS job_id, nullif(coalesce(blocker_pid, h.pid), 0) AS backend_pid
+  FROM holder h, fenceq.root_blocker(h.pid) blocker_pid
+  -- Where the start of its transaction is hidden, the wait of another backend stands in.
+  WHERE h.pid IN (SELECT a.pid FROM pg_stat_activity a WHERE a.xact_start <= before)
+     OR h.pid IN (SELECT unnest(pg_blocking_pids(w.pid)) FROM pg_locks w WHERE w.waitstart <= before)
+  ORDER BY h.queue LIMIT 20;
+END $$;
+COMMENT ON FUNCTION fenceq.diagnose_queue_locks IS
+  'Internal. The finding locked_queue: transactions from before that time that hold a queue.';
+-- +goose StatementEnd
+
+-- From functions/internal/doctor_database.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.diagnose_server() RETURNS SETOF fenceq.finding_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  cause text := fenceq.read_only_cause();
+  f fenceq.finding_row;
+BEGIN
+  IF cause IS NOT NULL THEN
+    f.finding := 'read_only';
+    f.detail := format('No job can be claimed: %s.', cause);
+    f.advice := 'Point workers at the primary, or reset the setting and let them reconnect.';
+    RETURN NEXT f;
+  ELSIF current_setting('synchronous_standby_names') <> ''
+        AND current_setting('synchronous_commit') NOT IN ('off', 'local')
+        AND NOT EXISTS (SELECT FROM pg_stat_replication r WHERE r.sync_priority IS DISTINCT FROM 0)
+  THEN
+    f.finding := 'no_standby';
+    f.detail := 'Every commit waits for a synchronous standby, and none is connected.';
+    f.advice := 'Bring the standby back, or clear synchronous_standby_names.';
+    RETURN NEXT f;
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.diagnose_server IS 'Internal. The findings read_only and no_standby.';
+-- +goose StatementEnd
+
+-- From functions/internal/doctor_database.sql
+-- +goose StatementBegin
+-- A dump of the schema alone carries the privileges, but not the rows that open queues.
+CREATE OR REPLACE FUNCTION fenceq.diagnose_roles() RETURNS SETOF fenceq.finding_row
+LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN QUERY
+  SELECT 'no_access' AS finding,
+         format('Role %s may call fenceq''s functions, but has access to no queue.',
+                acl.grantee::regrole) AS detail,
+         'Give it access with fenceq grant, or clear its privileges with fenceq revoke.' AS advice,
+         NULL::text AS queue, NULL::bigint AS job_id, NULL::int AS backend_pid
+  FROM pg_proc p, aclexplode(p.proacl) acl
+  WHERE p.oid = 'fenceq.schema_version()'::regprocedure AND acl.grantee <> 0
+    AND NOT pg_has_role(acl.grantee, p.proowner, 'USAGE')
+    AND NOT EXISTS (SELECT FROM fenceq.held_access a
+                    WHERE pg_has_role(acl.grantee, a.grantee, 'USAGE'));
+END $$;
+COMMENT ON FUNCTION fenceq.diagnose_roles IS 'Internal. The finding no_access.';
+-- +goose StatementEnd
+
+-- From functions/internal/doctor_schedules.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.diagnose_schedules(before timestamptz) RETURNS SETOF fenceq.finding_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  seen text[] := fenceq.seen_queues(NULL);
+  clock timestamptz := clock_timestamp();
+  schedule record;
+  f fenceq.finding_row;
+BEGIN
+  FOR schedule IN
+    SELECT s.name, s.queue, s.due_at, s.error IS NOT NULL AS rejected
+    FROM fenceq.timetable s
+    WHERE NOT s.paused AND (seen IS NULL OR s.queue = ANY (seen))
+      AND (s.error IS NOT NULL OR s.due_at <= before
+           -- The longest usual gap in cron is the eight years between two leap days.
+           OR s.due_at > clock + coalesce(s.every, '8 years') + interval '1 min'
+           -- The clock has been set back since it fired.
+           OR s.last_tick > clock + interval '1 min')
+    ORDER BY s.name LIMIT 20
+  LOOP
+    IF schedule.rejected THEN
+      f.finding := 'unfired_schedule';
+      f.detail := format('Schedule %s does not fire: its timing was rejected.', schedule.name);
+      f.advice := 'Read the reason with fenceq schedules, and set it again.';
+    ELSIF schedule.due_at <= before THEN
+      f.finding := 'unfired_schedule';
+      f.detail := format('Nobody is firing schedule %s, which has been due for %s.',
+                         schedule.name, date_trunc('second', clock - schedule.due_at));
+      f.advice := 'Run a Go worker, fenceq work or fenceq maintain, with access to its queue.';
+    ELSE
+      f.finding := 'distant_schedule';
+      f.detail := format('Schedule %s will be silent until %s UTC, longer than its timing explains.',
+                         schedule.name,
+                         to_char(schedule.due_at AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI'));
+      f.advice := 'Check the server''s clock. Then delete the schedule, and set it again.';
+    END IF;
+    f.queue := schedule.queue;
+    RETURN NEXT f;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.diagnose_schedules IS
+  'Internal. The findings unfired_schedule, for one that has been due since before that time, and '
+  'distant_schedule.';
+-- +goose StatementEnd
+
 -- From functions/internal/doctor_vacuum.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.diagnose_vacuum(before timestamptz) RETURNS SETOF fenceq.finding_row
@@ -3927,7 +4595,7 @@ COMMENT ON FUNCTION fenceq.diagnose_bloat IS
 CREATE OR REPLACE FUNCTION fenceq.diagnose(patience interval = '5 min') RETURNS SETOF fenceq.finding_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  queues text[] := ARRAY(SELECT q.queue FROM fenceq.queues q); -- those that the caller may see
+  queues text[]; -- those that the caller may see
   cutoff timestamptz;
   lock_cutoff timestamptz;
 BEGIN
@@ -3936,10 +4604,24 @@ BEGIN
   cutoff := statement_timestamp() - patience;
   lock_cutoff := statement_timestamp() - least(patience, '1 s');
 
+  RETURN QUERY SELECT * FROM fenceq.diagnose_tables();
+  IF EXISTS (SELECT FROM fenceq.table_locks() l WHERE l.mode = 'AccessExclusiveLock') THEN
+    RETURN; -- the rest would wait for that lock too
+  END IF;
+  RETURN QUERY SELECT * FROM fenceq.diagnose_server();
+  RETURN QUERY
+  SELECT d.finding, d.detail, 'As the owner, run fenceq migrate or SELECT * FROM fenceq.repair();',
+         NULL::text, NULL::bigint, NULL::int
+  FROM fenceq.damage(false) d;
+  RETURN QUERY SELECT * FROM fenceq.diagnose_roles();
+
+  queues := ARRAY(SELECT q.queue FROM fenceq.queues q);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_queue_locks(queues, lock_cutoff);
   RETURN QUERY SELECT * FROM fenceq.diagnose_locks(queues, lock_cutoff);
   RETURN QUERY SELECT * FROM fenceq.diagnose_writers(queues, lock_cutoff);
   RETURN QUERY SELECT * FROM fenceq.diagnose_queues(queues, cutoff);
   RETURN QUERY SELECT * FROM fenceq.diagnose_deliveries(queues);
+  RETURN QUERY SELECT * FROM fenceq.diagnose_schedules(cutoff);
   RETURN QUERY SELECT * FROM fenceq.diagnose_vacuum(cutoff);
   RETURN QUERY SELECT * FROM fenceq.diagnose_bloat(cutoff);
 END $$;
@@ -4645,6 +5327,40 @@ COMMENT ON FUNCTION fenceq.retry_job IS
 SELECT fenceq.publish('{operator}', 'retry_job');
 -- +goose StatementEnd
 
+-- From functions/public/repair.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.repair(quick boolean = false) RETURNS TABLE (finding text, detail text)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  damaged boolean;
+BEGIN
+  PERFORM fenceq.check_owner('repair it');
+  damaged := EXISTS (SELECT FROM fenceq.damage(quick));
+  IF NOT damaged THEN
+    -- Restored grants work by name, so they are no damage. Tie them to their roles all the same.
+    IF current_setting('transaction_read_only') = 'off'
+       AND EXISTS (SELECT FROM fenceq.held_access a WHERE NOT a.written_here) THEN
+      PERFORM fenceq.settle_grants();
+    END IF;
+    RETURN;
+  END IF;
+
+  -- Take turns with grant_access and with other repairs, one of which may have done the work.
+  LOCK TABLE fenceq.role_access IN SHARE ROW EXCLUSIVE MODE;
+  RETURN QUERY SELECT * FROM fenceq.damage(false);
+  PERFORM fenceq.repair_sequences();
+  PERFORM fenceq.repair_records();
+  PERFORM fenceq.repair_duplicate_ids();
+  REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM PUBLIC;
+  PERFORM fenceq.settle_grants();
+END $$;
+COMMENT ON FUNCTION fenceq.repair IS
+  'Mends what a restore, a replication or a dropped role has left wrong, and returns what that '
+  'was. It changes nothing in a healthy database, where it reads the id of every live job, or of '
+  '1,000 if quick. For the owner alone.';
+SELECT fenceq.publish('{}', 'repair');
+-- +goose StatementEnd
+
 -- From functions/public/retention.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.set_retention(queue text, state text, keep interval = NULL) RETURNS void
@@ -5189,7 +5905,11 @@ BEGIN
       ALTER VIEW fenceq.prune_candidate RESET (check_option); -- only locks it
       ALTER VIEW fenceq.task_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.history_group RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.finding_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.renewal_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.caller_sight RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.caller_grant RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.held_access RESET (check_option); -- only locks it
       ALTER VIEW fenceq.line_scan RESET (check_option); -- only locks it
       LOCK TABLE fenceq.live_job IN ACCESS EXCLUSIVE MODE;
       RETURN;
@@ -5202,6 +5922,30 @@ BEGIN
   END LOOP;
 END $$;
 -- +goose StatementEnd
+
+-- From functions/down.sql
+-- Schema 18 gives newer jobs other idempotency keys. That matters for a job that may have been
+-- sent, and may be sent again.
+-- +goose StatementBegin
+DO $$
+DECLARE
+  keys bigint := (
+    SELECT count(*) FROM fenceq.delivery d JOIN fenceq.any_job j ON j.id = d.job_id
+    WHERE (d.in_doubt OR d.open_epoch IS NOT NULL) AND j.state <> 'done'
+      AND j.id > (SELECT min(raw_keys_up_to) FROM fenceq.installation));
+BEGIN
+  IF keys > 0 AND current_setting('fenceq.drop_data', true) IS DISTINCT FROM 'on'
+              AND current_setting('fenceq.drop_jobs', true) IS DISTINCT FROM 'on' THEN
+    RAISE 'set fenceq.drop_data to on to lose idempotency keys of unfinished deliveries: %', keys;
+  END IF;
+END $$;
+-- +goose StatementEnd
+
+-- Schema 18 reads grants from role_access.
+INSERT INTO fenceq.role_access (grantee, access, queues)
+SELECT a.grantee, a.access, a.queues FROM fenceq.held_access a JOIN pg_roles r ON r.oid = a.grantee
+ON CONFLICT DO NOTHING;
+DELETE FROM fenceq.access_grant;
 
 DROP FUNCTION fenceq.settle_dependents;
 DROP FUNCTION fenceq.screen_expired;
@@ -5483,6 +6227,21 @@ BEGIN
   RETURN counted = cardinality(running);
 END $function$;
 COMMENT ON FUNCTION fenceq.apply_new_limits IS 'Internal. Brings jobs that were claimed or parked under earlier limits under the new ones. False if a running job could not be counted yet, because its row is held.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.caller_sight AS
+ SELECT COALESCE(bool_or((a.queue IS NULL)), false) AS sees_all,
+    COALESCE(array_agg(a.queue), '{}'::text[]) AS sees,
+    COALESCE(bool_or(((a.queue IS NULL) AND (a.access <> 'monitor'::text))), false) AS reads_all,
+    COALESCE(array_agg(a.queue) FILTER (WHERE (a.access <> 'monitor'::text)), '{}'::text[]) AS reads
+   FROM fenceq.caller_access a
+  WHERE (a.access <> 'worker'::text);
+COMMENT ON VIEW fenceq.caller_sight IS 'Private. One row: what the views show to the session''s role.';
+COMMENT ON COLUMN fenceq.caller_sight.sees_all IS 'True if it sees the jobs of every queue.';
+COMMENT ON COLUMN fenceq.caller_sight.sees IS 'The queues whose jobs it sees otherwise.';
+COMMENT ON COLUMN fenceq.caller_sight.reads_all IS 'True if it sees the payloads of every queue.';
+COMMENT ON COLUMN fenceq.caller_sight.reads IS 'The queues whose payloads it sees otherwise.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -5910,6 +6669,24 @@ CREATE OR REPLACE FUNCTION fenceq.describe_backend(pid integer)
  STABLE
 RETURN COALESCE((SELECT format('backend %s (%s)'::text, a.pid, concat_ws(', '::text, ('role '::text || (a.usename)::text), ('application '::text || NULLIF(a.application_name, ''::text)), COALESCE(((a.state || ' for '::text) || date_trunc('second'::text, GREATEST((statement_timestamp() - a.state_change), '00:00:00'::interval))), format('state hidden: role %I lacks pg_read_all_stats'::text, CURRENT_USER)))) AS format FROM pg_stat_activity a WHERE (a.pid = describe_backend.pid)), CASE WHEN (pid = 0) THEN 'a prepared transaction'::text ELSE COALESCE(('backend '::text || pid), 'a transaction whose backend is unknown'::text) END);
 COMMENT ON FUNCTION fenceq.describe_backend IS 'Internal. Names a backend for people. Never its query, which may hold a payload.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.finding_row AS
+ SELECT ''::text AS finding,
+    ''::text AS detail,
+    ''::text AS advice,
+    NULL::text AS queue,
+    NULL::bigint AS job_id,
+    NULL::integer AS backend_pid
+  WHERE false;
+COMMENT ON VIEW fenceq.finding_row IS 'Always empty. Names the columns that diagnose returns.';
+COMMENT ON COLUMN fenceq.finding_row.finding IS 'blocked_worker, expired_held, frozen_writer, unclaimed, paused, uncertain, old_transaction or bloat. More may be added.';
+COMMENT ON COLUMN fenceq.finding_row.detail IS 'What is wrong, for people. Holds no payload.';
+COMMENT ON COLUMN fenceq.finding_row.advice IS 'What to do about it.';
+COMMENT ON COLUMN fenceq.finding_row.queue IS 'The queue concerned, if any.';
+COMMENT ON COLUMN fenceq.finding_row.job_id IS 'A job concerned, if any.';
+COMMENT ON COLUMN fenceq.finding_row.backend_pid IS 'The backend that is the cause, if known.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -8323,6 +9100,7 @@ SELECT fenceq.publish('{worker}', 'begin_delivery', 'checkpoint_job', 'claim_job
 
 SELECT fenceq.publish('{}', 'grant_access', 'revoke_access');
 
+DROP FUNCTION fenceq.wrong_records;
 DROP FUNCTION fenceq.within_bytes;
 DROP FUNCTION fenceq.with_defaults;
 DROP FUNCTION fenceq.watch_parked_keys;
@@ -8333,20 +9111,31 @@ DROP FUNCTION fenceq.undo_key_limits;
 DROP FUNCTION fenceq.try_lock;
 DROP FUNCTION fenceq.trim_claims;
 DROP FUNCTION fenceq.take_keys;
+DROP FUNCTION fenceq.table_locks;
 DROP FUNCTION fenceq.stored_bytes;
 DROP FUNCTION fenceq.store_schedule;
+DROP FUNCTION fenceq.store_grant;
 DROP FUNCTION fenceq.store_checkpoints;
 DROP FUNCTION fenceq.stalled_kinds;
 DROP FUNCTION fenceq.silent_commit_ahead;
 DROP VIEW fenceq.shared_dependent;
 DROP FUNCTION fenceq.settle_leftovers;
+DROP FUNCTION fenceq.settle_grants;
+DROP FUNCTION fenceq.sequences_behind;
 DROP FUNCTION fenceq.scheduler_access;
 DROP FUNCTION fenceq.save_bookmark;
 DROP FUNCTION fenceq.sample_events;
 DROP FUNCTION fenceq.return_expired;
 DROP FUNCTION fenceq.require_fence;
 DELETE FROM fenceq.public_object WHERE name = 'require_fence';
+DROP FUNCTION fenceq.repair_sequences;
+DROP FUNCTION fenceq.repair_records;
+DROP FUNCTION fenceq.repair_duplicate_ids;
+DROP FUNCTION fenceq.repair;
+DELETE FROM fenceq.public_object WHERE name = 'repair';
+DROP FUNCTION fenceq.read_only_cause;
 DROP FUNCTION fenceq.queues_with_history;
+DROP FUNCTION fenceq.public_objects;
 DROP FUNCTION fenceq.prune_step;
 DROP VIEW fenceq.prune_candidate;
 DROP FUNCTION fenceq.stored_rows;
@@ -8370,6 +9159,7 @@ DROP FUNCTION fenceq.make_due;
 DROP FUNCTION fenceq.lock_jobs;
 DROP FUNCTION fenceq.lock_in_one_kind;
 DROP FUNCTION fenceq.lock_across_kinds;
+DROP FUNCTION fenceq.lacks_privileges;
 DROP FUNCTION fenceq.kind_hashes;
 DROP FUNCTION fenceq.key_is_held;
 DROP FUNCTION fenceq.is_open_transaction;
@@ -8377,17 +9167,25 @@ DROP FUNCTION fenceq.is_of_kind;
 DROP FUNCTION fenceq.idle_watched_keys;
 DROP VIEW fenceq.history_group;
 DROP FUNCTION fenceq.hide_leases;
+DROP FUNCTION fenceq.grant_faults;
 DROP FUNCTION fenceq.fail_expired;
 DROP FUNCTION fenceq.explain_ended;
 DROP FUNCTION fenceq.ended_cursor;
 DROP FUNCTION fenceq.end_hold;
 DROP FUNCTION fenceq.end_claims;
+DROP FUNCTION fenceq.duplicate_ids;
 DROP FUNCTION fenceq.due_in_line;
 DROP FUNCTION fenceq.diagnose_writers;
+DROP FUNCTION fenceq.diagnose_tables;
+DROP FUNCTION fenceq.diagnose_server;
+DROP FUNCTION fenceq.diagnose_schedules;
+DROP FUNCTION fenceq.diagnose_roles;
+DROP FUNCTION fenceq.diagnose_queue_locks;
 DROP FUNCTION fenceq.diagnose_deliveries;
 DROP FUNCTION fenceq.diagnose_bloat;
 DROP FUNCTION fenceq.describe_holder;
 DROP FUNCTION fenceq.delete_jobs;
+DROP FUNCTION fenceq.damage;
 DROP FUNCTION fenceq.cut_lease;
 DROP FUNCTION fenceq.count_running_jobs;
 DROP FUNCTION fenceq.count_running;
@@ -8397,12 +9195,16 @@ DROP FUNCTION fenceq.checkpoint_jobs;
 DELETE FROM fenceq.public_object WHERE name = 'checkpoint_jobs';
 DROP FUNCTION fenceq.check_watched_keys;
 DROP FUNCTION fenceq.check_spec;
+DROP FUNCTION fenceq.check_owner;
 DROP FUNCTION fenceq.check_ended_state;
 DROP FUNCTION fenceq.cancel_locked;
 DROP FUNCTION fenceq.cancel_jobs;
 DELETE FROM fenceq.public_object WHERE name = 'cancel_jobs';
+DROP FUNCTION fenceq.built_version;
 DROP FUNCTION fenceq.begin_waiting;
 DROP FUNCTION fenceq.begin_hold;
+DROP VIEW fenceq.caller_grant;
+DROP VIEW fenceq.held_access;
 DROP FUNCTION fenceq.advance_scan;
 DROP FUNCTION fenceq.admit_from_line;
 DROP VIEW fenceq.line_scan;
