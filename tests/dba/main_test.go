@@ -54,7 +54,7 @@ func run(t *testing.T, input, program string, args ...string) string {
 
 func (s site) fenceq(args ...string) string {
 	s.t.Helper()
-	return run(s.t, "", testdb.Fenceq(s.t), append(args, "--database-url", s.url)...)
+	return run(s.t, "", testdb.Fenceq(s.t), append([]string{"--database-url=" + s.url}, args...)...)
 }
 
 func (s site) psql(script string, args ...string) string {
