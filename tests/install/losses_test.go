@@ -46,6 +46,7 @@ func TestARollbackListsWhatItWouldLoseAndChangesNothing(t *testing.T) {
 	out, err := fenceq(t, url, "migrate", "down", "--to", "15")
 	require.EqualError(t, err, "exit status 1")
 	assert.Equal(t, `fenceq: this rollback would lose:
+  idempotency keys of unfinished deliveries: 1
   schedules: 2
 nothing was changed: pass --drop-data to accept the loss
 `, out)
@@ -53,6 +54,7 @@ nothing was changed: pass --drop-data to accept the loss
 	out, err = fenceq(t, url, "migrate", "down", "--to", "0", "--drop-data")
 	require.EqualError(t, err, "exit status 1")
 	assert.Equal(t, `fenceq: this rollback would lose:
+  idempotency keys of unfinished deliveries: 1
   schedules: 2
   retention settings: 1
   delivery records: 1
