@@ -45,6 +45,40 @@ func (q *Queries) CheckCheckpoint(ctx context.Context, arg CheckCheckpointParams
 	return i, err
 }
 
+const checkpointsLost = `-- name: CheckpointsLost :many
+SELECT (SELECT c.verdict = 'accepted' AND c.checkpoint IS DISTINCT FROM ($1::jsonb[])[i.n]
+        FROM fenceq.check_job(job_id => i.id, epoch => ($2::bigint[])[i.n]) AS c)::boolean AS lost
+FROM unnest($3::bigint[]) WITH ORDINALITY AS i (id, n)
+ORDER BY i.n
+`
+
+type CheckpointsLostParams struct {
+	Checkpoints []json.RawMessage
+	Epochs      []int64
+	JobIDs      []int64
+}
+
+// CheckpointsLost says of each claim, in input order, whether it is live and yet its job has another checkpoint than the given one.
+func (q *Queries) CheckpointsLost(ctx context.Context, arg CheckpointsLostParams) ([]bool, error) {
+	rows, err := q.db.Query(ctx, checkpointsLost, arg.Checkpoints, arg.Epochs, arg.JobIDs)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []bool
+	for rows.Next() {
+		var lost bool
+		if err := rows.Scan(&lost); err != nil {
+			return nil, err
+		}
+		items = append(items, lost)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const getJobResult = `-- name: GetJobResult :one
 SELECT j.state, j.result, coalesce(j.last_error, '')::text AS last_error
 FROM fenceq.get_job(job_id => $1::bigint) AS j
@@ -141,4 +175,37 @@ type StoreCheckpointParams struct {
 func (q *Queries) StoreCheckpoint(ctx context.Context, arg StoreCheckpointParams) error {
 	_, err := q.db.Exec(ctx, storeCheckpoint, arg.JobID, arg.Epoch, arg.Checkpoint)
 	return err
+}
+
+const storeCheckpoints = `-- name: StoreCheckpoints :many
+SELECT c.verdict FROM fenceq.checkpoint_jobs(
+  job_ids => $1::bigint[], epochs => $2::bigint[], checkpoints => $3::jsonb[]
+) AS c
+`
+
+type StoreCheckpointsParams struct {
+	JobIDs      []int64
+	Epochs      []int64
+	Checkpoints []json.RawMessage
+}
+
+// StoreCheckpoints is to CheckpointJobs what StoreCheckpoint is to CheckpointJob. It returns the verdicts.
+func (q *Queries) StoreCheckpoints(ctx context.Context, arg StoreCheckpointsParams) ([]string, error) {
+	rows, err := q.db.Query(ctx, storeCheckpoints, arg.JobIDs, arg.Epochs, arg.Checkpoints)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []string
+	for rows.Next() {
+		var verdict string
+		if err := rows.Scan(&verdict); err != nil {
+			return nil, err
+		}
+		items = append(items, verdict)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
 }

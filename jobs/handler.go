@@ -12,7 +12,7 @@ import (
 )
 
 // A Handler is a function that [Run] calls for the jobs of a kind. Make one
-// with [Kind.Handle] or [HandleAny].
+// with [Kind.Handle], [Kind.HandleBatch] or [HandleAny].
 type Handler struct {
 	handlerRef // what the worker runs when there is no middleware
 
@@ -47,22 +47,29 @@ func (k Kind[T]) Handle(fn func(context.Context, *Job[T]) error) Handler {
 // decoding returns a function that decodes a job's args and calls fn. It takes the
 // job by value, which spares an allocation.
 func decoding[T any](fn func(context.Context, *Job[T]) error) func(context.Context, Job[json.RawMessage]) error {
-	// enqueue_jobs reads null args as the default, {}, which a nil slice must survive.
-	kind := reflect.TypeFor[T]().Kind()
-	nilable := kind == reflect.Slice || kind == reflect.Pointer
 	return func(ctx context.Context, raw Job[json.RawMessage]) error {
-		job := &Job[T]{
-			ID: raw.ID, Kind: raw.Kind, Queue: raw.Queue, Metadata: raw.Metadata,
-			Attempt: raw.Attempt, MaxAttempts: raw.MaxAttempts, Waited: raw.Waited, attemptRef: raw.attemptRef,
-		}
-		if err := json.Unmarshal(raw.Args, &job.Args); err != nil {
-			if !nilable || string(raw.Args) != "{}" {
-				return fmt.Errorf("decode args into %T: %w", job.Args, err)
-			}
-			job.Args = *new(T)
+		job, err := decode[T](&raw)
+		if err != nil {
+			return err
 		}
 		return fn(ctx, job)
 	}
+}
+
+func decode[T any](raw *Job[json.RawMessage]) (*Job[T], error) {
+	job := &Job[T]{
+		ID: raw.ID, Kind: raw.Kind, Queue: raw.Queue, Metadata: raw.Metadata,
+		Attempt: raw.Attempt, MaxAttempts: raw.MaxAttempts, Waited: raw.Waited, attemptRef: raw.attemptRef,
+	}
+	if err := json.Unmarshal(raw.Args, &job.Args); err != nil {
+		// enqueue_jobs reads null args as the default, {}, which a nil slice must survive.
+		kind := reflect.TypeFor[T]().Kind()
+		if kind != reflect.Slice && kind != reflect.Pointer || string(raw.Args) != "{}" {
+			return nil, fmt.Errorf("decode args into %T: %w", job.Args, err)
+		}
+		job.Args = *new(T)
+	}
+	return job, nil
 }
 
 // HandleAny makes fn the handler of every kind that has none of its own.
@@ -94,6 +101,21 @@ func (h Handler) WithTimeout(d time.Duration) Handler {
 func (h Handler) WithBackoff(delay func(attempt int) time.Duration) Handler {
 	changed := worker.HandlerOf(h)
 	changed.Backoff = delay
+	h.handlerRef = worker.NewRef(changed)
+	return h
+}
+
+// WithGroupCommit returns a handler whose calls of [Job.Finish] and [Job.Checkpoint]
+// may share a transaction with those of its other jobs, which is several times faster
+// for small writes. On an idle queue a write does not wait for company.
+//
+// The functions of a group run one after another, on a goroutine of the worker's. They
+// share now(), SET LOCAL and locks, and see each other's writes. If one fails, panics or
+// is slow, the transaction is rolled back and the functions are called again, at no
+// cost in attempts. [Job.FinishSQL] and [Job.CheckpointSQL] never share a transaction.
+func (h Handler) WithGroupCommit() Handler {
+	changed := worker.HandlerOf(h)
+	changed.GroupCommit = true
 	h.handlerRef = worker.NewRef(changed)
 	return h
 }

@@ -28,3 +28,16 @@ FROM fenceq.get_job(job_id => sqlc.arg(job_id)::bigint) AS j;
 -- QueuesDue is NextDue for many idle queues at once: it names those that are worth a claim within that time.
 SELECT q.name::text FROM unnest(sqlc.arg(queues)::text[]) AS q (name)
 WHERE fenceq.next_due(queue => q.name, kinds => sqlc.narg(kinds)::text[]) <= clock_timestamp() + sqlc.arg(within)::interval;
+
+-- name: StoreCheckpoints :many
+-- StoreCheckpoints is to CheckpointJobs what StoreCheckpoint is to CheckpointJob. It returns the verdicts.
+SELECT c.verdict FROM fenceq.checkpoint_jobs(
+  job_ids => sqlc.arg(job_ids)::bigint[], epochs => sqlc.arg(epochs)::bigint[], checkpoints => sqlc.arg(checkpoints)::jsonb[]
+) AS c;
+
+-- name: CheckpointsLost :many
+-- CheckpointsLost says of each claim, in input order, whether it is live and yet its job has another checkpoint than the given one.
+SELECT (SELECT c.verdict = 'accepted' AND c.checkpoint IS DISTINCT FROM (sqlc.arg(checkpoints)::jsonb[])[i.n]
+        FROM fenceq.check_job(job_id => i.id, epoch => (sqlc.arg(epochs)::bigint[])[i.n]) AS c)::boolean AS lost
+FROM unnest(sqlc.arg(job_ids)::bigint[]) WITH ORDINALITY AS i (id, n)
+ORDER BY i.n;

@@ -62,6 +62,8 @@ func (b borrowed) adapt(ctx context.Context, args []any) error {
 	for i, arg := range args {
 		if text, ok := arg.(json.RawMessage); ok && text != nil {
 			args[i] = escapeJSON(text)
+		} else if texts, ok := arg.([]json.RawMessage); ok {
+			args[i] = escapeEach(texts)
 		} else if beyondASCII(arg) {
 			return fmt.Errorf("a name or key is not ASCII, and the connection's client_encoding is %s; %s", encoding, Remedy)
 		}
@@ -73,6 +75,8 @@ func beyondASCII(arg any) bool {
 	switch arg := arg.(type) {
 	case json.RawMessage:
 		return hasHighByte(arg)
+	case []json.RawMessage:
+		return slices.ContainsFunc(arg, hasHighByte)
 	case string:
 		return hasHighByte(arg)
 	case *string:
@@ -106,6 +110,16 @@ func clientEncoding(ctx context.Context, conn db.DBTX) (encoding string, err err
 		err = conn.QueryRow(ctx, "SELECT pg_catalog.pg_client_encoding()::text").Scan(&encoding)
 	}
 	return encoding, err
+}
+
+func escapeEach(texts []json.RawMessage) []json.RawMessage {
+	escaped := slices.Clone(texts)
+	for i, text := range texts {
+		if text != nil {
+			escaped[i] = escapeJSON(text)
+		}
+	}
+	return escaped
 }
 
 // escapeJSON writes the same JSON in ASCII.

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -29,6 +30,8 @@ type Attempt struct {
 
 	index        int // in w.attempts, under its lock
 	busyVerdicts int // from batched finishes, of which one runs at a time
+
+	awaitedBy atomic.Pointer[arrivals] // the lobby that counts the job as coming, if any
 
 	mu         sync.Mutex
 	phase      phase
@@ -53,7 +56,18 @@ func newAttempt(q *queue, claim *db.Claim, sent time.Time) *Attempt {
 		lease: lease{renewed: sent}, checkpoint: checkpoint{state: claim.Checkpoint},
 	}
 	a.ctx, a.cancel = context.WithCancelCause(q.w.values)
+	if lobby := a.handler.arrivals(claim.Queue); lobby != nil {
+		lobby.coming.Add(1)
+		a.awaitedBy.Store(lobby)
+	}
 	return a
+}
+
+// arrive tells a lobby to wait no longer for this job. Only the first call counts.
+func (a *Attempt) arrive() {
+	if lobby := a.awaitedBy.Swap(nil); lobby != nil {
+		lobby.arrived()
+	}
 }
 
 // Waited is the time from the job's run_at to this claim, on the database's clock.
@@ -132,25 +146,33 @@ func (a *Attempt) run() {
 		a.queue.handlerReturned()
 		a.conclude(err)
 	}()
+	h := a.handler
+	if h.Batch == nil {
+		a.arrive() // its write may be far off, so no group waits for it
+	} else {
+		defer a.arrive() // middleware may keep it from its batch
+	}
 	switch {
 	case a.ctx.Err() != nil:
 		err = context.Cause(a.ctx)
-	case a.handler.Timeout > 0:
-		err = a.callWithTimeout(a.handler.Timeout)
+	case h.Timeout > 0 && h.Batch == nil: // a batch's timeout starts with the batch
+		err = callWithTimeout(a.ctx, h.Timeout, func(ctx context.Context) error { return h.Call(ctx, a) }, a)
 	default:
-		err = a.handler.Call(a.ctx, a)
+		err = h.Call(a.ctx, a)
 	}
 }
 
-func (a *Attempt) callWithTimeout(timeout time.Duration) error {
+// callWithTimeout calls the handler of those attempts.
+func callWithTimeout(ctx context.Context, timeout time.Duration, call func(context.Context) error, attempts ...*Attempt) error {
 	deadline := time.Now().Add(timeout)
-	a.mu.Lock()
-	a.lease.handlerDeadline = deadline
-	a.mu.Unlock()
-
-	ctx, cancel := context.WithDeadline(a.ctx, deadline)
+	for _, a := range attempts {
+		a.mu.Lock()
+		a.lease.handlerDeadline = deadline
+		a.mu.Unlock()
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	err := a.handler.Call(ctx, a)
+	err := call(ctx)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return fmt.Errorf("timed out after %v: %w", timeout, err)
 	}

@@ -72,12 +72,31 @@ type Handler struct {
 	Call    func(context.Context, *Attempt) error
 	Timeout time.Duration                   // zero for none
 	Backoff func(attempt int) time.Duration // nil for the database's
+
+	GroupCommit bool
+	Batch       *Batching // nil for one job at a time
+
+	// A worker sets these in its own copy.
+	grouper  *grouper
+	batchers map[string]*batcher // by queue
+}
+
+// arrivals returns the count of the lobby that the handler's jobs of a queue head for, or nil.
+func (h *Handler) arrivals(queue string) *arrivals {
+	switch {
+	case h.Batch != nil:
+		return &h.batchers[queue].arrivals
+	case h.grouper != nil:
+		return &h.grouper.arrivals
+	}
+	return nil
 }
 
 // A registry finds the handler for a kind.
 type registry struct {
 	byKind   map[string]*Handler
 	fallback *Handler
+	all      []*Handler
 	kinds    []string // to claim; nil for every kind
 }
 
@@ -90,6 +109,7 @@ func newRegistry(handlers []Handler) (*registry, error) {
 		if err := r.add(&h); err != nil {
 			return nil, err
 		}
+		r.all = append(r.all, &h)
 	}
 	if r.fallback != nil {
 		r.kinds = nil
@@ -103,6 +123,10 @@ func (r *registry) add(h *Handler) error {
 		return fmt.Errorf("jobs: the handler for kind %q has no function; make it with Kind.Handle or HandleAny", h.Kind)
 	case h.Timeout < 0:
 		return fmt.Errorf("jobs: the timeout for kind %q is %v; it must not be negative", h.Kind, h.Timeout)
+	case h.Batch != nil && (h.Batch.Size < 1 || h.Batch.Size > MaxCallJobs):
+		return fmt.Errorf("jobs: the batch size for kind %q is %d; it must be from 1 to %d", h.Kind, h.Batch.Size, MaxCallJobs)
+	case h.Batch != nil && h.Batch.Wait < 0:
+		return fmt.Errorf("jobs: the wait for a batch of kind %q is %v; it must not be negative", h.Kind, h.Batch.Wait)
 	case h.AnyKind && r.fallback != nil:
 		return errors.New("jobs: two handlers from HandleAny")
 	case h.AnyKind:

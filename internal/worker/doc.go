@@ -18,5 +18,12 @@
 //	fenced.go    the handler writes behind the fence; write.go commits such a write
 //	end.go       the end is decided, recorded in the database and announced
 //
+// Many jobs can write in one transaction:
+//
+//	lobby.go     jobs wait to be taken together
+//	shared.go    their transaction passes the fence, and commits
+//	grouper.go   group commit forms its groups; group.go runs one
+//	batch.go     a batch handler gets its jobs; batchfinish.go finishes them
+//
 // The sub-packages of jobs reach an attempt or a handler through a [Ref].
 package worker

@@ -27,7 +27,7 @@ func (w *worker) awaitEmpty(ctx context.Context) {
 
 // queuesEmpty asks the database about each queue in turn. Without an answer it says no.
 func (w *worker) queuesEmpty(ctx context.Context) bool {
-	for name := range w.queues {
+	for name := range w.byName {
 		var busy bool
 		err := w.conns.callForChore(ctx, func(ctx context.Context, q *db.Queries) (err error) {
 			busy, err = q.QueueBusy(ctx, db.QueueBusyParams{Queue: &name, Kinds: w.handlers.kinds})

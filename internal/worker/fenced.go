@@ -20,12 +20,7 @@ func (a *Attempt) Finish(ctx context.Context, begin Begin) (err error) {
 		return err
 	}
 	err = errPanicked
-	defer func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.finishErr = err
-		a.endWrite(err, finished)
-	}()
+	defer func() { a.endFinish(err) }()
 	if err := a.refusedResult(); err != nil {
 		return err
 	}
@@ -35,15 +30,17 @@ func (a *Attempt) Finish(ctx context.Context, begin Begin) (err error) {
 		fence: func(ctx context.Context, q *db.Queries) error {
 			return a.finishJob(ctx, q, a.result) // which cannot change in this phase
 		},
-		check: func(ctx context.Context, q *db.Queries) (landed bool, verdict string, err error) {
-			row, err := q.CheckJob(ctx, db.CheckJobParams{JobID: a.Claim.JobID, Epoch: a.Claim.Epoch})
-			return row.Verdict == db.VerdictFinished, row.Verdict, err
-		},
 	})
 	return err
 }
 
-var errSameCheckpoint = errors.New("the stored checkpoint does not tell this write from the previous one")
+// endFinish is endWrite for a finish.
+func (a *Attempt) endFinish(err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.finishErr = err
+	a.endWrite(err, finished)
+}
 
 // Checkpoint stores state in the transaction that begin opens, and so renews the
 // lease. jobs.Job.Checkpoint states the contract.
@@ -68,14 +65,7 @@ func (a *Attempt) Checkpoint(ctx context.Context, state json.RawMessage, begin B
 		fence: func(ctx context.Context, q *db.Queries) error {
 			return q.StoreCheckpoint(ctx, db.StoreCheckpointParams{JobID: id, Epoch: epoch, Checkpoint: state})
 		},
-		check: func(ctx context.Context, q *db.Queries) (landed bool, verdict string, err error) {
-			row, err := q.CheckCheckpoint(ctx, db.CheckCheckpointParams{JobID: id, Epoch: epoch, Before: a.LastCheckpoint(), After: state})
-			live := row.Verdict == db.VerdictAccepted
-			if err == nil && live && row.IsBefore == row.IsAfter {
-				return false, "", errSameCheckpoint
-			}
-			return live && row.IsAfter, row.Verdict, err
-		},
+		checkpoint: state,
 	})
 	return err
 }
@@ -84,17 +74,27 @@ func (a *Attempt) Checkpoint(ctx context.Context, state json.RawMessage, begin B
 // attempt. An asynchronous failover or a restore can keep a claim and drop its later
 // commits, and a handler that went on would skip their work.
 func (a *Attempt) checkpointStands(ctx context.Context, q *db.Queries) error {
-	a.mu.Lock()
-	last := a.checkpoint
-	a.mu.Unlock()
-	if !last.ours {
+	last := a.ownCheckpoint()
+	if last == nil {
 		return nil
 	}
-	row, err := q.CheckCheckpoint(ctx, db.CheckCheckpointParams{JobID: a.Claim.JobID, Epoch: a.Claim.Epoch, After: last.state})
+	row, err := q.CheckCheckpoint(ctx, db.CheckCheckpointParams{JobID: a.Claim.JobID, Epoch: a.Claim.Epoch, After: last})
 	if err == nil && row.Verdict == db.VerdictAccepted && !row.IsAfter {
-		return a.giveUp(errors.New("the database no longer has this attempt's last checkpoint"))
+		return a.giveUp(errRewound)
 	}
 	return err
+}
+
+var errRewound = errors.New("the database no longer has this attempt's last checkpoint")
+
+// ownCheckpoint returns the latest checkpoint if this attempt stored it, or else nil.
+func (a *Attempt) ownCheckpoint() json.RawMessage {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !a.checkpoint.ours {
+		return nil
+	}
+	return a.checkpoint.state
 }
 
 // A Statement is one fenced call for the attempt with that id and epoch.
@@ -140,6 +140,12 @@ func (a *Attempt) Hold(stmt Statement) (err error) {
 		return rejection.err // the lease is not lost, so the attempt can still fail
 	}
 	return a.outcome(statusHeld, nil, callErr).Err
+}
+
+func (a *Attempt) endedByHandler() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.phase.endedByHandler()
 }
 
 // beginWrite enters the phase of a write. An attempt has one in flight at a time.

@@ -173,8 +173,7 @@ func (w *worker) isolate(batch []*Attempt) {
 	}
 }
 
-func (w *worker) finishJobs(batch []*Attempt, call caller) (rows []db.Verdict, err error) {
-	var arg db.FinishJobsParams
+func finishParams(batch []*Attempt) (arg db.FinishJobsParams) {
 	arg.JobIDs, arg.Epochs = idsAndEpochs(batch)
 	for i, a := range batch {
 		if a.result != nil {
@@ -184,6 +183,11 @@ func (w *worker) finishJobs(batch []*Attempt, call caller) (rows []db.Verdict, e
 			arg.Results[i] = a.result
 		}
 	}
+	return arg
+}
+
+func (w *worker) finishJobs(batch []*Attempt, call caller) (rows []db.Verdict, err error) {
+	arg := finishParams(batch)
 	err = call(w.ctx, func(ctx context.Context, q *db.Queries) error {
 		// No lease of the batch can be renewed while the call holds its rows.
 		ctx, cancel := context.WithTimeout(ctx, w.conns.leaseTimeout)

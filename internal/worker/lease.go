@@ -75,6 +75,7 @@ func (a *Attempt) watch(now time.Time) time.Duration {
 	stuck := !a.phase.handlerOver() && !a.lease.stuckAt.IsZero() && !now.Before(a.lease.stuckAt)
 	if stuck {
 		a.lease.stuckAt = time.Time{}
+		stuck = a.handler.Batch == nil || a.overdue(now) // a batch goes on for its other jobs
 	}
 	a.mu.Unlock()
 	if stuck {

@@ -88,9 +88,7 @@ func (l *line) listenOnce(ctx context.Context) error {
 	note, err := l.conn.Conn().WaitForNotification(wait)
 	if note != nil {
 		l.heard = time.Now()
-		if q := l.w.queues[note.Payload]; q != nil {
-			signal(q.wake)
-		}
+		l.w.wake(note.Payload)
 	}
 	if errors.Is(err, context.DeadlineExceeded) && !l.conn.Conn().IsClosed() {
 		return nil

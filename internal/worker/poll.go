@@ -29,8 +29,8 @@ func (w *worker) longestRest() time.Duration {
 func (w *worker) pollTogether(ctx context.Context) {
 	for retry.Sleep(ctx, w.cfg.Poll) {
 		var resting []string
-		for name, q := range w.queues {
-			if q.resting.Load() {
+		for name, queues := range w.byName {
+			if slices.ContainsFunc(queues, func(q *queue) bool { return q.resting.Load() }) {
 				resting = append(resting, name)
 			}
 		}
@@ -44,7 +44,7 @@ func (w *worker) pollTogether(ctx context.Context) {
 				due = names
 			}
 			for _, name := range due {
-				signal(w.queues[name].wake)
+				w.wake(name)
 			}
 		}
 		signal(w.idle)

@@ -19,11 +19,13 @@ const (
 	backlog  = 8    // attempts without an outcome, as a multiple of the concurrency
 )
 
-// A queue is the state of one claiming goroutine.
+// A queue is the state of one claiming goroutine. Each batch handler has its own for each
+// name, since a claim that is large enough for its batches must bring no other kind.
 type queue struct {
 	w           *worker
 	name        string
-	concurrency int64
+	kinds       []string // to claim; nil for every kind
+	concurrency int64    // jobs at once
 
 	running   atomic.Int64 // handlers
 	unsettled atomic.Int64 // handlers, and finishes behind them
@@ -42,9 +44,28 @@ type queue struct {
 	shortClaims int // claims that got less than they asked for, since one got any job
 }
 
-func newQueue(w *worker, name string, concurrency int) *queue {
+// addQueue sets up the claims and the batches of the queue with that name.
+func (w *worker) addQueue(name string, concurrency int) {
+	concurrency = min(concurrency, 1<<30)
+	var plain []string
+	for _, h := range w.handlers.all {
+		if h.Batch == nil {
+			plain = append(plain, h.Kind)
+			continue
+		}
+		h.batchers[name] = newBatcher(h, concurrency)
+		w.queues = append(w.queues, newQueue(w, name, []string{h.Kind}, int64(concurrency)*int64(h.Batch.Size)))
+	}
+	if w.handlers.fallback != nil { // its claims bring jobs for batches too, which join them
+		w.queues = append(w.queues, newQueue(w, name, nil, int64(concurrency)))
+	} else if plain != nil {
+		w.queues = append(w.queues, newQueue(w, name, plain, int64(concurrency)))
+	}
+}
+
+func newQueue(w *worker, name string, kinds []string, concurrency int64) *queue {
 	return &queue{
-		w: w, name: name, concurrency: int64(min(concurrency, 1<<30)),
+		w: w, name: name, kinds: kinds, concurrency: concurrency,
 		freed: make(chan struct{}, 1), wake: make(chan struct{}, 1),
 	}
 }
@@ -175,7 +196,7 @@ func (q *queue) await(ctx context.Context, ch <-chan struct{}, d time.Duration) 
 func (q *queue) claim(want int) (attempts []*Attempt, err error) {
 	w := q.w
 	arg := db.ClaimJobsParams{
-		Owner: w.cfg.Owner, Queue: &q.name, Lease: &w.cfg.Lease, Kinds: w.handlers.kinds,
+		Owner: w.cfg.Owner, Queue: &q.name, Lease: &w.cfg.Lease, Kinds: q.kinds,
 		MaxJobs: new(int32(want)), MaxSuspects: new(int32(0)),
 	}
 	var suspect *Attempt
@@ -227,7 +248,7 @@ func (q *queue) idle(ctx context.Context, took time.Duration) (time.Duration, er
 	var due db.NextDueRow
 	sent := time.Now()
 	err := w.conns.call(ctx, func(ctx context.Context, dbq *db.Queries) (err error) {
-		due, err = dbq.NextDue(ctx, db.NextDueParams{Queue: &q.name, Kinds: w.handlers.kinds})
+		due, err = dbq.NextDue(ctx, db.NextDueParams{Queue: &q.name, Kinds: q.kinds})
 		return err
 	})
 	q.scan.charge(time.Since(sent))

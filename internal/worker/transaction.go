@@ -13,7 +13,10 @@ import (
 )
 
 // A Begin opens the transaction for one try of a fenced write, in either driver.
-type Begin func(context.Context) (transaction, error)
+type Begin struct {
+	open      func(context.Context) (transaction, error)
+	shareable func(pgx.Tx) error // the handler's writes, if they can run in a group's transaction instead
+}
 
 type transaction struct {
 	db       db.DBTX
@@ -25,20 +28,26 @@ type transaction struct {
 
 // PgxTx runs fn, which may be nil, in a transaction on the pool that was given to [Run].
 func (a *Attempt) PgxTx(fn func(pgx.Tx) error) Begin {
-	return func(ctx context.Context) (transaction, error) {
-		tx, err := a.Pool().Begin(ctx)
+	if fn == nil {
+		fn = func(pgx.Tx) error { return nil }
+	}
+	return Begin{shareable: fn, open: func(ctx context.Context) (transaction, error) {
+		tx, err := acquireTx(ctx, a.Pool())
 		return transaction{
 			db:       tx,
-			body:     func() error { return callIfSet(fn, tx) },
-			commit:   func() error { return tx.Commit(ctx) },
-			rollback: func() error { return tx.Rollback(ctx) }, // closes the connection if ctx has ended
+			body:     func() error { return fn(tx.tx) },
+			commit:   func() error { return tx.commit(ctx) },
+			rollback: func() error { return tx.rollback(ctx) },
 		}, err
-	}
+	}}
 }
 
 // SQLTx runs fn, which may be nil, in a transaction of database/sql.
 func SQLTx(conn *sql.DB, fn func(*sql.Tx) error) Begin {
-	return func(ctx context.Context) (transaction, error) {
+	if fn == nil {
+		fn = func(*sql.Tx) error { return nil }
+	}
+	return Begin{open: func(ctx context.Context) (transaction, error) {
 		session, err := conn.Conn(ctx)
 		if err != nil {
 			return transaction{}, err
@@ -50,7 +59,7 @@ func SQLTx(conn *sql.DB, fn func(*sql.Tx) error) Begin {
 		}
 		return transaction{
 			db:     stdsql.New(tx),
-			body:   func() error { return callIfSet(fn, tx) },
+			body:   func() error { return fn(tx) },
 			commit: tx.Commit,
 			rollback: func() error {
 				defer session.Close()
@@ -61,14 +70,7 @@ func SQLTx(conn *sql.DB, fn func(*sql.Tx) error) Begin {
 				_ = session.Raw(func(any) error { return driver.ErrBadConn })
 			},
 		}, nil
-	}
-}
-
-func callIfSet[Tx any](fn func(Tx) error, tx Tx) error {
-	if fn == nil {
-		return nil
-	}
-	return fn(tx)
+	}}
 }
 
 func txClosed(err error) bool {

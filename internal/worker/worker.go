@@ -20,7 +20,8 @@ import (
 type worker struct {
 	cfg      Config
 	handlers *registry
-	queues   map[string]*queue
+	queues   []*queue
+	byName   map[string][]*queue
 
 	values context.Context // Run's values without its cancellation: the parent of handlers' contexts
 	ctx    context.Context // ends when the drain does
@@ -60,15 +61,24 @@ func newWorker(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers []H
 	if pool == nil {
 		return nil, errors.New("jobs: the pool is nil")
 	}
-	w = &worker{cfg: cfg.withDefaults(), queues: map[string]*queue{}, idle: make(chan struct{}, 1)}
+	w = &worker{cfg: cfg.withDefaults(), byName: map[string][]*queue{}, idle: make(chan struct{}, 1)}
 	if err := w.cfg.check(); err != nil {
 		return nil, err
 	}
 	if w.handlers, err = newRegistry(handlers); err != nil {
 		return nil, err
 	}
+	for _, h := range w.handlers.all {
+		h.batchers = map[string]*batcher{}
+		if h.GroupCommit {
+			h.grouper = newGrouper(w)
+		}
+	}
 	for name, concurrency := range w.cfg.concurrencies(handlers) {
-		w.queues[name] = newQueue(w, name, concurrency)
+		w.addQueue(name, concurrency)
+	}
+	for _, q := range w.queues {
+		w.byName[q.name] = append(w.byName[q.name], q)
 	}
 	w.values = context.WithoutCancel(ctx)
 	w.ctx, w.halt = context.WithCancel(w.values)
@@ -136,6 +146,11 @@ func (w *worker) drain(claimers *sync.WaitGroup) {
 	drained := make(chan struct{})
 	go func() {
 		claimers.Wait()
+		for _, h := range w.handlers.all {
+			for _, b := range h.batchers {
+				b.hurry()
+			}
+		}
 		w.unsettled.Wait()
 		close(drained)
 	}()
@@ -171,6 +186,13 @@ func (w *worker) close() {
 // whether ctx is still live.
 func (w *worker) pause(ctx context.Context, failures int) bool {
 	return retry.Sleep(ctx, retry.Backoff(failures, min(w.cfg.Lease/10, time.Second)))
+}
+
+// wake has the queue with that name look for work.
+func (w *worker) wake(name string) {
+	for _, q := range w.byName[name] {
+		signal(q.wake)
+	}
 }
 
 // signal leaves a wake-up in a channel of capacity one.

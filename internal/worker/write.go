@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -19,13 +20,20 @@ type write struct {
 	fence queryFunc
 	veto  func() error // if set, may forbid the commit once the handler's function has run
 
-	// check asks whether a try landed whose reply to COMMIT was lost, and how the claim stands.
-	check func(context.Context, *db.Queries) (landed bool, verdict string, err error)
+	checkpoint json.RawMessage // that the write stores; nil for a finish
 }
 
-// commit tries until the write has committed, has failed for a reason that will
-// not pass, or has been failing for a lease. sent is when the last try began.
+// commit carries a write out, in a group if it may. The fence was asked no earlier than sent.
 func (a *Attempt) commit(ctx context.Context, wr write) (sent time.Time, _ error) {
+	if g := a.handler.grouper; g != nil && wr.begin.shareable != nil {
+		return g.commit(ctx, a, wr)
+	}
+	return a.commitAlone(ctx, wr)
+}
+
+// commitAlone tries until the write has committed, has failed for a reason that will
+// not pass, or has been failing for a lease. sent is when the last try began.
+func (a *Attempt) commitAlone(ctx context.Context, wr write) (sent time.Time, _ error) {
 	var deadline time.Time
 	for failures := 1; ; failures++ {
 		sent = time.Now()
@@ -56,7 +64,7 @@ func (a *Attempt) explain(err error) error {
 // tryWrite runs one transaction. again says that nothing was committed and
 // another try may succeed.
 func (a *Attempt) tryWrite(ctx context.Context, wr write) (again bool, err error) {
-	tx, err := wr.begin(ctx)
+	tx, err := wr.begin.open(ctx)
 	if err != nil {
 		return pgerr.Transient(err), fmt.Errorf("job %d: begin: %w", a.Claim.JobID, err)
 	}
@@ -76,9 +84,7 @@ func (a *Attempt) tryWrite(ctx context.Context, wr write) (again bool, err error
 		return pgerr.Transient(err), fmt.Errorf("job %d: %w", a.Claim.JobID, err)
 	}
 	if err := tx.body(); err != nil {
-		rollbackErr := tx.rollback()
-		connectionBroke := rollbackErr != nil && !txClosed(rollbackErr)
-		return pgerr.Conflict(err) || connectionBroke, err
+		return mayRepeat(err, tx.rollback()), err
 	}
 	if wr.veto != nil {
 		if err := wr.veto(); err != nil {
@@ -91,20 +97,35 @@ func (a *Attempt) tryWrite(ctx context.Context, wr write) (again bool, err error
 	return false, nil
 }
 
+// mayRepeat says whether a handler's function failed for a conflict or a broken connection.
+func mayRepeat(err, rollbackErr error) bool {
+	return pgerr.Conflict(err) || rollbackErr != nil && !txClosed(rollbackErr)
+}
+
+// unanswered says that an error from COMMIT is not the server's own answer, so that it may have landed.
+func unanswered(err error) bool {
+	return pgerr.Transient(err) && !pgerr.Conflict(err) && !errors.Is(err, pgx.ErrTxCommitRollback)
+}
+
+// commitError words an error from COMMIT.
+func commitError(err error) error {
+	if errors.Is(err, pgx.ErrTxCommitRollback) {
+		return fmt.Errorf("a statement failed and its error was not returned: %w", err)
+	}
+	return fmt.Errorf("commit: %w", err)
+}
+
 // commitFailed is tryWrite's answer to an error from COMMIT.
 func (a *Attempt) commitFailed(wr write, err error) (again bool, _ error) {
-	if errors.Is(err, pgx.ErrTxCommitRollback) {
-		return false, fmt.Errorf("job %d: a statement failed and its error was not returned: %w", a.Claim.JobID, err)
-	}
-	err = fmt.Errorf("job %d: commit: %w", a.Claim.JobID, err)
-	if pgerr.Conflict(err) || !pgerr.Transient(err) { // the server's own answer
+	err = fmt.Errorf("job %d: %w", a.Claim.JobID, commitError(err))
+	if !unanswered(err) {
 		return pgerr.Conflict(err), err
 	}
 
-	landed, verdict, checkErr := a.checkCommit(wr)
+	landed, verdict, checkErr := a.checkCommit(wr.checkpoint)
 	switch {
 	case checkErr != nil: // the handler must not build on a write that may or may not exist
-		return false, a.giveUp(fmt.Errorf("it is unknown whether a COMMIT landed: %w", checkErr))
+		return false, a.giveUp(fmt.Errorf("%w: %w", errCommitUnknown, checkErr))
 	case landed:
 		return false, nil
 	case verdict == db.VerdictAccepted:
@@ -116,12 +137,12 @@ func (a *Attempt) commitFailed(wr write, err error) (again bool, _ error) {
 
 // checkCommit finds out what became of a COMMIT that got no answer. It goes on
 // after the handler's context has ended, since the answer decides the outcome.
-func (a *Attempt) checkCommit(wr write) (landed bool, verdict string, err error) {
+func (a *Attempt) checkCommit(checkpoint json.RawMessage) (landed bool, verdict string, err error) {
 	w := a.w
 	deadline := time.Now().Add(w.cfg.Lease + w.conns.timeout)
 	for failures := 1; ; failures++ {
 		err = w.conns.callForJob(w.ctx, func(ctx context.Context, q *db.Queries) (err error) {
-			landed, verdict, err = wr.check(ctx, q)
+			landed, verdict, err = a.landed(ctx, q, checkpoint)
 			return err
 		})
 		if err == nil || !pgerr.Transient(err) || errors.Is(err, errSameCheckpoint) {
@@ -132,4 +153,21 @@ func (a *Attempt) checkCommit(wr write) (landed bool, verdict string, err error)
 			return false, "", err
 		}
 	}
+}
+
+var errSameCheckpoint = errors.New("the stored checkpoint does not tell this write from the previous one")
+
+// landed asks whether that checkpoint is stored, or for nil whether the job is finished, and how the claim stands.
+func (a *Attempt) landed(ctx context.Context, q *db.Queries, checkpoint json.RawMessage) (landed bool, verdict string, err error) {
+	id, epoch := a.Claim.JobID, a.Claim.Epoch
+	if checkpoint == nil {
+		row, err := q.CheckJob(ctx, db.CheckJobParams{JobID: id, Epoch: epoch})
+		return row.Verdict == db.VerdictFinished, row.Verdict, err
+	}
+	row, err := q.CheckCheckpoint(ctx, db.CheckCheckpointParams{JobID: id, Epoch: epoch, Before: a.LastCheckpoint(), After: checkpoint})
+	live := row.Verdict == db.VerdictAccepted
+	if err == nil && live && row.IsBefore == row.IsAfter {
+		return false, "", errSameCheckpoint
+	}
+	return live && row.IsAfter, row.Verdict, err
 }

@@ -30,6 +30,30 @@ func Run(t testing.TB, pool *pgxpool.Pool, handler jobs.Handler, id int64) jobs.
 	return out
 }
 
+// RunBatch is [Run] for a handler from [jobs.Kind.HandleBatch], which gets these jobs
+// as one batch. It returns their outcomes in the order of ids.
+func RunBatch(t testing.TB, pool *pgxpool.Pool, handler jobs.Handler, ids ...int64) []jobs.Outcome {
+	t.Helper()
+	if len(ids) == 0 {
+		t.Fatalf("jobstest: RunBatch needs at least one job")
+	}
+	var r runner
+	claims := make([]db.Claim, len(ids))
+	for i, id := range ids {
+		var err error
+		r = newRunner(t, pool, handler, id)
+		claims[i], err = r.claim(t.Context(), "jobstest")
+		must(t, r.what, err)
+	}
+	ends, err := worker.RunTogether(t.Context(), pool, r.handler, claims, worker.Once{Lease: lease, Logger: r.log})
+	must(t, "run a batch", err)
+	outcomes := make([]jobs.Outcome, len(ends))
+	for i, end := range ends {
+		outcomes[i] = jobs.Outcome(end)
+	}
+	return outcomes
+}
+
 // A Takeover is how the two attempts at one job ended.
 type Takeover struct {
 	Stale     jobs.Outcome // of the worker that lost its lease

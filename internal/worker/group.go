@@ -1,0 +1,185 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// maxGroupWait is the longest that other jobs' functions may hold a write up.
+const maxGroupWait = time.Second
+
+// A group is one transaction for the writes of several jobs. It has no savepoints,
+// so one member's failure rolls back all, and the others try again without it.
+type group struct {
+	grouper  *grouper
+	members  []*member
+	deadline time.Time // for the functions. Then the group is broken up
+
+	mu      sync.Mutex
+	current int  // the member whose function runs
+	broken  bool // by breakUp
+}
+
+// newGroup sets a deadline that leaves each member the time to write alone afterwards.
+// No lease can be renewed while the group holds the job's row.
+func newGroup(g *grouper, members []*member) *group {
+	wait := min(maxGroupWait, g.w.cfg.Lease/8)
+	now := time.Now()
+	for _, m := range members {
+		if deadline, ok := m.ctx.Deadline(); ok {
+			wait = min(wait, deadline.Sub(now)/4)
+		}
+	}
+	return &group{grouper: g, members: members, deadline: now.Add(wait)}
+}
+
+// run gives each member its fate, or hands it to a smaller group that will.
+func (g *group) run(tx *pgxTx) {
+	w := g.grouper.w
+	ctx, cancel := context.WithTimeout(w.ctx, w.conns.leaseTimeout)
+	defer cancel()
+	defer tx.rollback(ctx) //nolint:errcheck // after a commit or a rollback it does nothing
+
+	if len(g.members) == 0 || time.Now().After(g.deadline) || fenceShares(ctx, tx, sharesOf(g.members)) != nil {
+		dismiss(g.members, alone)
+		return
+	}
+	if g.members = admit(g.members); len(g.members) > 0 && g.callFunctions(ctx, tx) {
+		g.commit(tx)
+	}
+}
+
+// callFunctions says whether all of them succeeded. If not, it has dealt with the members.
+func (g *group) callFunctions(ctx context.Context, tx *pgxTx) (ok bool) {
+	conn, began := tx.Conn().PgConn(), time.Now()
+	brokenUp := make(chan struct{})
+	watchdog := time.AfterFunc(time.Until(g.deadline), func() {
+		defer close(brokenUp)
+		g.breakUp(conn)
+	})
+	defer func() { // also runs if a function calls runtime.Goexit
+		culprit := g.current
+		g.grouper.resize(culprit+1, time.Since(began))
+		if !watchdog.Stop() {
+			<-brokenUp
+			ok = false
+			g.members[culprit].fate <- alone
+		} else if !ok {
+			_ = tx.rollback(ctx)
+			g.members[culprit].fate <- alone // its failure may be another member's doing
+			g.retry(g.members[:culprit])
+			g.retry(g.members[culprit+1:])
+		}
+	}()
+	shared := &sharedTx{Tx: tx.tx}
+	for i, m := range g.members {
+		if !g.advance(i) || !m.call(shared, conn) {
+			return false
+		}
+	}
+	return true
+}
+
+// advance says whether the function of member i may run.
+func (g *group) advance(i int) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.broken {
+		g.current = i
+	}
+	return !g.broken
+}
+
+// call runs the member's function, and says whether it left the transaction fit to commit.
+func (m *member) call(tx *sharedTx, conn *pgconn.PgConn) (ok bool) {
+	if m.ctx.Err() != nil {
+		return false
+	}
+	m.a.shield("a function of a group commit, which is called again alone", func() {
+		ok = m.fn(tx) == nil
+	})
+	const inTransaction = 'T'
+	ok = ok && !tx.misused && !conn.IsClosed() && !conn.IsBusy() && conn.TxStatus() == inTransaction
+	return ok && (m.checkpoint != nil || m.a.refusedResult() == nil)
+}
+
+// breakUp frees the other members from one whose function is still running. That function
+// has the connection, so the transaction can only be ended from outside. The cancel
+// stops a statement, during which the server would not notice a closed socket.
+func (g *group) breakUp(conn *pgconn.PgConn) {
+	g.mu.Lock()
+	g.broken = true
+	slow := g.current
+	g.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(context.Background(), min(time.Second, g.grouper.w.cfg.Lease/8))
+	defer cancel()
+	_ = conn.CancelRequest(ctx)
+	_ = conn.Conn().Close()
+	dismiss(g.members[:slow], alone)
+	dismiss(g.members[slow+1:], alone)
+}
+
+func (g *group) commit(tx *pgxTx) {
+	w := g.grouper.w
+	ctx, cancel := context.WithTimeout(w.ctx, w.conns.leaseTimeout)
+	defer cancel()
+	switch err := commitShares(ctx, tx, sharesOf(g.members)); {
+	case err == nil:
+		dismiss(g.members, committed)
+	case errors.Is(err, errCommitUnknown):
+		dismiss(g.members, inDoubt)
+	default: // as a rule a deferred constraint, which does not say whose write broke it
+		half := len(g.members) / 2
+		g.retry(g.members[:half])
+		g.retry(g.members[half:])
+	}
+}
+
+// retry runs some of the members as a group of their own, by the same deadline.
+func (g *group) retry(members []*member) {
+	if len(members) < 2 {
+		dismiss(members, alone)
+		return
+	}
+	part := &group{grouper: g.grouper, members: slices.Clone(members), deadline: g.deadline}
+	go func() {
+		w := g.grouper.w
+		ctx, cancel := context.WithDeadline(w.ctx, part.deadline)
+		defer cancel()
+		if tx, err := acquireTx(ctx, w.conns.user); err != nil {
+			dismiss(part.members, alone)
+		} else {
+			part.run(tx)
+		}
+	}()
+}
+
+func sharesOf(members []*member) []*share {
+	shares := make([]*share, len(members))
+	for i, m := range members {
+		shares[i] = &m.share
+	}
+	return shares
+}
+
+// A sharedTx keeps one member's function from ending the transaction of all.
+type sharedTx struct {
+	pgx.Tx
+	misused bool
+}
+
+var errSharedTx = errors.New("the function given to Finish or Checkpoint must not commit or roll back")
+
+func (t *sharedTx) Commit(context.Context) error {
+	t.misused = true
+	return errSharedTx
+}
+
+func (t *sharedTx) Rollback(ctx context.Context) error { return t.Commit(ctx) }

@@ -1,0 +1,97 @@
+package worker
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A lobby is where jobs wait to be taken into a group or a batch. While any wait,
+// exactly one goroutine, the host, is on its way to take them.
+type lobby[T comparable] struct {
+	arrivals
+	host func() // decides when to go, and calls take once
+
+	mu      sync.Mutex
+	waiting []T
+	size    int       // of a full group or batch
+	hosted  bool      // a host has yet to call take
+	since   time.Time // when the lobby last stopped being empty
+}
+
+// arrivals counts the claimed jobs that are about to reach a lobby, and so are worth waiting for.
+type arrivals struct {
+	coming  atomic.Int64
+	changed chan struct{} // the host should look again
+}
+
+func (r *arrivals) arrived() {
+	if r.coming.Add(-1) == 0 {
+		signal(r.changed)
+	}
+}
+
+func (l *lobby[T]) init(size int, host func()) {
+	l.size, l.host, l.changed = size, host, make(chan struct{}, 1)
+}
+
+func (l *lobby[T]) enter(v T) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.waiting) == 0 {
+		l.since = time.Now()
+	}
+	l.waiting = append(l.waiting, v)
+	if !l.hosted {
+		l.hosted = true
+		go l.host()
+	} else if len(l.waiting) == l.size {
+		signal(l.changed)
+	}
+}
+
+// leave says whether v was still waiting. If not, a host has taken it.
+func (l *lobby[T]) leave(v T) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	i := slices.Index(l.waiting, v)
+	if i >= 0 {
+		l.waiting = slices.Delete(l.waiting, i, i+1)
+	}
+	return i >= 0
+}
+
+// await returns when the lobby is full, or the time has come that due names. due is
+// called under the lock, after each change. Jobs that are coming get a moment longer.
+func (l *lobby[T]) await(due func() time.Time) {
+	for {
+		l.mu.Lock()
+		full, end := len(l.waiting) >= l.size, later(due(), l.since)
+		l.mu.Unlock()
+		if l.coming.Load() > 0 {
+			end = end.Add(maxGather)
+		}
+		left := time.Until(end)
+		if full || left <= 0 {
+			return
+		}
+		select {
+		case <-l.changed:
+		case <-time.After(left):
+		}
+	}
+}
+
+// take returns those who have waited longest, and starts a host for the rest.
+func (l *lobby[T]) take() []T {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	n := min(len(l.waiting), l.size)
+	taken := slices.Clone(l.waiting[:n])
+	l.waiting = slices.Delete(l.waiting, 0, n)
+	if l.hosted = len(l.waiting) > 0; l.hosted {
+		go l.host()
+	}
+	return taken
+}
