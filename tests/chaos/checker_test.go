@@ -87,7 +87,7 @@ func (f findings) effects(s *story) {
 	if s.Kind == tick.Name() {
 		f.expect(s.Result == s.last().Epoch, "effect", "job %d has the result of epoch %d, not %d", s.ID, s.Result, s.last().Epoch)
 	}
-	if s.Kind != transfer.Name() {
+	if !isTransfer(s.Kind) {
 		return
 	}
 	var final []int64

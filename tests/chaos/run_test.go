@@ -120,7 +120,7 @@ func (r *run) background(fn func(context.Context)) (stop func()) {
 	return stop
 }
 
-// produce keeps transfers waiting in two queues, and spreads the goal's jobs over its faults as ticks.
+// produce keeps transfers waiting in three queues, and spreads the goal's jobs over its faults as ticks.
 func (r *run) produce() (stop func()) {
 	rng, goal := r.rng(), r.plan.goal
 	return r.background(func(ctx context.Context) {
@@ -129,6 +129,7 @@ func (r *run) produce() (stop func()) {
 			owed := min(goal.jobs*(now.faults+1)/max(goal.faults, 1), goal.jobs) - now.jobs
 			r.topUp(rng, "transfers", 40)
 			r.topUp(rng, "limited", 15)
+			r.topUp(rng, sharedQueue, 30)
 			r.topUp(rng, "ticks", min(max(owed, 10), 1000))
 			return false
 		})
@@ -144,7 +145,9 @@ func (r *run) topUp(rng *mathrand.Rand, queue string, n int) {
 	requests := make([]jobs.Request, n)
 	for i := range requests {
 		kind, a, opts := tick, args{N: first + int64(i)}, []jobs.Option{jobs.Queue(queue)}
-		if queue != "ticks" {
+		if queue == sharedQueue {
+			kind, a = randomSharedTransfer(rng, a.N)
+		} else if queue != "ticks" {
 			kind, a = transfer, randomTransfer(rng, a.N)
 		}
 		if queue == "limited" {

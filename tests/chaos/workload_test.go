@@ -109,10 +109,11 @@ func work(config string) error {
 	handlers := append(w.receiptHandlers(), transfer.Handle(w.transfer),
 		doomed.Handle(func(context.Context, *jobs.Job[args]) error { return nil }),
 		tick.Handle(func(_ context.Context, job *jobs.Job[args]) error { return job.SetResult(job.Epoch()) }))
+	handlers = append(handlers, w.sharingHandlers()...)
 	// Run may refuse to start while the server is down. Once it has worked it must never return.
 	for ; !worked.Load(); time.Sleep(50 * time.Millisecond) {
 		err = jobs.Run(context.Background(), w.pool, jobs.Config{
-			Queues: map[string]int{"transfers": 4, "limited": 4, "receipts": 4, "ticks": 200, "gated": 1000, backlogQueue: 500},
+			Queues: map[string]int{"transfers": 4, "limited": 4, "receipts": 4, "ticks": 200, "gated": 1000, backlogQueue: 500, sharedQueue: 12},
 			Lease:  w.Lease, Owner: w.Name, Middleware: []jobs.Middleware{observe},
 			Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})),
 		}, handlers...)
