@@ -40,6 +40,8 @@
 // [Job.Checkpoint] does the same for each step of a long job. A lost lease
 // cancels the handler's context, with a cause that wraps [ErrLeaseLost].
 //
+// Many jobs can share one such transaction: see [Handler.WithGroupCommit] and [Kind.HandleBatch].
+//
 // # Other needs
 //
 // With database/sql, use [SQL], [Job.FinishSQL] and [Job.CheckpointSQL].

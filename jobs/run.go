@@ -14,6 +14,7 @@ import (
 // Config sets up [Run]. The zero value works.
 type Config struct {
 	// Concurrency is how many handlers run at once in each queue. The default is 10.
+	// Each handler from [Kind.HandleBatch] may run as many batches besides.
 	Concurrency int
 
 	// Queues lists the queues to work, each with its own concurrency (0 means
