@@ -1,6 +1,10 @@
 -- Fails if plpgsql_check finds an error, a warning or a way to inject SQL in any function.
 CREATE EXTENSION plpgsql_check;
 
+-- A trigger function is checked against a table that uses it.
+CREATE TABLE guarded ();
+CREATE TRIGGER fenced AFTER INSERT ON guarded EXECUTE FUNCTION fenceq.require_fence();
+
 DO $$
 DECLARE
     findings text;

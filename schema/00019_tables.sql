@@ -20,7 +20,8 @@ BEGIN
       PERFORM set_config('lock_timeout', milliseconds::text, true);
       -- In one transaction with the migration that replaces them, it would be too late to lock
       -- the views after their tables. An ALTER that changes nothing locks a view alone.
-      FOREACH view IN ARRAY '{jobs,attempts,queues,schedules,job_event,history_shelf}'::text[] LOOP
+      FOREACH view IN ARRAY ARRAY['jobs', 'attempts', 'queues', 'schedules', 'caller_sight',
+                                  'job_event', 'history_shelf'] LOOP
         EXECUTE format('ALTER VIEW fenceq.%I RESET (check_option)', view);
       END LOOP;
       -- The next claim on each ordered queue watches its keys afresh, and so fills in blocks_key.

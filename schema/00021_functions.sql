@@ -151,12 +151,16 @@ COMMENT ON FUNCTION fenceq.allowed_queues IS
 CREATE OR REPLACE FUNCTION fenceq.check_access(access text, queue text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-  allowed text[] := fenceq.allowed_queues(access COLLATE "C");
+  allowed text[];
   ok boolean;
   caller name;
 BEGIN
   -- Every enqueue and claim passes here, and an assignment costs less than PERFORM.
   ok := fenceq.check_name('queue', queue);
+  IF fenceq.has_plain_grant(access, queue) THEN
+    RETURN ok;
+  END IF;
+  allowed := fenceq.allowed_queues(access COLLATE "C");
   IF allowed IS NULL OR queue COLLATE "C" = ANY (allowed) THEN
     RETURN ok;
   END IF;
@@ -264,6 +268,29 @@ COMMENT ON FUNCTION fenceq.refuse IS 'Internal. Raises from inside an expression
 
 -- From functions/internal/arguments.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.refuse_name(what text, name text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  IF octet_length(name) > 255 THEN
+    RAISE program_limit_exceeded USING
+      MESSAGE = format('%s is %s bytes long; the limit is 255', what, octet_length(name));
+  END IF;
+  RAISE invalid_parameter_value USING MESSAGE = what || ' must not be empty';
+END $$;
+COMMENT ON FUNCTION fenceq.refuse_name IS 'Internal. The refusal of check_name.';
+-- +goose StatementEnd
+
+-- From functions/internal/arguments.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_name(what text, name text) RETURNS boolean LANGUAGE sql STABLE
+RETURN CASE WHEN octet_length(name) BETWEEN 1 AND 255 THEN true
+            ELSE fenceq.refuse_name(what, name) END;
+COMMENT ON FUNCTION fenceq.check_name IS
+  'Internal. True, or raises unless name has 1 to 255 bytes.';
+-- +goose StatementEnd
+
+-- From functions/internal/arguments.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.is_oversize(value jsonb) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -305,6 +332,29 @@ RETURN CASE
 END;
 COMMENT ON FUNCTION fenceq.check_size IS
   'Internal. True, or raises if value is over 1 MiB as jsonb prints it.';
+-- +goose StatementEnd
+
+-- From functions/internal/arguments.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_claimer(owner text, lease interval, kinds text[]) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  ok boolean := fenceq.check_name('owner', owner) AND fenceq.check_lease(lease);
+  kind text;
+  names text[] := '{}'::text[];
+BEGIN
+  IF kinds IS NULL THEN
+    RETURN NULL;
+  END IF;
+  ok := fenceq.check_count('kinds', cardinality(kinds));
+  FOREACH kind IN ARRAY kinds LOOP
+    ok := fenceq.check_name('a name in kinds', kind);
+    names := names || kind;
+  END LOOP;
+  RETURN names;
+END $$;
+COMMENT ON FUNCTION fenceq.check_claimer IS
+  'Internal. Checks the arguments that all claims share. Returns kinds as a flat list.';
 -- +goose StatementEnd
 
 -- From functions/internal/backends.sql
@@ -461,6 +511,9 @@ DECLARE
   bytes int := 0;
   job record;
 BEGIN
+  IF cardinality(jobs) <= 16 THEN
+    RETURN jobs;
+  END IF;
   -- Only large or compressed payloads are worth measuring.
   FOR job IN
     SELECT i.n, j.args, j.metadata, j.checkpoint
@@ -478,7 +531,8 @@ BEGIN
   RETURN jobs;
 END $$;
 COMMENT ON FUNCTION fenceq.within_bytes IS
-  'Internal. The first of the jobs, up to the one with which their payloads reach 16 MiB.';
+  'Internal. The first of the jobs, up to the one with which their payloads reach 16 MiB. '
+  'Up to 16 jobs are not measured.';
 -- +goose StatementEnd
 
 -- From functions/internal/concurrency_keys.sql
@@ -1163,13 +1217,26 @@ LANGUAGE plpgsql AS $$
 DECLARE
   claim record := fenceq.lock_claim(job_id, epoch);
 BEGIN
-  IF claim.verdict = 'accepted' THEN
-    PERFORM fenceq.limit_waits(claim.lease), fenceq.mark_fenced(true);
-    RETURN claim.job;
+  PERFORM fenceq.accept(job_id, epoch, claim.lease, claim.verdict);
+  RETURN claim.job;
+END $$;
+COMMENT ON FUNCTION fenceq.fence IS
+  'Internal. The fence. Returns the job''s row, locked to the end of the transaction, if epoch is '
+  'its live claim. Otherwise raises, which aborts the transaction and all that the caller wrote.';
+-- +goose StatementEnd
+
+-- From functions/internal/fence.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.accept(job_id bigint, epoch bigint, lease interval, verdict text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  IF verdict = 'accepted' THEN
+    PERFORM fenceq.limit_waits(lease), fenceq.mark_fenced(true);
+    RETURN;
   END IF;
-  IF claim.verdict <> 'finished' THEN
-    RAISE USING ERRCODE = 'QF001', DETAIL = claim.verdict, HINT = 'Stop, and drop the work.',
-      MESSAGE = format('the lease on job %s is lost: epoch %s is %s', job_id, epoch, claim.verdict);
+  IF verdict <> 'finished' THEN
+    RAISE USING ERRCODE = 'QF001', DETAIL = verdict, HINT = 'Stop, and drop the work.',
+      MESSAGE = format('the lease on job %s is lost: epoch %s is %s', job_id, epoch, verdict);
   END IF;
   IF EXISTS (SELECT FROM fenceq.ended_job j
              WHERE j.id = job_id AND j.ended_by = pg_current_xact_id_if_assigned()
@@ -1177,13 +1244,12 @@ BEGIN
     RAISE invalid_parameter_value USING
       MESSAGE = format('job_id %s was already finished in this transaction', job_id);
   END IF;
-  RAISE USING ERRCODE = 'QF002', DETAIL = claim.verdict,
+  RAISE USING ERRCODE = 'QF002', DETAIL = verdict,
     HINT = 'That commit stands. Do not repeat its writes.',
     MESSAGE = format('job %s was already finished by epoch %s', job_id, epoch);
 END $$;
-COMMENT ON FUNCTION fenceq.fence IS
-  'Internal. The fence. Returns the job''s row, locked to the end of the transaction, if epoch is '
-  'its live claim. Otherwise raises, which aborts the transaction and all that the caller wrote.';
+COMMENT ON FUNCTION fenceq.accept IS
+  'Internal. Lets the transaction go on as a fenced one if the verdict is accepted, or else raises.';
 -- +goose StatementEnd
 
 -- From functions/internal/fence.sql
@@ -1195,13 +1261,12 @@ LANGUAGE plpgsql AS $$
 DECLARE
   held record;
 BEGIN
-  PERFORM fenceq.check_claim(job_id, epoch),
-          fenceq.check_job_access('worker', job_id);
   LOOP
     -- The epoch is in the WHERE clause so that a superseded claim locks nothing.
-    SELECT j.ctid, j.epoch, j.outcome, j.lease_until, j.lease INTO held
+    SELECT j.ctid, j.queue, j.epoch, j.outcome, j.lease_until, j.lease INTO held
     FROM fenceq.live_job j WHERE j.id = job_id AND j.epoch = epoch FOR UPDATE;
     IF FOUND THEN
+      PERFORM fenceq.check_access('worker', held.queue);
       -- Only now is the clock read: the lease may have ended during the wait for the lock.
       verdict := fenceq.verdict(epoch, held.epoch, held.outcome, held.lease_until,
                                 clock_timestamp());
@@ -1211,6 +1276,7 @@ BEGIN
     END IF;
     -- A statement of its own, so it sees a job that ended during that wait.
     SELECT fenceq.unlocked_verdict(job_id, epoch) INTO verdict;
+    PERFORM fenceq.check_job_access('worker', job_id);
     EXIT WHEN verdict <> 'busy';
   END LOOP;
 END $$;
@@ -1531,6 +1597,19 @@ COMMENT ON FUNCTION fenceq.record_claims IS
   'Internal. Writes the claims on those of the locked jobs that are running to past_claim.';
 -- +goose StatementEnd
 
+-- From functions/internal/history.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.last_claim_expired(job_id bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN (SELECT c.outcome = 'expired' FROM fenceq.past_claim c
+          WHERE c.job_id = job_id ORDER BY c.epoch DESC LIMIT 1) IS TRUE;
+END $$;
+COMMENT ON FUNCTION fenceq.last_claim_expired IS
+  'Internal. Whether the latest of the job''s claims that are over ran out of lease.';
+-- +goose StatementEnd
+
 -- From functions/internal/limit_changes.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.apply_new_limits(INOUT q fenceq.queue_setting)
@@ -1667,9 +1746,6 @@ DECLARE
   old_snapshot boolean := current_setting('transaction_isolation') <> 'read committed';
   q fenceq.queue_setting;
 BEGIN
-  -- set_queue_limits takes the same lock, exclusively.
-  PERFORM fenceq.check_access('worker', queue),
-          pg_advisory_xact_lock_shared(1717920769, hashtext(queue));
   IF old_snapshot THEN
     -- Raises 40001 if the settings are newer than the caller's snapshot.
     INSERT INTO fenceq.queue_setting (name) VALUES (queue) ON CONFLICT DO NOTHING;
@@ -1691,8 +1767,7 @@ BEGIN
   RETURN q;
 END $$;
 COMMENT ON FUNCTION fenceq.enter_queue IS
-  'Internal. Returns the queue''s settings, whose limits cannot change until the transaction ends. '
-  'On a limited queue it first waits for its turn.';
+  'Internal. Returns the queue''s settings. On a limited queue it first waits for its turn.';
 -- +goose StatementEnd
 
 -- From functions/internal/limits.sql
@@ -1868,6 +1943,8 @@ BEGIN
     ELSE
       privilege := 'EXECUTE ON FUNCTION';
       EXECUTE format('REVOKE ALL ON FUNCTION fenceq.%I FROM PUBLIC', object);
+    END IF;
+    IF (SELECT p.prosecdef FROM pg_proc p WHERE p.oid = to_regproc(format('fenceq.%I', object))) THEN
       -- Queue tables swing between empty and huge, so their statistics lie. Leave the planner
       -- only index scans and nested loops, and let it plan once.
       EXECUTE format('ALTER FUNCTION fenceq.%I SET plan_cache_mode = force_generic_plan '
@@ -2338,15 +2415,38 @@ CREATE OR REPLACE FUNCTION fenceq.pick_jobs(
   scan fenceq.line_scan, job_id bigint, max_jobs int, lease interval,
   OUT q fenceq.queue_setting, OUT jobs tid[])
 LANGUAGE plpgsql AS $$
+BEGIN
+  -- set_queue_limits takes the same lock exclusively, so no limit changes until the claim commits.
+  PERFORM fenceq.check_access('worker', scan.queue),
+          fenceq.limit_waits(lease),
+          pg_advisory_xact_lock_shared(1717920769, hashtext(scan.queue));
+  IF job_id IS NULL AND scan.id IS NULL THEN
+    jobs := fenceq.pick_plain_jobs(scan.queue, scan.kinds, max_jobs);
+  END IF;
+  IF jobs IS NULL THEN
+    q := fenceq.enter_queue(scan.queue);
+    jobs := fenceq.pick_in_line(scan, q, job_id, max_jobs);
+  END IF;
+  IF job_id IS NULL AND cardinality(jobs) < max_jobs THEN
+    PERFORM fenceq.set_wakeup(scan.queue, true);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.pick_jobs IS
+  'Internal. Locks up to max_jobs jobs that may start, or the one with job_id. Returns them in '
+  'order, with the settings of their queue if it has any.';
+-- +goose StatementEnd
+
+-- From functions/internal/claim.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.pick_in_line(
+  scan fenceq.line_scan, q fenceq.queue_setting, job_id bigint, room int)
+RETURNS tid[] LANGUAGE plpgsql AS $$
 DECLARE
   from_head boolean := job_id IS NULL AND scan.id IS NULL;
-  room int := max_jobs;
+  jobs tid[] := '{}'::tid[];
 BEGIN
-  PERFORM fenceq.limit_waits(lease);
-  q := fenceq.enter_queue(scan.queue);
-  jobs := '{}';
   IF q.paused THEN
-    RETURN;
+    RETURN jobs;
   END IF;
   PERFORM fenceq.settle_leftovers(clock_timestamp(), 1000);
   IF from_head OR q.limited THEN
@@ -2356,9 +2456,12 @@ BEGIN
     room := least(room, (fenceq.queue_room(q)).room);
   END IF;
   IF room <= 0 THEN
-    RETURN;
+    RETURN jobs;
   END IF;
 
+  IF cardinality(scan.kinds) > 1 THEN
+    scan.kinds := ARRAY(SELECT DISTINCT unnest(scan.kinds));
+  END IF;
   scan.clock := clock_timestamp();
   IF job_id IS NOT NULL THEN
     scan := fenceq.pick_by_id(scan, q, job_id);
@@ -2367,17 +2470,15 @@ BEGIN
   ELSE
     scan := fenceq.pick_by_key(scan, q, room);
   END IF;
-  jobs := scan.picked[:room];
-  IF cardinality(jobs) > 16 THEN
-    jobs := fenceq.within_bytes(jobs);
-  END IF;
+  jobs := fenceq.within_bytes(scan.picked[:room]);
   IF scan.met_expired THEN
     PERFORM fenceq.record_claims(jobs, 'expired', fenceq.expiry_error());
   END IF;
+  RETURN jobs;
 END $$;
-COMMENT ON FUNCTION fenceq.pick_jobs IS
-  'Internal. Locks up to max_jobs jobs that may start, or the one with job_id, and records the '
-  'expired claims on them. Returns them in order, with the settings of their queue.';
+COMMENT ON FUNCTION fenceq.pick_in_line IS
+  'Internal. The general path of pick_jobs. It does the queue''s chores, keeps its limits, and '
+  'records the expired claims on the jobs that it returns.';
 -- +goose StatementEnd
 
 -- From functions/internal/claim.sql
@@ -2863,6 +2964,145 @@ END $$;
 COMMENT ON FUNCTION fenceq.add_scheduled_job IS
   'Internal. Adds the job of one tick. Returns its id, or that of the job that holds its unique '
   'key.';
+-- +goose StatementEnd
+
+-- From functions/internal/shortcuts.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.has_plain_grant(access text, queue text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+DECLARE
+  caller name COLLATE "C" := current_setting('role');
+BEGIN
+  IF caller = 'none' THEN
+    caller := session_user;
+  END IF;
+  IF caller = current_user THEN
+    RETURN true; -- the owner
+  END IF;
+  PERFORM FROM fenceq.access_grant g
+  WHERE g.access = access COLLATE "C" AND g.written_by = g.xmin
+    AND (g.queues IS NULL OR queue COLLATE "C" = ANY (g.queues))
+    AND pg_has_role(caller, g.role_oid, 'USAGE');
+  RETURN FOUND;
+END $$;
+COMMENT ON FUNCTION fenceq.has_plain_grant IS
+  'Internal. True if the caller is the owner, or a grant that was written in this database gives it '
+  'that access to the queue. If false, allowed_queues decides.';
+-- +goose StatementEnd
+
+-- From functions/internal/shortcuts.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.add_plain_job(spec fenceq.job_spec) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  job_id bigint;
+BEGIN
+  IF spec.unique_key IS NOT NULL OR spec.depends_on IS NOT NULL THEN
+    RETURN NULL;
+  END IF;
+  SELECT s.* INTO spec FROM fenceq.with_defaults(spec) s WHERE fenceq.check_spec(spec);
+  PERFORM fenceq.check_access('producer', spec.queue), fenceq.wake(spec.queue);
+  job_id := nextval('fenceq.job_id_seq');
+  INSERT INTO fenceq.live_job (
+    id, created_at, state, attempt, run_at, max_attempts, priority, queue, kind, args, metadata,
+    concurrency_key, run_regardless)
+  VALUES (job_id, clock, 'pending', 0, coalesce(spec.run_at, clock + spec.delay, clock),
+          spec.max_attempts, spec.priority, spec.queue, spec.kind, spec.args,
+          nullif(spec.metadata, '{}'), spec.concurrency_key, nullif(spec.run_regardless, false));
+  RETURN job_id;
+END $$;
+COMMENT ON FUNCTION fenceq.add_plain_job IS
+  'Internal. add_jobs for one job with no unique key and no dependencies. NULL for any other.';
+-- +goose StatementEnd
+
+-- From functions/internal/shortcuts.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.pick_plain_jobs(queue text, kinds text[], max_jobs int) RETURNS tid[]
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+  -- A worker of one kind looks only at that kind's part of the line.
+  only_kind text := CASE WHEN cardinality(kinds) = 1 THEN kinds[1] END;
+  first_hash int := coalesce(hashtext(only_kind COLLATE "C"), -2147483648);
+  last_hash int := coalesce(hashtext(only_kind COLLATE "C"), 2147483647);
+  head record;
+  jobs tid[];
+BEGIN
+  IF current_setting('transaction_isolation') <> 'read committed' OR max_jobs > 1000 THEN
+    RETURN NULL;
+  END IF;
+  SELECT first.* INTO head
+  FROM (SELECT hashtext(j.kind) AS hash, j.priority, j.run_at, j.kind, j.unique_while
+        FROM fenceq.live_job j
+        WHERE fenceq.in_line(j, queue) AND hashtext(j.kind) BETWEEN first_hash AND last_hash
+        ORDER BY 1, 2, 3 LIMIT 1) first,
+       (SELECT hashtext(j.kind) AS hash, j.priority FROM fenceq.live_job j
+        WHERE fenceq.in_line(j, queue) AND hashtext(j.kind) BETWEEN first_hash AND last_hash
+        ORDER BY 1 DESC, 2 DESC LIMIT 1) last
+  WHERE first.hash = last.hash AND first.priority = last.priority
+    AND NOT EXISTS (SELECT FROM fenceq.queue_setting s
+                    WHERE s.name = queue AND (s.paused OR s.limited OR s.changed))
+    AND NOT EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until <= clock)
+    AND NOT EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock);
+  IF NOT FOUND OR head.kind <> ALL (kinds) OR head.unique_while = 'pending' THEN
+    RETURN NULL;
+  END IF;
+
+  -- Only the general path can take a job over, so an expired one leaves a NULL.
+  jobs := ARRAY(
+    SELECT CASE WHEN j.state = 'pending' AND j.kind = head.kind THEN j.ctid END
+    FROM fenceq.live_job j
+    WHERE fenceq.in_line(j, queue) AND hashtext(j.kind) = head.hash AND j.priority = head.priority
+      AND j.run_at BETWEEN head.run_at AND clock
+      AND fenceq.may_run(j.state, j.run_at, j.lease_until, clock)
+    ORDER BY j.run_at, j.id LIMIT max_jobs FOR UPDATE SKIP LOCKED);
+  IF array_position(jobs, NULL) IS NOT NULL THEN
+    RETURN NULL;
+  END IF;
+  RETURN fenceq.within_bytes(jobs);
+END $$;
+COMMENT ON FUNCTION fenceq.pick_plain_jobs IS
+  'Internal. pick_in_line for a claim from the head of a queue with no limits and no chores, whose '
+  'line holds one kind and one priority. NULL for any other.';
+-- +goose StatementEnd
+
+-- From functions/internal/shortcuts.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.finish_plain_job(job_id bigint, epoch bigint, result jsonb) RETURNS boolean
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  job fenceq.live_job;
+  clock timestamptz;
+BEGIN
+  -- The DELETE is the fence's lock. A refusal below raises, which undoes it.
+  DELETE FROM fenceq.live_job j
+  WHERE j.id = job_id AND j.epoch = epoch AND j.state = 'running'
+    AND j.awaited IS NULL AND j.concurrency_key IS NULL AND j.hidden_until IS NULL
+  RETURNING j.* INTO job;
+  IF NOT FOUND THEN
+    RETURN false;
+  END IF;
+  clock := clock_timestamp();
+  PERFORM fenceq.check_access('worker', job.queue),
+          fenceq.accept(job_id, epoch, job.lease,
+                        fenceq.verdict(epoch, job.epoch, job.outcome, job.lease_until, clock));
+  INSERT INTO fenceq.ended_job (
+    id, run_at, created_at, started_at, epoch, attempt, max_attempts, priority, queue, kind, owner,
+    args, metadata, unique_key, unique_while, run_regardless, checkpoint, last_error,
+    finished_at, ended_by, state, outcome, result)
+  VALUES (job.id, job.run_at, job.created_at, job.started_at, job.epoch, job.attempt,
+          job.max_attempts, job.priority, job.queue, job.kind, job.owner, job.args, job.metadata,
+          job.unique_key, job.unique_while, job.run_regardless, job.checkpoint, job.last_error,
+          clock, pg_current_xact_id(), 'done', 'finished', result);
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.finish_plain_job IS
+  'Internal. The fence and move_to_history for a running job whose end concerns no other job. False '
+  'for any other.';
 -- +goose StatementEnd
 
 -- From functions/internal/specs.sql
@@ -3971,9 +4211,8 @@ BEGIN
   RETURNING j.id, j.epoch, j.queue COLLATE "default", j.kind COLLATE "default", j.args,
             coalesce(j.metadata, '{}'), j.checkpoint, j.attempt, j.max_attempts, j.lease_until,
             j.priority, j.run_at,
-            j.attempt = j.max_attempts AND j.attempt > 1 AND (
-              SELECT c.outcome = 'expired' FROM fenceq.past_claim c
-              WHERE c.job_id = j.id ORDER BY c.epoch DESC LIMIT 1) IS TRUE AS suspect;
+            j.attempt = j.max_attempts AND j.attempt > 1
+              AND fenceq.last_claim_expired(j.id) AS suspect;
 END $$;
 COMMENT ON FUNCTION fenceq.start_jobs IS
   'Internal. Gives each job a lease and a new epoch, and returns the claims.';
@@ -3994,25 +4233,16 @@ BEGIN
   lease := coalesce(lease, '30 s');
   max_jobs := coalesce(max_jobs, 100);
   max_suspects := coalesce(max_suspects, max_jobs);
-  PERFORM fenceq.check_name('owner', owner),
-          fenceq.check_lease(lease),
-          fenceq.check_count('max_jobs', max_jobs),
+  kinds := fenceq.check_claimer(owner, lease, kinds);
+  PERFORM fenceq.check_count('max_jobs', max_jobs),
           fenceq.check_that(max_jobs >= 1, 'max_jobs must be at least 1'),
           fenceq.check_that(max_suspects >= 0, 'max_suspects must not be negative'),
           fenceq.check_that(num_nulls(after_priority, after_run_at, after_id) IN (0, 3),
-                            'after_priority, after_run_at and after_id must be given together'),
-          fenceq.check_count('kinds', cardinality(kinds));
-  IF kinds IS NOT NULL THEN
-    kinds := ARRAY(SELECT DISTINCT k COLLATE "C" FROM unnest(kinds) k
-                   WHERE fenceq.check_name('a name in kinds', k));
-  END IF;
+                            'after_priority, after_run_at and after_id must be given together');
 
   picked := fenceq.pick_jobs(
     fenceq.new_scan(queue, kinds, max_suspects, after_priority, after_run_at, after_id),
     NULL, max_jobs, lease);
-  IF cardinality(picked.jobs) < max_jobs THEN
-    PERFORM fenceq.set_wakeup((picked.q).name, true);
-  END IF;
   IF picked.jobs <> '{}' THEN
     RETURN QUERY SELECT * FROM fenceq.start_jobs(picked.q, picked.jobs, owner, lease) c
                  ORDER BY c.priority, c.run_at, c.job_id;
@@ -4036,18 +4266,15 @@ LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp A
 DECLARE
   picked record;
 BEGIN
-  IF job_id IS NULL THEN
-    RETURN QUERY SELECT * FROM fenceq.claim_jobs(owner, queue, lease, kinds, 1);
-    RETURN;
-  END IF;
+  queue := coalesce(queue, 'default');
   lease := coalesce(lease, '30 s');
-  PERFORM fenceq.check_name('owner', owner),
-          fenceq.check_lease(lease),
-          fenceq.check_count('kinds', cardinality(kinds));
-  SELECT j.queue INTO queue FROM fenceq.live_job j
-  WHERE j.id = job_id AND (kinds IS NULL OR j.kind = ANY (kinds));
-  IF NOT FOUND THEN
-    RETURN;
+  kinds := fenceq.check_claimer(owner, lease, kinds);
+  IF job_id IS NOT NULL THEN
+    SELECT j.queue INTO queue FROM fenceq.live_job j
+    WHERE j.id = job_id AND (kinds IS NULL OR j.kind = ANY (kinds COLLATE "C"));
+    IF NOT FOUND THEN
+      RETURN;
+    END IF;
   END IF;
   picked := fenceq.pick_jobs(fenceq.new_scan(queue, kinds, 1), job_id, 1, lease);
   IF picked.jobs <> '{}' THEN
@@ -4641,10 +4868,11 @@ CREATE OR REPLACE FUNCTION fenceq.enqueue_job(
   delay interval = NULL, run_regardless boolean = false)
 RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  spec fenceq.job_spec := (kind, args, queue, run_at, priority, max_attempts, unique_key, metadata,
+                           unique_while, concurrency_key, depends_on, delay, run_regardless);
 BEGIN
-  RETURN (fenceq.add_jobs(ARRAY[
-    (kind, args, queue, run_at, priority, max_attempts, unique_key, metadata, unique_while,
-     concurrency_key, depends_on, delay, run_regardless)::fenceq.job_spec])).holders[1];
+  RETURN coalesce(fenceq.add_plain_job(spec), (fenceq.add_jobs(ARRAY[spec])).holders[1]);
 END $$;
 COMMENT ON FUNCTION fenceq.enqueue_job IS
   'Adds a job in the caller''s transaction and returns its id, or the id of the job of that kind '
@@ -4908,7 +5136,13 @@ DECLARE
   results jsonb;
   awaited bigint[];
 BEGIN
-  PERFORM fenceq.check_size('result', result);
+  IF result IS NOT NULL THEN
+    PERFORM fenceq.check_size('result', result);
+  END IF;
+  IF fenceq.finish_plain_job(job_id, epoch, result) THEN
+    RETURN job_id;
+  END IF;
+
   job := fenceq.fence(job_id, epoch);
   IF result IS NOT NULL THEN
     results := jsonb_build_object(job_id, result);
@@ -5144,8 +5378,9 @@ SELECT fenceq.publish('{monitor,reader,operator}', 'find_jobs');
 
 -- From functions/public/guard.sql
 -- +goose StatementBegin
+-- It reads nothing of fenceq's, so it runs as its caller and with no settings, which is cheaper.
 CREATE OR REPLACE FUNCTION fenceq.require_fence() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
   caller name;
   role_name text;
@@ -5222,7 +5457,7 @@ BEGIN
           fenceq.check_delay('per', per),
           fenceq.check_that(NOT ordered OR coalesce(max_running_per_key, 1) = 1,
                             'max_running_per_key must be 1 or NULL in an ordered queue');
-  -- Waits for the claims that began under the old limits: see enter_queue.
+  -- Waits for the claims that began under the old limits: see pick_jobs.
   PERFORM pg_advisory_xact_lock(1717920769, hashtext(queue));
   may_have_jobs := current_setting('transaction_isolation') <> 'read committed'
     OR EXISTS (SELECT FROM fenceq.live_job j WHERE fenceq.in_line(j, queue))
@@ -6389,6 +6624,15 @@ BEGIN
   RETURN true;
 END $function$;
 COMMENT ON FUNCTION fenceq.check_job_access IS 'Internal. True, or raises 42501 unless the caller has that access to the queue of each of the jobs.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_name(what text, name text)
+ RETURNS boolean
+ LANGUAGE sql
+ STABLE
+RETURN CASE WHEN ((octet_length(name) >= 1) AND (octet_length(name) <= 255)) THEN true WHEN (octet_length(name) > 255) THEN fenceq.refuse('54000'::text, format('%s is %s bytes long; the limit is 255'::text, what, octet_length(name))) ELSE fenceq.refuse('22023'::text, (what || ' must not be empty'::text)) END;
+COMMENT ON FUNCTION fenceq.check_name IS 'Internal. True, or raises unless name has 1 to 255 bytes.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -9139,7 +9383,9 @@ DROP FUNCTION fenceq.public_objects;
 DROP FUNCTION fenceq.prune_step;
 DROP VIEW fenceq.prune_candidate;
 DROP FUNCTION fenceq.stored_rows;
+DROP FUNCTION fenceq.pick_plain_jobs;
 DROP FUNCTION fenceq.pick_in_order;
+DROP FUNCTION fenceq.pick_in_line;
 DROP FUNCTION fenceq.pick_by_key;
 DROP FUNCTION fenceq.pick_by_id;
 DROP FUNCTION fenceq.parked_job_may_run;
@@ -9159,6 +9405,7 @@ DROP FUNCTION fenceq.make_due;
 DROP FUNCTION fenceq.lock_jobs;
 DROP FUNCTION fenceq.lock_in_one_kind;
 DROP FUNCTION fenceq.lock_across_kinds;
+DROP FUNCTION fenceq.last_claim_expired;
 DROP FUNCTION fenceq.lacks_privileges;
 DROP FUNCTION fenceq.kind_hashes;
 DROP FUNCTION fenceq.key_is_held;
@@ -9167,7 +9414,9 @@ DROP FUNCTION fenceq.is_of_kind;
 DROP FUNCTION fenceq.idle_watched_keys;
 DROP VIEW fenceq.history_group;
 DROP FUNCTION fenceq.hide_leases;
+DROP FUNCTION fenceq.has_plain_grant;
 DROP FUNCTION fenceq.grant_faults;
+DROP FUNCTION fenceq.finish_plain_job;
 DROP FUNCTION fenceq.fail_expired;
 DROP FUNCTION fenceq.explain_ended;
 DROP FUNCTION fenceq.ended_cursor;
@@ -9196,7 +9445,9 @@ DELETE FROM fenceq.public_object WHERE name = 'checkpoint_jobs';
 DROP FUNCTION fenceq.check_watched_keys;
 DROP FUNCTION fenceq.check_spec;
 DROP FUNCTION fenceq.check_owner;
+DROP FUNCTION fenceq.refuse_name;
 DROP FUNCTION fenceq.check_ended_state;
+DROP FUNCTION fenceq.check_claimer;
 DROP FUNCTION fenceq.cancel_locked;
 DROP FUNCTION fenceq.cancel_jobs;
 DELETE FROM fenceq.public_object WHERE name = 'cancel_jobs';
@@ -9209,5 +9460,7 @@ DROP FUNCTION fenceq.advance_scan;
 DROP FUNCTION fenceq.admit_from_line;
 DROP VIEW fenceq.line_scan;
 DROP FUNCTION fenceq.add_scheduled_job;
+DROP FUNCTION fenceq.add_plain_job;
+DROP FUNCTION fenceq.accept;
 
 REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM PUBLIC;

@@ -13,6 +13,9 @@ import (
 
 const watchers = "monitor reader operator"
 
+// trigger is the one public function that nobody calls, and that runs with its caller's rights.
+const trigger = "require_fence"
+
 // matrix names every public function and view, who may use it, and a function's
 // arguments. With $queue or $job in them, the call is about one queue.
 var matrix = map[string]struct{ who, args string }{
@@ -26,6 +29,7 @@ var matrix = map[string]struct{ who, args string }{
 	"renew_job":          {"worker", "($job, $epoch)"},
 	"renew_jobs":         {"worker", "(ARRAY[$job], ARRAY[$epoch])"},
 	"checkpoint_job":     {"worker", "($job, $epoch, '1')"},
+	"checkpoint_jobs":    {"worker", "(ARRAY[$job], ARRAY[$epoch], '{1}')"},
 	"finish_job":         {"worker", "($job, $epoch)"},
 	"finish_jobs":        {"worker", "(ARRAY[$job], ARRAY[$epoch])"},
 	"fail_job":           {"worker", "($job, $epoch, '')"},
@@ -70,7 +74,7 @@ var matrix = map[string]struct{ who, args string }{
 func TestEachAccessOpensItsFunctionsAndViewsOnItsQueuesAlone(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	assert.ElementsMatch(t, slices.Collect(maps.Keys(matrix)), w.owner.texts("SELECT name FROM public_object"))
+	assert.ElementsMatch(t, append(slices.Collect(maps.Keys(matrix)), trigger), w.owner.texts("SELECT name FROM public_object"))
 
 	for _, access := range append([]string{"none"}, accesses...) {
 		s := w.role()
@@ -134,8 +138,8 @@ func TestPublicFunctionsAloneRunAsTheOwnerAndPinTheirPath(t *testing.T) {
 	w := newWorld(t)
 	assert.Empty(t, w.owner.texts(`
 		SELECT proname::text FROM pg_proc WHERE pronamespace = 'fenceq'::regnamespace
-		   AND (prosecdef <> (proname IN (SELECT name FROM public_object))
-		        OR prosecdef AND NOT coalesce(proconfig @> '{"search_path=pg_catalog, pg_temp"}', false))`))
+		   AND (prosecdef <> (proname IN (SELECT name FROM public_object WHERE name <> $1))
+		        OR prosecdef AND NOT coalesce(proconfig @> '{"search_path=pg_catalog, pg_temp"}', false))`, trigger))
 
 	// A clock of the worker's own making does not revive its lease.
 	s := w.role("worker")
@@ -203,4 +207,16 @@ func TestG10NoTimeInAViewIsTheLiveEpoch(t *testing.T) {
 		FROM jobs, unnest(ARRAY[started_at, lease_until - interval '1 h']) t`)
 	assert.Len(t, times, 2)
 	assert.NotContains(t, times, w.claims["mine"].Replace("$epoch"))
+}
+
+func TestAnyAccessLetsATablesOwnerGuardIt(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	const guard = "CREATE TEMP TABLE t (); CREATE TRIGGER fenced AFTER INSERT ON t EXECUTE FUNCTION fenceq." + trigger + "()"
+	for _, access := range accesses {
+		assert.Empty(t, w.role(access).try(guard), access)
+	}
+	none := w.role()
+	w.owner.do("GRANT USAGE ON SCHEMA fenceq TO " + none.name)
+	assert.Equal(t, denied, none.try(guard))
 }

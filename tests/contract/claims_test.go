@@ -204,3 +204,16 @@ func TestBatchesAnswerInInputOrder(t *testing.T) {
 		assert.Equal(t, want, c.job(ids[i], "state, result"))
 	}
 }
+
+func TestCheckpointJobsStoresEachCheckpointWithItsJob(t *testing.T) {
+	c := start(t)
+	a, stale, b := c.running(), c.running(), c.running()
+	c.expire(stale.ID)
+	ids, epochs := []int64{b.ID, stale.ID, a.ID}, []int64{b.Epoch, stale.Epoch, a.Epoch}
+	assert.Equal(t, []string{"accepted true", "expired false", "accepted true"},
+		list[string](c, "SELECT verdict || ' ' || (lease_until IS NOT NULL) FROM checkpoint_jobs($1, $2, '{3,2,1}')", ids, epochs))
+	assert.Equal(t, []string{"1", "", "3"}, list[string](c, "SELECT concat(checkpoint) FROM jobs ORDER BY id"))
+
+	assert.ErrorContains(t, c.try("SELECT checkpoint_jobs($1, $2, '{1}')", ids, epochs), "arrays of one length")
+	assert.ErrorContains(t, c.try("SELECT checkpoint_jobs('{1,1}', '{1,1}', '{1,2}')"), "must not name a job twice")
+}

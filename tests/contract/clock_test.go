@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -59,7 +60,7 @@ func TestG8TheClockIsReadAfterTheLock(t *testing.T) {
 	for _, w := range append(writes, check) {
 		cl := a.running()
 		b.do("BEGIN")
-		if w == renewMany || w == finishMany {
+		if slices.Contains(plural, w) {
 			b.do("LOCK live_job") // They wait for no row, but they do wait for a migration.
 		}
 		b.do("SELECT FROM live_job WHERE id = $1 FOR UPDATE", cl.ID)

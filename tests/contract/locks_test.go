@@ -99,7 +99,7 @@ func TestG5TimeoutsFollowTheLeaseAndAreNeverLoosened(t *testing.T) {
 
 func TestG5AnIdleClientIsCutOff(t *testing.T) {
 	b := start(t)
-	for _, w := range []write{checkpoint, finish, renewMany, finishMany} {
+	for _, w := range []write{checkpoint, finish, renewMany, finishMany, saveMany} {
 		a, cl := b.another(), b.brief()
 		a.do("BEGIN")
 		a.do("INSERT INTO effects VALUES ($1, 'A')", cl.ID)

@@ -148,12 +148,13 @@ const (
 	hold       write = "SELECT 'accepted' FROM hold_delivery($1, $2, 'no reply')"
 	renewMany  write = "SELECT verdict FROM renew_jobs(ARRAY[$1::bigint], ARRAY[$2::bigint])"
 	finishMany write = "SELECT verdict FROM finish_jobs(ARRAY[$1::bigint], ARRAY[$2::bigint])"
+	saveMany   write = "SELECT verdict FROM checkpoint_jobs(ARRAY[$1::bigint], ARRAY[$2::bigint], '{1}')"
 	check      write = "SELECT verdict FROM check_job($1, $2)"
 )
 
 var (
 	singular = []write{renew, checkpoint, finish, fail, release, begin, abort, hold}
-	plural   = []write{renewMany, finishMany}
+	plural   = []write{renewMany, finishMany, saveMany}
 	writes   = append(append([]write{}, singular...), plural...)
 )
 

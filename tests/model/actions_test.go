@@ -1,6 +1,7 @@
 package model
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -171,6 +172,34 @@ func (h *history) renewJob() {
 func (h *history) checkpointJob() {
 	value := h.someValue()
 	h.write("checkpoint_job($1, $2, to_jsonb($3::int)) > now()", func(j *job, _ string) any { j.checkpoint = value; return true }, value)
+}
+
+func (h *history) checkpointJobs() {
+	var ids, epochs []int64
+	var values []int
+	var want []string
+	for _, c := range []claim{h.someClaim(), h.someClaim()} {
+		if slices.Contains(ids, c.ID) {
+			continue
+		}
+		verdict, value := h.verdict(c), h.someValue()
+		if verdict == "accepted" {
+			h.jobs[c.ID].checkpoint = value
+		}
+		ids, epochs, values, want = append(ids, c.ID), append(epochs, c.Epoch), append(values, value), append(want, verdict)
+	}
+	require.Equal(h.t, want, column[string](h, "verdict FROM checkpoint_jobs($1, $2, $3::int[]::text[]::jsonb[])", ids, epochs, values))
+}
+
+// guardedWrite writes to a table with require_fence, in one statement with the renewal of a claim.
+func (h *history) guardedWrite() {
+	c := h.someClaim()
+	_, err := h.conn.Exec(context.Background(), "INSERT INTO public.guarded SELECT FROM renew_jobs($1, $2)", []int64{c.ID}, []int64{c.Epoch})
+	if h.verdict(c) == "accepted" {
+		require.NoError(h.t, err)
+	} else {
+		require.ErrorContains(h.t, err, "QF003")
+	}
 }
 
 func (h *history) finishJob() {

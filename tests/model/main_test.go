@@ -53,6 +53,8 @@ type history struct {
 
 func TestTheDatabaseAgreesWithTheModel(t *testing.T) {
 	conn := testdb.Connect(t, testdb.URL(t))
+	testdb.Exec(t, conn, `CREATE TABLE public.guarded ();
+		CREATE TRIGGER fenced AFTER INSERT ON public.guarded EXECUTE FUNCTION fenceq.require_fence()`)
 	seen := map[string]bool{}
 	rapid.Check(t, func(t *rapid.T) {
 		_, err := conn.Exec(context.Background(), `
@@ -80,6 +82,8 @@ func TestTheDatabaseAgreesWithTheModel(t *testing.T) {
 		add(1, h.renewJob)
 		add(1, func() { h.batch(false) })
 		add(1, h.checkpointJob)
+		add(1, h.checkpointJobs)
+		add(1, h.guardedWrite)
 		add(1, h.finishJob)
 		add(1, func() { h.batch(true) })
 		add(2, h.failJob)

@@ -21,6 +21,9 @@ const (
 	oldXact   = "TestG8TheStartOfTheTransactionDoesNotCount"
 	freed     = "TestG9ADeadWorkersJobIsFreeWhenItsLeaseEnds"
 
+	guardTakes = "TestG12AGuardedTableTakesWritesOnlyAfterAnAcceptedFence"
+	guardBatch = "TestG12ABatchPassesTheGuardOnlyIfEveryVerdictIsAccepted"
+
 	clock      = `clock_timestamp\(\)`
 	limitWaits = `fenceq\.limit_waits\([a-z.]+\)`
 )
@@ -29,6 +32,8 @@ var mutants = []mutant{
 	// The epoch.
 	{"singular: any epoch will do", central, []edit{
 		{"lock_claim", `AND j\.epoch = epoch`, ""}, {"lock_claim", `verdict\(epoch,`, "verdict(held.epoch,"}}},
+	{"shortcut: any epoch will do", verdicts, []edit{
+		{"finish_plain_job", `AND j\.epoch = epoch`, ""}, {"finish_plain_job", `verdict\(epoch,`, "verdict(job.epoch,"}}},
 	{"plural: any epoch will do", verdicts, []edit{
 		{"lock_claims", `AND j\.epoch = i\.epoch`, ""}, {"lock_claims", `\.verdict\(i\.epoch,`, ".verdict(held.epoch,"}}},
 	{"the verdict ignores the epoch", verdicts, []edit{{"verdict", `epoch IS DISTINCT FROM latest`, "false"}}},
@@ -39,14 +44,15 @@ var mutants = []mutant{
 	// The state.
 	{"the verdict ignores how the claim ended", verdicts, []edit{{"verdict", `outcome IS NOT NULL`, "false"}}},
 	{"a claim that has ended is accepted", verdicts, []edit{{"verdict", `'released'`, "'accepted'"}}},
-	{"singular: a refusal does not raise", rollsBack, []edit{{"fence", `IF claim\.verdict = 'accepted'`, "IF true"}}},
+	{"singular: a refusal does not raise", rollsBack, []edit{{"accept", `IF verdict = 'accepted'`, "IF true"}}},
 	{"plural: refused jobs are changed too", verdicts, []edit{
 		{"lock_claims", `CASE WHEN c\.verdict = 'accepted' THEN c\.job END`, "c.job"}}},
 	{"plural: a job named twice is accepted twice", fed, []edit{{"finish_jobs", `\) > 1 THEN 'finished'`, ") > 9 THEN 'finished'"}}},
-	{"a second finish passes for a committed one", twice, []edit{{"fence", `j\.finished_at >= now\(\)`, "false"}}},
+	{"a second finish passes for a committed one", twice, []edit{{"accept", `j\.finished_at >= now\(\)`, "false"}}},
 
 	// The deadline.
 	{"singular: no deadline", central, []edit{{"lock_claim", clock, "'-infinity'"}}},
+	{"shortcut: no deadline", verdicts, []edit{{"finish_plain_job", `lease_until, clock`, "lease_until, '-infinity'"}}},
 	{"plural: no deadline", verdicts, []edit{{"lock_claims", clock, "'-infinity'"}}},
 	{"a claim ignores a live lease", oneLease, []edit{{"may_run", `COALESCE\(lease_until, run_at\)`, "run_at"}}},
 	{"a renewed job is never taken over", freed, []edit{{"return_expired", `j\.hidden_until <= clock`, "false"}}},
@@ -55,8 +61,9 @@ var mutants = []mutant{
 	{"singular: now() for the clock", oldXact, []edit{{"lock_claim", clock, "now()"}}},
 	{"plural: now() for the clock", oldXact, []edit{{"lock_claims", clock, "now()"}}},
 	{"singular: the clock is read before the lock", onlyLocks, []edit{{"lock_claim", clock, "statement_timestamp()"}}},
+	{"shortcut: the clock is read before the lock", afterLock, []edit{{"finish_plain_job", clock, "statement_timestamp()"}}},
 	{"plural: the clock is read before the lock", afterLock, []edit{{"lock_claims", clock, "statement_timestamp()"}}},
-	{"a claim judges leases by now()", oldXact, []edit{{"pick_jobs", clock, "now()"}}},
+	{"a claim judges leases by now()", oldXact, []edit{{"pick_in_line", clock, "now()"}}},
 	{"a lease runs from now()", oldXact, []edit{{"start_jobs", clock, "now()"}}},
 	{"a renewal runs from now()", oldXact, []edit{{"extend_leases", clock, "now()"}}},
 
@@ -66,17 +73,25 @@ var mutants = []mutant{
 	{"plural: waits for the lock", busy, []edit{{"lock_claims", `SKIP LOCKED`, ""}}},
 	{"singular: a superseded call locks", noLock, []edit{{"lock_claim", `AND j\.epoch = epoch`, ""}}},
 	{"plural: a superseded call locks", noLock, []edit{{"lock_claims", `AND j\.epoch = i\.epoch`, ""}}},
-	{"a claim takes no lock", oneLease, []edit{{"lock_in_one_kind", `FOR UPDATE SKIP LOCKED`, ""}}},
+	{"a claim takes no lock", oneLease, []edit{
+		{"lock_in_one_kind", `FOR UPDATE SKIP LOCKED`, ""}, {"pick_plain_jobs", `max_jobs > 1000`, "true"}}},
+	{"shortcut: a claim takes no lock", oneLease, []edit{{"pick_plain_jobs", `FOR UPDATE SKIP LOCKED`, ""}}},
 	{"a claim by id takes no lock", oneLease, []edit{{"pick_by_id", `FOR UPDATE SKIP LOCKED`, ""}}},
 	{"operators take no lock", operators, []edit{{"lock_jobs", `FOR UPDATE`, ""}}},
 	{"check_job keeps its lock", settles, []edit{{"check_job", `RAISE SQLSTATE 'QF999';`, "RETURN NEXT answer;"}}},
 
 	// The timeouts.
-	{"singular: no timeouts", timeouts, []edit{{"fence", limitWaits, ""}}},
+	{"singular: no timeouts", timeouts, []edit{{"accept", limitWaits + ",", ""}}},
 	{"plural: no timeouts", timeouts, []edit{{"lock_claims", limitWaits, ""}}},
 	{"plural: no timeouts when overtaken", overtaken, []edit{{"lock_claims", `IF shortest IS NULL`, "IF false"}}},
-	{"a claim sets no timeouts", timeouts, []edit{{"pick_jobs", limitWaits, ""}}},
+	{"a claim sets no timeouts", timeouts, []edit{{"pick_jobs", limitWaits + ",", ""}}},
 	{"no idle timeout", timeouts, []edit{{"limit_waits", `idle_in_transaction_session_timeout,`, ""}}},
 	{"no lock timeout", timeouts, []edit{{"limit_waits", `,lock_timeout`, ""}}},
 	{"the caller's timeouts are loosened", timeouts, []edit{{"limit_waits", `::interval > lease`, "::interval <> lease"}}},
+
+	// The guard.
+	{"the guard lets everything through", guardTakes, []edit{{"require_fence", `IF applies THEN`, "IF false THEN"}}},
+	{"the mark outlives its transaction", guardTakes, []edit{{"mark_fenced", `END, true\)`, "END, false)"}}},
+	{"one accepted verdict marks a batch", guardBatch, []edit{{"mark_if_accepted", `ALL`, "ANY"}}},
+	{"checkpoint_jobs leaves the mark as it was", guardBatch, []edit{{"checkpoint_jobs", `fenceq\.mark_if_accepted`, "cardinality"}}},
 }

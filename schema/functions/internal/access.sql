@@ -69,12 +69,16 @@ COMMENT ON FUNCTION fenceq.allowed_queues IS
 CREATE FUNCTION fenceq.check_access(access text, queue text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-  allowed text[] := fenceq.allowed_queues(access COLLATE "C");
+  allowed text[];
   ok boolean;
   caller name;
 BEGIN
   -- Every enqueue and claim passes here, and an assignment costs less than PERFORM.
   ok := fenceq.check_name('queue', queue);
+  IF fenceq.has_plain_grant(access, queue) THEN
+    RETURN ok;
+  END IF;
+  allowed := fenceq.allowed_queues(access COLLATE "C");
   IF allowed IS NULL OR queue COLLATE "C" = ANY (allowed) THEN
     RETURN ok;
   END IF;

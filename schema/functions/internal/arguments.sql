@@ -1,7 +1,8 @@
 -- What arguments are accepted. 22023 is a bad argument, and 54000 is one over a limit.
 --
 -- Each check is true or raises. Most are one SQL expression, which PostgreSQL inlines into its
--- caller, so a check that passes costs no function call.
+-- caller, so a check that passes costs no function call. PostgreSQL prepares the whole expression
+-- for each call, so a long refusal is kept in a function of its own.
 
 CREATE FUNCTION fenceq.refuse(code text, reason text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
@@ -14,13 +15,20 @@ CREATE FUNCTION fenceq.check_that(ok boolean, reason text) RETURNS boolean LANGU
 RETURN CASE WHEN ok THEN true ELSE fenceq.refuse('22023', reason) END;
 COMMENT ON FUNCTION fenceq.check_that IS 'Internal. True, or raises 22023 if ok is false or NULL.';
 
+CREATE FUNCTION fenceq.refuse_name(what text, name text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  IF octet_length(name) > 255 THEN
+    RAISE program_limit_exceeded USING
+      MESSAGE = format('%s is %s bytes long; the limit is 255', what, octet_length(name));
+  END IF;
+  RAISE invalid_parameter_value USING MESSAGE = what || ' must not be empty';
+END $$;
+COMMENT ON FUNCTION fenceq.refuse_name IS 'Internal. The refusal of check_name.';
+
 CREATE FUNCTION fenceq.check_name(what text, name text) RETURNS boolean LANGUAGE sql STABLE
-RETURN CASE
-  WHEN octet_length(name) BETWEEN 1 AND 255 THEN true
-  WHEN octet_length(name) > 255 THEN fenceq.refuse(
-    '54000', format('%s is %s bytes long; the limit is 255', what, octet_length(name)))
-  ELSE fenceq.refuse('22023', what || ' must not be empty')
-END;
+RETURN CASE WHEN octet_length(name) BETWEEN 1 AND 255 THEN true
+            ELSE fenceq.refuse_name(what, name) END;
 COMMENT ON FUNCTION fenceq.check_name IS
   'Internal. True, or raises unless name has 1 to 255 bytes.';
 
@@ -112,3 +120,23 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.cut_error IS
   'Internal. Error text is never refused: it is cut to 16 KiB, between characters.';
+
+CREATE FUNCTION fenceq.check_claimer(owner text, lease interval, kinds text[]) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  ok boolean := fenceq.check_name('owner', owner) AND fenceq.check_lease(lease);
+  kind text;
+  names text[] := '{}'::text[];
+BEGIN
+  IF kinds IS NULL THEN
+    RETURN NULL;
+  END IF;
+  ok := fenceq.check_count('kinds', cardinality(kinds));
+  FOREACH kind IN ARRAY kinds LOOP
+    ok := fenceq.check_name('a name in kinds', kind);
+    names := names || kind;
+  END LOOP;
+  RETURN names;
+END $$;
+COMMENT ON FUNCTION fenceq.check_claimer IS
+  'Internal. Checks the arguments that all claims share. Returns kinds as a flat list.';

@@ -21,6 +21,9 @@ DECLARE
   bytes int := 0;
   job record;
 BEGIN
+  IF cardinality(jobs) <= 16 THEN
+    RETURN jobs;
+  END IF;
   -- Only large or compressed payloads are worth measuring.
   FOR job IN
     SELECT i.n, j.args, j.metadata, j.checkpoint
@@ -38,4 +41,5 @@ BEGIN
   RETURN jobs;
 END $$;
 COMMENT ON FUNCTION fenceq.within_bytes IS
-  'Internal. The first of the jobs, up to the one with which their payloads reach 16 MiB.';
+  'Internal. The first of the jobs, up to the one with which their payloads reach 16 MiB. '
+  'Up to 16 jobs are not measured.';

@@ -1,19 +1,40 @@
--- Choosing the jobs of a claim. pick_jobs is the one sequence that every claim follows. The jobs
--- come from pick_in_order, from pick_by_key under a limit for each key, or from pick_by_id.
+-- Choosing the jobs of a claim. pick_jobs is the one sequence that every claim follows. Unless a
+-- shortcut applies, the jobs come from pick_in_order, from pick_by_key under a limit for each key,
+-- or from pick_by_id.
 
 CREATE FUNCTION fenceq.pick_jobs(
   scan fenceq.line_scan, job_id bigint, max_jobs int, lease interval,
   OUT q fenceq.queue_setting, OUT jobs tid[])
 LANGUAGE plpgsql AS $$
+BEGIN
+  -- set_queue_limits takes the same lock exclusively, so no limit changes until the claim commits.
+  PERFORM fenceq.check_access('worker', scan.queue),
+          fenceq.limit_waits(lease),
+          pg_advisory_xact_lock_shared(1717920769, hashtext(scan.queue));
+  IF job_id IS NULL AND scan.id IS NULL THEN
+    jobs := fenceq.pick_plain_jobs(scan.queue, scan.kinds, max_jobs);
+  END IF;
+  IF jobs IS NULL THEN
+    q := fenceq.enter_queue(scan.queue);
+    jobs := fenceq.pick_in_line(scan, q, job_id, max_jobs);
+  END IF;
+  IF job_id IS NULL AND cardinality(jobs) < max_jobs THEN
+    PERFORM fenceq.set_wakeup(scan.queue, true);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.pick_jobs IS
+  'Internal. Locks up to max_jobs jobs that may start, or the one with job_id. Returns them in '
+  'order, with the settings of their queue if it has any.';
+
+CREATE FUNCTION fenceq.pick_in_line(
+  scan fenceq.line_scan, q fenceq.queue_setting, job_id bigint, room int)
+RETURNS tid[] LANGUAGE plpgsql AS $$
 DECLARE
   from_head boolean := job_id IS NULL AND scan.id IS NULL;
-  room int := max_jobs;
+  jobs tid[] := '{}'::tid[];
 BEGIN
-  PERFORM fenceq.limit_waits(lease);
-  q := fenceq.enter_queue(scan.queue);
-  jobs := '{}';
   IF q.paused THEN
-    RETURN;
+    RETURN jobs;
   END IF;
   PERFORM fenceq.settle_leftovers(clock_timestamp(), 1000);
   IF from_head OR q.limited THEN
@@ -23,9 +44,12 @@ BEGIN
     room := least(room, (fenceq.queue_room(q)).room);
   END IF;
   IF room <= 0 THEN
-    RETURN;
+    RETURN jobs;
   END IF;
 
+  IF cardinality(scan.kinds) > 1 THEN
+    scan.kinds := ARRAY(SELECT DISTINCT unnest(scan.kinds));
+  END IF;
   scan.clock := clock_timestamp();
   IF job_id IS NOT NULL THEN
     scan := fenceq.pick_by_id(scan, q, job_id);
@@ -34,17 +58,15 @@ BEGIN
   ELSE
     scan := fenceq.pick_by_key(scan, q, room);
   END IF;
-  jobs := scan.picked[:room];
-  IF cardinality(jobs) > 16 THEN
-    jobs := fenceq.within_bytes(jobs);
-  END IF;
+  jobs := fenceq.within_bytes(scan.picked[:room]);
   IF scan.met_expired THEN
     PERFORM fenceq.record_claims(jobs, 'expired', fenceq.expiry_error());
   END IF;
+  RETURN jobs;
 END $$;
-COMMENT ON FUNCTION fenceq.pick_jobs IS
-  'Internal. Locks up to max_jobs jobs that may start, or the one with job_id, and records the '
-  'expired claims on them. Returns them in order, with the settings of their queue.';
+COMMENT ON FUNCTION fenceq.pick_in_line IS
+  'Internal. The general path of pick_jobs. It does the queue''s chores, keeps its limits, and '
+  'records the expired claims on the jobs that it returns.';
 
 CREATE FUNCTION fenceq.pick_in_order(INOUT scan fenceq.line_scan, room int)
 LANGUAGE plpgsql AS $$

@@ -21,13 +21,23 @@ LANGUAGE plpgsql AS $$
 DECLARE
   claim record := fenceq.lock_claim(job_id, epoch);
 BEGIN
-  IF claim.verdict = 'accepted' THEN
-    PERFORM fenceq.limit_waits(claim.lease), fenceq.mark_fenced(true);
-    RETURN claim.job;
+  PERFORM fenceq.accept(job_id, epoch, claim.lease, claim.verdict);
+  RETURN claim.job;
+END $$;
+COMMENT ON FUNCTION fenceq.fence IS
+  'Internal. The fence. Returns the job''s row, locked to the end of the transaction, if epoch is '
+  'its live claim. Otherwise raises, which aborts the transaction and all that the caller wrote.';
+
+CREATE FUNCTION fenceq.accept(job_id bigint, epoch bigint, lease interval, verdict text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  IF verdict = 'accepted' THEN
+    PERFORM fenceq.limit_waits(lease), fenceq.mark_fenced(true);
+    RETURN;
   END IF;
-  IF claim.verdict <> 'finished' THEN
-    RAISE USING ERRCODE = 'QF001', DETAIL = claim.verdict, HINT = 'Stop, and drop the work.',
-      MESSAGE = format('the lease on job %s is lost: epoch %s is %s', job_id, epoch, claim.verdict);
+  IF verdict <> 'finished' THEN
+    RAISE USING ERRCODE = 'QF001', DETAIL = verdict, HINT = 'Stop, and drop the work.',
+      MESSAGE = format('the lease on job %s is lost: epoch %s is %s', job_id, epoch, verdict);
   END IF;
   IF EXISTS (SELECT FROM fenceq.ended_job j
              WHERE j.id = job_id AND j.ended_by = pg_current_xact_id_if_assigned()
@@ -35,13 +45,12 @@ BEGIN
     RAISE invalid_parameter_value USING
       MESSAGE = format('job_id %s was already finished in this transaction', job_id);
   END IF;
-  RAISE USING ERRCODE = 'QF002', DETAIL = claim.verdict,
+  RAISE USING ERRCODE = 'QF002', DETAIL = verdict,
     HINT = 'That commit stands. Do not repeat its writes.',
     MESSAGE = format('job %s was already finished by epoch %s', job_id, epoch);
 END $$;
-COMMENT ON FUNCTION fenceq.fence IS
-  'Internal. The fence. Returns the job''s row, locked to the end of the transaction, if epoch is '
-  'its live claim. Otherwise raises, which aborts the transaction and all that the caller wrote.';
+COMMENT ON FUNCTION fenceq.accept IS
+  'Internal. Lets the transaction go on as a fenced one if the verdict is accepted, or else raises.';
 
 CREATE FUNCTION fenceq.lock_claim(
   job_id bigint, epoch bigint, OUT verdict text, OUT job tid, OUT lease interval)
@@ -50,13 +59,12 @@ LANGUAGE plpgsql AS $$
 DECLARE
   held record;
 BEGIN
-  PERFORM fenceq.check_claim(job_id, epoch),
-          fenceq.check_job_access('worker', job_id);
   LOOP
     -- The epoch is in the WHERE clause so that a superseded claim locks nothing.
-    SELECT j.ctid, j.epoch, j.outcome, j.lease_until, j.lease INTO held
+    SELECT j.ctid, j.queue, j.epoch, j.outcome, j.lease_until, j.lease INTO held
     FROM fenceq.live_job j WHERE j.id = job_id AND j.epoch = epoch FOR UPDATE;
     IF FOUND THEN
+      PERFORM fenceq.check_access('worker', held.queue);
       -- Only now is the clock read: the lease may have ended during the wait for the lock.
       verdict := fenceq.verdict(epoch, held.epoch, held.outcome, held.lease_until,
                                 clock_timestamp());
@@ -66,6 +74,7 @@ BEGIN
     END IF;
     -- A statement of its own, so it sees a job that ended during that wait.
     SELECT fenceq.unlocked_verdict(job_id, epoch) INTO verdict;
+    PERFORM fenceq.check_job_access('worker', job_id);
     EXIT WHEN verdict <> 'busy';
   END LOOP;
 END $$;

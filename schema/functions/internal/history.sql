@@ -42,3 +42,13 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.end_jobs IS
   'Internal. Ends locked jobs in that state, and tells the jobs that depend on them.';
+
+CREATE FUNCTION fenceq.last_claim_expired(job_id bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN (SELECT c.outcome = 'expired' FROM fenceq.past_claim c
+          WHERE c.job_id = job_id ORDER BY c.epoch DESC LIMIT 1) IS TRUE;
+END $$;
+COMMENT ON FUNCTION fenceq.last_claim_expired IS
+  'Internal. Whether the latest of the job''s claims that are over ran out of lease.';

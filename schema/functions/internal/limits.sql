@@ -7,9 +7,6 @@ DECLARE
   old_snapshot boolean := current_setting('transaction_isolation') <> 'read committed';
   q fenceq.queue_setting;
 BEGIN
-  -- set_queue_limits takes the same lock, exclusively.
-  PERFORM fenceq.check_access('worker', queue),
-          pg_advisory_xact_lock_shared(1717920769, hashtext(queue));
   IF old_snapshot THEN
     -- Raises 40001 if the settings are newer than the caller's snapshot.
     INSERT INTO fenceq.queue_setting (name) VALUES (queue) ON CONFLICT DO NOTHING;
@@ -31,8 +28,7 @@ BEGIN
   RETURN q;
 END $$;
 COMMENT ON FUNCTION fenceq.enter_queue IS
-  'Internal. Returns the queue''s settings, whose limits cannot change until the transaction ends. '
-  'On a limited queue it first waits for its turn.';
+  'Internal. Returns the queue''s settings. On a limited queue it first waits for its turn.';
 
 CREATE FUNCTION fenceq.queue_room(q fenceq.queue_setting, OUT room bigint, OUT opens_at timestamptz)
 LANGUAGE plpgsql AS $$

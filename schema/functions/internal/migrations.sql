@@ -22,6 +22,8 @@ BEGIN
     ELSE
       privilege := 'EXECUTE ON FUNCTION';
       EXECUTE format('REVOKE ALL ON FUNCTION fenceq.%I FROM PUBLIC', object);
+    END IF;
+    IF (SELECT p.prosecdef FROM pg_proc p WHERE p.oid = to_regproc(format('fenceq.%I', object))) THEN
       -- Queue tables swing between empty and huge, so their statistics lie. Leave the planner
       -- only index scans and nested loops, and let it plan once.
       EXECUTE format('ALTER FUNCTION fenceq.%I SET plan_cache_mode = force_generic_plan '

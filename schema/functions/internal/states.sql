@@ -64,9 +64,8 @@ BEGIN
   RETURNING j.id, j.epoch, j.queue COLLATE "default", j.kind COLLATE "default", j.args,
             coalesce(j.metadata, '{}'), j.checkpoint, j.attempt, j.max_attempts, j.lease_until,
             j.priority, j.run_at,
-            j.attempt = j.max_attempts AND j.attempt > 1 AND (
-              SELECT c.outcome = 'expired' FROM fenceq.past_claim c
-              WHERE c.job_id = j.id ORDER BY c.epoch DESC LIMIT 1) IS TRUE AS suspect;
+            j.attempt = j.max_attempts AND j.attempt > 1
+              AND fenceq.last_claim_expired(j.id) AS suspect;
 END $$;
 COMMENT ON FUNCTION fenceq.start_jobs IS
   'Internal. Gives each job a lease and a new epoch, and returns the claims.';

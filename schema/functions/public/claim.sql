@@ -30,25 +30,16 @@ BEGIN
   lease := coalesce(lease, '30 s');
   max_jobs := coalesce(max_jobs, 100);
   max_suspects := coalesce(max_suspects, max_jobs);
-  PERFORM fenceq.check_name('owner', owner),
-          fenceq.check_lease(lease),
-          fenceq.check_count('max_jobs', max_jobs),
+  kinds := fenceq.check_claimer(owner, lease, kinds);
+  PERFORM fenceq.check_count('max_jobs', max_jobs),
           fenceq.check_that(max_jobs >= 1, 'max_jobs must be at least 1'),
           fenceq.check_that(max_suspects >= 0, 'max_suspects must not be negative'),
           fenceq.check_that(num_nulls(after_priority, after_run_at, after_id) IN (0, 3),
-                            'after_priority, after_run_at and after_id must be given together'),
-          fenceq.check_count('kinds', cardinality(kinds));
-  IF kinds IS NOT NULL THEN
-    kinds := ARRAY(SELECT DISTINCT k COLLATE "C" FROM unnest(kinds) k
-                   WHERE fenceq.check_name('a name in kinds', k));
-  END IF;
+                            'after_priority, after_run_at and after_id must be given together');
 
   picked := fenceq.pick_jobs(
     fenceq.new_scan(queue, kinds, max_suspects, after_priority, after_run_at, after_id),
     NULL, max_jobs, lease);
-  IF cardinality(picked.jobs) < max_jobs THEN
-    PERFORM fenceq.set_wakeup((picked.q).name, true);
-  END IF;
   IF picked.jobs <> '{}' THEN
     RETURN QUERY SELECT * FROM fenceq.start_jobs(picked.q, picked.jobs, owner, lease) c
                  ORDER BY c.priority, c.run_at, c.job_id;
@@ -69,18 +60,15 @@ LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp A
 DECLARE
   picked record;
 BEGIN
-  IF job_id IS NULL THEN
-    RETURN QUERY SELECT * FROM fenceq.claim_jobs(owner, queue, lease, kinds, 1);
-    RETURN;
-  END IF;
+  queue := coalesce(queue, 'default');
   lease := coalesce(lease, '30 s');
-  PERFORM fenceq.check_name('owner', owner),
-          fenceq.check_lease(lease),
-          fenceq.check_count('kinds', cardinality(kinds));
-  SELECT j.queue INTO queue FROM fenceq.live_job j
-  WHERE j.id = job_id AND (kinds IS NULL OR j.kind = ANY (kinds));
-  IF NOT FOUND THEN
-    RETURN;
+  kinds := fenceq.check_claimer(owner, lease, kinds);
+  IF job_id IS NOT NULL THEN
+    SELECT j.queue INTO queue FROM fenceq.live_job j
+    WHERE j.id = job_id AND (kinds IS NULL OR j.kind = ANY (kinds COLLATE "C"));
+    IF NOT FOUND THEN
+      RETURN;
+    END IF;
   END IF;
   picked := fenceq.pick_jobs(fenceq.new_scan(queue, kinds, 1), job_id, 1, lease);
   IF picked.jobs <> '{}' THEN

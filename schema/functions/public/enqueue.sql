@@ -7,10 +7,11 @@ CREATE FUNCTION fenceq.enqueue_job(
   delay interval = NULL, run_regardless boolean = false)
 RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  spec fenceq.job_spec := (kind, args, queue, run_at, priority, max_attempts, unique_key, metadata,
+                           unique_while, concurrency_key, depends_on, delay, run_regardless);
 BEGIN
-  RETURN (fenceq.add_jobs(ARRAY[
-    (kind, args, queue, run_at, priority, max_attempts, unique_key, metadata, unique_while,
-     concurrency_key, depends_on, delay, run_regardless)::fenceq.job_spec])).holders[1];
+  RETURN coalesce(fenceq.add_plain_job(spec), (fenceq.add_jobs(ARRAY[spec])).holders[1]);
 END $$;
 COMMENT ON FUNCTION fenceq.enqueue_job IS
   'Adds a job in the caller''s transaction and returns its id, or the id of the job of that kind '

@@ -34,7 +34,13 @@ DECLARE
   results jsonb;
   awaited bigint[];
 BEGIN
-  PERFORM fenceq.check_size('result', result);
+  IF result IS NOT NULL THEN
+    PERFORM fenceq.check_size('result', result);
+  END IF;
+  IF fenceq.finish_plain_job(job_id, epoch, result) THEN
+    RETURN job_id;
+  END IF;
+
   job := fenceq.fence(job_id, epoch);
   IF result IS NOT NULL THEN
     results := jsonb_build_object(job_id, result);

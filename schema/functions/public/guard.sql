@@ -1,8 +1,9 @@
 -- The guard: a trigger that makes a table refuse writes which have not passed the fence. It looks
 -- for the mark that an accepted fence leaves in the transaction-local setting fenceq.fenced.
 
+-- It reads nothing of fenceq's, so it runs as its caller and with no settings, which is cheaper.
 CREATE FUNCTION fenceq.require_fence() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
   caller name;
   role_name text;

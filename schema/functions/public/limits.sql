@@ -43,7 +43,7 @@ BEGIN
           fenceq.check_delay('per', per),
           fenceq.check_that(NOT ordered OR coalesce(max_running_per_key, 1) = 1,
                             'max_running_per_key must be 1 or NULL in an ordered queue');
-  -- Waits for the claims that began under the old limits: see enter_queue.
+  -- Waits for the claims that began under the old limits: see pick_jobs.
   PERFORM pg_advisory_xact_lock(1717920769, hashtext(queue));
   may_have_jobs := current_setting('transaction_isolation') <> 'read committed'
     OR EXISTS (SELECT FROM fenceq.live_job j WHERE fenceq.in_line(j, queue))

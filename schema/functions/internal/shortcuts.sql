@@ -1,0 +1,132 @@
+-- Shortcuts for the commonest calls, where the cost of starting a statement outweighs its work.
+--
+-- Each does what the general path would do, in fewer statements, or else declines and changes
+-- nothing. They repeat rules for speed alone: TestTheShortcutsAgreeWithTheGeneralPaths holds the
+-- two together.
+
+CREATE FUNCTION fenceq.has_plain_grant(access text, queue text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+DECLARE
+  caller name COLLATE "C" := current_setting('role');
+BEGIN
+  IF caller = 'none' THEN
+    caller := session_user;
+  END IF;
+  IF caller = current_user THEN
+    RETURN true; -- the owner
+  END IF;
+  PERFORM FROM fenceq.access_grant g
+  WHERE g.access = access COLLATE "C" AND g.written_by = g.xmin
+    AND (g.queues IS NULL OR queue COLLATE "C" = ANY (g.queues))
+    AND pg_has_role(caller, g.role_oid, 'USAGE');
+  RETURN FOUND;
+END $$;
+COMMENT ON FUNCTION fenceq.has_plain_grant IS
+  'Internal. True if the caller is the owner, or a grant that was written in this database gives it '
+  'that access to the queue. If false, allowed_queues decides.';
+
+CREATE FUNCTION fenceq.add_plain_job(spec fenceq.job_spec) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  job_id bigint;
+BEGIN
+  IF spec.unique_key IS NOT NULL OR spec.depends_on IS NOT NULL THEN
+    RETURN NULL;
+  END IF;
+  SELECT s.* INTO spec FROM fenceq.with_defaults(spec) s WHERE fenceq.check_spec(spec);
+  PERFORM fenceq.check_access('producer', spec.queue), fenceq.wake(spec.queue);
+  job_id := nextval('fenceq.job_id_seq');
+  INSERT INTO fenceq.live_job (
+    id, created_at, state, attempt, run_at, max_attempts, priority, queue, kind, args, metadata,
+    concurrency_key, run_regardless)
+  VALUES (job_id, clock, 'pending', 0, coalesce(spec.run_at, clock + spec.delay, clock),
+          spec.max_attempts, spec.priority, spec.queue, spec.kind, spec.args,
+          nullif(spec.metadata, '{}'), spec.concurrency_key, nullif(spec.run_regardless, false));
+  RETURN job_id;
+END $$;
+COMMENT ON FUNCTION fenceq.add_plain_job IS
+  'Internal. add_jobs for one job with no unique key and no dependencies. NULL for any other.';
+
+CREATE FUNCTION fenceq.pick_plain_jobs(queue text, kinds text[], max_jobs int) RETURNS tid[]
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+  -- A worker of one kind looks only at that kind's part of the line.
+  only_kind text := CASE WHEN cardinality(kinds) = 1 THEN kinds[1] END;
+  first_hash int := coalesce(hashtext(only_kind COLLATE "C"), -2147483648);
+  last_hash int := coalesce(hashtext(only_kind COLLATE "C"), 2147483647);
+  head record;
+  jobs tid[];
+BEGIN
+  IF current_setting('transaction_isolation') <> 'read committed' OR max_jobs > 1000 THEN
+    RETURN NULL;
+  END IF;
+  SELECT first.* INTO head
+  FROM (SELECT hashtext(j.kind) AS hash, j.priority, j.run_at, j.kind, j.unique_while
+        FROM fenceq.live_job j
+        WHERE fenceq.in_line(j, queue) AND hashtext(j.kind) BETWEEN first_hash AND last_hash
+        ORDER BY 1, 2, 3 LIMIT 1) first,
+       (SELECT hashtext(j.kind) AS hash, j.priority FROM fenceq.live_job j
+        WHERE fenceq.in_line(j, queue) AND hashtext(j.kind) BETWEEN first_hash AND last_hash
+        ORDER BY 1 DESC, 2 DESC LIMIT 1) last
+  WHERE first.hash = last.hash AND first.priority = last.priority
+    AND NOT EXISTS (SELECT FROM fenceq.queue_setting s
+                    WHERE s.name = queue AND (s.paused OR s.limited OR s.changed))
+    AND NOT EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until <= clock)
+    AND NOT EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock);
+  IF NOT FOUND OR head.kind <> ALL (kinds) OR head.unique_while = 'pending' THEN
+    RETURN NULL;
+  END IF;
+
+  -- Only the general path can take a job over, so an expired one leaves a NULL.
+  jobs := ARRAY(
+    SELECT CASE WHEN j.state = 'pending' AND j.kind = head.kind THEN j.ctid END
+    FROM fenceq.live_job j
+    WHERE fenceq.in_line(j, queue) AND hashtext(j.kind) = head.hash AND j.priority = head.priority
+      AND j.run_at BETWEEN head.run_at AND clock
+      AND fenceq.may_run(j.state, j.run_at, j.lease_until, clock)
+    ORDER BY j.run_at, j.id LIMIT max_jobs FOR UPDATE SKIP LOCKED);
+  IF array_position(jobs, NULL) IS NOT NULL THEN
+    RETURN NULL;
+  END IF;
+  RETURN fenceq.within_bytes(jobs);
+END $$;
+COMMENT ON FUNCTION fenceq.pick_plain_jobs IS
+  'Internal. pick_in_line for a claim from the head of a queue with no limits and no chores, whose '
+  'line holds one kind and one priority. NULL for any other.';
+
+CREATE FUNCTION fenceq.finish_plain_job(job_id bigint, epoch bigint, result jsonb) RETURNS boolean
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  job fenceq.live_job;
+  clock timestamptz;
+BEGIN
+  -- The DELETE is the fence's lock. A refusal below raises, which undoes it.
+  DELETE FROM fenceq.live_job j
+  WHERE j.id = job_id AND j.epoch = epoch AND j.state = 'running'
+    AND j.awaited IS NULL AND j.concurrency_key IS NULL AND j.hidden_until IS NULL
+  RETURNING j.* INTO job;
+  IF NOT FOUND THEN
+    RETURN false;
+  END IF;
+  clock := clock_timestamp();
+  PERFORM fenceq.check_access('worker', job.queue),
+          fenceq.accept(job_id, epoch, job.lease,
+                        fenceq.verdict(epoch, job.epoch, job.outcome, job.lease_until, clock));
+  INSERT INTO fenceq.ended_job (
+    id, run_at, created_at, started_at, epoch, attempt, max_attempts, priority, queue, kind, owner,
+    args, metadata, unique_key, unique_while, run_regardless, checkpoint, last_error,
+    finished_at, ended_by, state, outcome, result)
+  VALUES (job.id, job.run_at, job.created_at, job.started_at, job.epoch, job.attempt,
+          job.max_attempts, job.priority, job.queue, job.kind, job.owner, job.args, job.metadata,
+          job.unique_key, job.unique_while, job.run_regardless, job.checkpoint, job.last_error,
+          clock, pg_current_xact_id(), 'done', 'finished', result);
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.finish_plain_job IS
+  'Internal. The fence and move_to_history for a running job whose end concerns no other job. False '
+  'for any other.';
