@@ -2342,7 +2342,7 @@ DECLARE
     SELECT * FROM fenceq.prune_candidate c
     WHERE c.queue = queue AND c.state = state AND c.finished_at >= since AND c.finished_at < before
     ORDER BY c.finished_at;
-  chosen tid[] := '{}';
+  chosen tid[] := '{}'::tid[];
   stop_at int := step;
 BEGIN
   pruned := 0;
@@ -2596,12 +2596,14 @@ BEGIN
   FROM (SELECT j.ctid AS job, j.priority, j.run_at, j.id,
                CASE WHEN j.concurrency_key IS NULL THEN true
                     WHEN q.ordered THEN running -> j.concurrency_key IS NULL
+                                        AND j.id = min(j.id) OVER key
                                         AND j.id = fenceq.first_of_key(q.name, j.concurrency_key)
                     ELSE coalesce((running -> j.concurrency_key)::int, 0) + row_number() OVER key
                          <= q.max_running_per_key
                END AS has_room
         FROM fenceq.live_job j WHERE j.ctid = ANY (scan.locked)
-        WINDOW key AS (PARTITION BY j.concurrency_key ORDER BY j.priority, j.run_at, j.id)) c;
+        WINDOW key AS (PARTITION BY j.concurrency_key ORDER BY j.priority, j.run_at, j.id
+                       ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)) c;
   scan.picked := scan.picked || admitted;
   IF blocked IS NULL THEN
     RETURN;
@@ -2695,7 +2697,7 @@ BEGIN
     END IF;
     want := greatest(want, scan.chores * 2); -- get through a run of them in growing steps
   END IF;
-  want := least(want, 1000);
+  want := least(want, CASE WHEN scan.share IS NULL THEN 1000 ELSE 400 END);
 
   WHILE scan.run_at = 'infinity' LOOP
     -- On to the first job of the next priority.
@@ -5670,13 +5672,13 @@ BEGIN
   -- Ages are taken at the start of the lap, so that a busy queue cannot keep it from ending.
   mark.began_at := least(mark.began_at, clock_timestamp());
   IF mark.queue IS NULL THEN
-    SELECT g.queue, g.state, '-infinity' INTO mark.queue, mark.state, mark.finished_at
+    SELECT g.queue, g.state, '-infinity'::timestamptz INTO mark.queue, mark.state, mark.finished_at
     FROM fenceq.history_group g LIMIT 1;
   END IF;
 
   LOOP
     IF mark.finished_at IS NULL THEN -- on to the next queue and state, as history_group goes
-      SELECT j.queue, j.state, '-infinity' INTO mark.queue, mark.state, mark.finished_at
+      SELECT j.queue, j.state, '-infinity'::timestamptz INTO mark.queue, mark.state, mark.finished_at
       FROM fenceq.ended_job j
       WHERE (j.queue, j.state) < (mark.queue, mark.state)
       ORDER BY j.queue DESC, j.state DESC LIMIT 1;

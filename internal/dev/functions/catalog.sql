@@ -9,7 +9,8 @@ WITH object AS (
   WHERE p.pronamespace = 'fenceq'::regnamespace
   UNION ALL
   SELECT c.relname, 'VIEW', c.oid,
-         format(E'CREATE OR REPLACE VIEW %s AS\n%s', c.oid::regclass, pg_get_viewdef(c.oid)),
+         format(E'CREATE OR REPLACE VIEW %s%s AS\n%s', c.oid::regclass,
+                ' WITH (' || array_to_string(c.reloptions, ', ') || ')', pg_get_viewdef(c.oid)),
          (SELECT string_agg(format('%s %s %s;', attname, atttypid::regtype, attcollation), ''
                             ORDER BY attnum)
           FROM pg_attribute WHERE attrelid = c.oid),

@@ -51,12 +51,14 @@ BEGIN
   FROM (SELECT j.ctid AS job, j.priority, j.run_at, j.id,
                CASE WHEN j.concurrency_key IS NULL THEN true
                     WHEN q.ordered THEN running -> j.concurrency_key IS NULL
+                                        AND j.id = min(j.id) OVER key
                                         AND j.id = fenceq.first_of_key(q.name, j.concurrency_key)
                     ELSE coalesce((running -> j.concurrency_key)::int, 0) + row_number() OVER key
                          <= q.max_running_per_key
                END AS has_room
         FROM fenceq.live_job j WHERE j.ctid = ANY (scan.locked)
-        WINDOW key AS (PARTITION BY j.concurrency_key ORDER BY j.priority, j.run_at, j.id)) c;
+        WINDOW key AS (PARTITION BY j.concurrency_key ORDER BY j.priority, j.run_at, j.id
+                       ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)) c;
   scan.picked := scan.picked || admitted;
   IF blocked IS NULL THEN
     RETURN;

@@ -169,7 +169,7 @@ DECLARE
     SELECT * FROM fenceq.prune_candidate c
     WHERE c.queue = queue AND c.state = state AND c.finished_at >= since AND c.finished_at < before
     ORDER BY c.finished_at;
-  chosen tid[] := '{}';
+  chosen tid[] := '{}'::tid[];
   stop_at int := step;
 BEGIN
   pruned := 0;
@@ -222,13 +222,13 @@ BEGIN
   -- Ages are taken at the start of the lap, so that a busy queue cannot keep it from ending.
   mark.began_at := least(mark.began_at, clock_timestamp());
   IF mark.queue IS NULL THEN
-    SELECT g.queue, g.state, '-infinity' INTO mark.queue, mark.state, mark.finished_at
+    SELECT g.queue, g.state, '-infinity'::timestamptz INTO mark.queue, mark.state, mark.finished_at
     FROM fenceq.history_group g LIMIT 1;
   END IF;
 
   LOOP
     IF mark.finished_at IS NULL THEN -- on to the next queue and state, as history_group goes
-      SELECT j.queue, j.state, '-infinity' INTO mark.queue, mark.state, mark.finished_at
+      SELECT j.queue, j.state, '-infinity'::timestamptz INTO mark.queue, mark.state, mark.finished_at
       FROM fenceq.ended_job j
       WHERE (j.queue, j.state) < (mark.queue, mark.state)
       ORDER BY j.queue DESC, j.state DESC LIMIT 1;

@@ -70,7 +70,7 @@ BEGIN
     END IF;
     want := greatest(want, scan.chores * 2); -- get through a run of them in growing steps
   END IF;
-  want := least(want, 1000);
+  want := least(want, CASE WHEN scan.share IS NULL THEN 1000 ELSE 400 END);
 
   WHILE scan.run_at = 'infinity' LOOP
     -- On to the first job of the next priority.
