@@ -12,7 +12,8 @@ type drain struct {
 	jobs, concurrency int
 	processes         int  // 0 is 1
 	write             bool // each job writes a row as it finishes
-	hold              int  // as in order
+	sharing           sharing
+	hold              int // as in order
 	holdFor           time.Duration
 	stopAfter         int // if set, leave the rest of the jobs
 }
@@ -34,7 +35,7 @@ func (d drain) run(t *trial, ctx context.Context) error {
 	}
 	workers := make(group, max(1, d.processes))
 	for i := range workers {
-		if workers[i], err = t.spawn(ctx, order{Role: "work", Concurrency: d.concurrency, Write: d.write, Hold: d.hold, HoldFor: d.holdFor}); err != nil {
+		if workers[i], err = t.spawn(ctx, order{Role: "work", Concurrency: d.concurrency, Write: d.write, Sharing: d.sharing, Hold: d.hold, HoldFor: d.holdFor}); err != nil {
 			return err
 		}
 	}

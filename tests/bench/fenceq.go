@@ -18,6 +18,8 @@ var (
 	holdKind  = jobs.Define[payload]("hold") // the hot key's
 )
 
+const jobsPerBatch = 50
+
 type fenceqClient struct {
 	order
 	pool *pgxpool.Pool
@@ -43,8 +45,18 @@ func (c fenceqClient) enqueueMany(ctx context.Context, n int) error {
 	return err
 }
 
-func (c fenceqClient) work(ctx context.Context, h handler) error {
-	handlers := []jobs.Handler{benchKind.Handle(func(ctx context.Context, job *jobs.Job[payload]) error {
+// handler runs the benchmark's jobs in the way that the order asks for.
+func (c fenceqClient) handler(h handler) jobs.Handler {
+	if c.Sharing == batchHandler {
+		return benchKind.HandleBatch(jobsPerBatch, 10*time.Millisecond, func(ctx context.Context, batch *jobs.Batch[payload]) error {
+			err := writeBatch(context.WithoutCancel(ctx), batch)
+			for range batch.Jobs {
+				_ = h(func() error { return err }) // h counts jobs, and each one's write is the batch's
+			}
+			return err
+		})
+	}
+	each := benchKind.Handle(func(ctx context.Context, job *jobs.Job[payload]) error {
 		return h(func() error {
 			ctx := context.WithoutCancel(ctx)
 			return job.Finish(ctx, func(tx pgx.Tx) error {
@@ -52,7 +64,26 @@ func (c fenceqClient) work(ctx context.Context, h handler) error {
 				return err
 			})
 		})
-	})}
+	})
+	if c.Sharing == groupCommit {
+		return each.WithGroupCommit()
+	}
+	return each
+}
+
+func writeBatch(ctx context.Context, batch *jobs.Batch[payload]) error {
+	return batch.Finish(ctx, func(tx pgx.Tx, accepted []*jobs.Job[payload]) error {
+		ids := make([]int64, len(accepted))
+		for i, job := range accepted {
+			ids[i] = job.ID
+		}
+		_, err := tx.Exec(ctx, "INSERT INTO effects (job_id) SELECT unnest($1::bigint[])", ids)
+		return err
+	})
+}
+
+func (c fenceqClient) work(ctx context.Context, h handler) error {
+	handlers := []jobs.Handler{c.handler(h)}
 	var held atomic.Int64
 	if c.Hold > 0 {
 		handlers = append(handlers, holdKind.Handle(func(context.Context, *jobs.Job[payload]) error {
@@ -67,7 +98,11 @@ func (c fenceqClient) work(ctx context.Context, h handler) error {
 			return jobs.Snooze(0)
 		}))
 	}
-	err := jobs.Run(ctx, c.pool, jobs.Config{Concurrency: c.Concurrency + c.Hold, Lease: c.Lease}, handlers...)
+	config := jobs.Config{Concurrency: c.Concurrency + c.Hold, Lease: c.Lease}
+	if c.Sharing == batchHandler {
+		config.Concurrency /= jobsPerBatch // it counts batches, and the order counts jobs
+	}
+	err := jobs.Run(ctx, c.pool, config, handlers...)
 	if n := int(held.Load()); err == nil && (n < c.Hold || n > c.Hold && c.HoldFor == 0) {
 		err = fmt.Errorf("%d jobs of the hot key ran, and its limit is %d", n, c.Hold)
 	}

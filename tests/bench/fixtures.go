@@ -15,6 +15,8 @@ var (
 	filled    = &fixture{"filled", installed, enqueued(backlog)}
 
 	// The rest are for fenceq alone.
+	forGroups    = &fixture{"groups", installed, enqueued(groupJobs)}
+	forBatches   = &fixture{"batches", installed, enqueued(batchJobs)}
 	plainTable   = &fixture{"plain", installed, (*trial).addPlainTable}
 	tenfold      = &fixture{"tenfold", filled, enqueued(9 * backlog)}
 	crowded      = &fixture{"crowded", installed, (*trial).crowd}

@@ -20,11 +20,20 @@ type order struct {
 	Jobs, Concurrency int
 	Duration, Lease   time.Duration
 	Write             bool          // each job writes a row as it finishes
+	Sharing           sharing       // how those writes share commits; empty if they do not
 	Mixed             bool          // jobs take turns between two priorities
 	Hold              int           // how many jobs of the hot key the worker must take on as well
 	HoldFor           time.Duration // how long each of those takes; 0 is for ever
 	Profile           string        // where to write a CPU profile
 }
+
+// A sharing is one of fenceq's ways to commit many jobs' writes together.
+type sharing string
+
+const (
+	groupCommit  sharing = "group"
+	batchHandler sharing = "batch"
+)
 
 // An event is one line of a child's output.
 type event struct {

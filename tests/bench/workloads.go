@@ -23,20 +23,28 @@ const (
 	backlog   = 200_000
 	fairJobs  = 50_000
 	writeJobs = 20_000
+	groupJobs = 50_000
+	batchJobs = 100_000
 )
 
 // guardSuffix ends the name of a workload's twin, which has the guard on effects.
 const guardSuffix = "-guard"
 
 var (
-	drain100  = drain{jobs: backlog, concurrency: 100}
-	writeEach = drain{jobs: writeJobs, concurrency: 100, write: true}
+	drain100     = drain{jobs: backlog, concurrency: 100}
+	writeEach    = drain{jobs: writeJobs, concurrency: 100, write: true}
+	writeGroups  = drain{jobs: groupJobs, concurrency: 100, write: true, sharing: groupCommit}
+	writeBatches = drain{jobs: batchJobs, concurrency: 100, write: true, sharing: batchHandler}
 )
 
 // Workloads that are compared with each other are neighbours.
 var workloads = []workload{
 	{name: "write", systems: 2, fixture: few, run: writeEach.run},
 	{name: "write" + guardSuffix, systems: 1, fixture: few, run: guarded(writeEach.run)},
+	{name: "group", systems: 1, fixture: forGroups, run: writeGroups.run},
+	{name: "group" + guardSuffix, systems: 1, fixture: forGroups, run: guarded(writeGroups.run)},
+	{name: "batch", systems: 1, fixture: forBatches, run: writeBatches.run},
+	{name: "batch" + guardSuffix, systems: 1, fixture: forBatches, run: guarded(writeBatches.run)},
 	{name: "plain", systems: 1, fixture: plainTable, run: plainScript.run},
 	{name: "pgbench", systems: 1, fixture: filled, run: fenceqScript.run},
 	{name: "pgbench" + guardSuffix, systems: 1, fixture: filled, run: guarded(fenceqScript.run)},
