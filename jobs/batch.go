@@ -22,8 +22,9 @@ import (
 // given to [Batch.Fail]. A job whose args do not decode fails, and is left out.
 //
 // In each queue, up to [Config.Concurrency] calls of fn run at once, besides other
-// handlers. fn's context has the values of the first job's. It ends at a timeout,
-// which counts from the call, or when the contexts of all the jobs have ended.
+// handlers, and one more batch is claimed meanwhile. fn's context has the values of
+// the first job's. It ends at a timeout, which counts from the call, or when the
+// contexts of all the jobs have ended.
 func (k Kind[T]) HandleBatch(size int, wait time.Duration, fn func(context.Context, *Batch[T]) error) Handler {
 	h := worker.Handler{Kind: k.name}
 	if fn == nil || k.defaults == nil {

@@ -50,7 +50,7 @@ type Config struct {
 }
 
 // Run works jobs until ctx ends. It claims only the kinds it has handlers for,
-// and no more jobs than it can start.
+// and no more jobs than it can start, except the next batch of a batch handler.
 //
 // When ctx ends, Run stops claiming and lets running handlers go on for
 // [Config.Grace], with their leases renewed. It then cancels them, hands their

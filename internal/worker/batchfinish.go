@@ -44,6 +44,9 @@ func (b *Batch) Finish(ctx context.Context, fn func(tx pgx.Tx, accepted []int) e
 	if err = f.commit(ctx); err == nil && f.done == 0 {
 		return f.refusal
 	}
+	if len(f.open) > 0 && !slices.ContainsFunc(f.open, func(i int) bool { return b.seats[i].a.lost() == nil }) {
+		return b.seats[f.open[0]].a.explain(err) // the loss of the leases has ended ctx
+	}
 	return err
 }
 
@@ -127,9 +130,6 @@ func (f *batchFinish) try(ctx context.Context) (again bool, err error) {
 	}
 	if err := commitShares(ctx, tx, f.shares(accepted)); err != nil {
 		again = pgerr.Conflict(err) || unanswered(err) && !txClosed(err) && !errors.Is(err, errCommitUnknown)
-		if errors.Is(err, errCommitUnknown) {
-			err = fmt.Errorf("%w: %w", ErrLeaseLost, err)
-		}
 		return again, commitError(err)
 	}
 	f.done += len(accepted)

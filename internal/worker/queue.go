@@ -54,7 +54,8 @@ func (w *worker) addQueue(name string, concurrency int) {
 			continue
 		}
 		h.batchers[name] = newBatcher(h, concurrency)
-		w.queues = append(w.queues, newQueue(w, name, []string{h.Kind}, int64(concurrency)*int64(h.Batch.Size)))
+		held := int64(concurrency+1) * int64(h.Batch.Size) // the next batch fills while the others run
+		w.queues = append(w.queues, newQueue(w, name, []string{h.Kind}, held))
 	}
 	if w.handlers.fallback != nil { // its claims bring jobs for batches too, which join them
 		w.queues = append(w.queues, newQueue(w, name, nil, int64(concurrency)))

@@ -50,6 +50,18 @@ func TestABatchTakesOneSlotAndOtherKindsKeepTheirConcurrency(t *testing.T) {
 	assert.Equal(t, 1, testdb.Get[int](t, pool, "SELECT count(*) FROM fenceq.jobs WHERE state = 'running'"))
 }
 
+func TestOneMoreBatchFillsWhileTheOthersRun(t *testing.T) {
+	pool := newDatabase(t)
+	enqueue(t, pool, "default", 1, 2, 3, 4, 5, 6)
+	g := newGate(t)
+	w := start(t, pool, jobs.Config{Concurrency: 1}, work.HandleBatch(2, never, finishAfter(g)))
+	receive(t, g.reached)
+	assert.Equal(t, 4, testdb.Get[int](t, pool, "SELECT count(*) FROM fenceq.jobs WHERE state = 'running'"))
+	assert.Empty(t, g.reached)
+	g.open()
+	w.expect("done", 1, 2, 3, 4, 5, 6)
+}
+
 func TestABatchThatIsNotFullStartsAfterItsWait(t *testing.T) {
 	pool := newDatabase(t)
 	w := start(t, pool, jobs.Config{}, work.HandleBatch(100, 20*time.Millisecond, finish),
@@ -203,7 +215,11 @@ func TestABatchIsCancelledWhenAllItsLeasesAreLost(t *testing.T) {
 	pool := newDatabase(t)
 	enqueue(t, pool, "default", 1, 2)
 	g := newGate(t)
-	w := start(t, pool, jobs.Config{Lease: 3 * time.Second}, work.HandleBatch(2, never, awaitContext(g)))
+	w := start(t, pool, jobs.Config{Lease: 3 * time.Second}, work.HandleBatch(2, never, func(ctx context.Context, b *batch) error {
+		assert.ErrorIs(t, awaitContext(g)(ctx, b), jobs.ErrLeaseLost)
+		assert.ErrorIs(t, finish(ctx, b), jobs.ErrLeaseLost)
+		return nil
+	}))
 	receive(t, g.reached)
 	cancel(t, pool, 1)
 	cancel(t, pool, 2)
