@@ -1,5 +1,5 @@
--- Renewing, checkpointing and finishing many jobs at once. These functions share the fence's predicate, but
--- report a verdict for each job and never wait for a job's row.
+-- Renewing, checkpointing and finishing many jobs at once. These functions share the fence's
+-- predicate, but report a verdict for each job and never wait for a job's row.
 
 CREATE VIEW fenceq.renewal_row AS
 SELECT 0::bigint AS job_id, ''::text AS verdict, NULL::timestamptz AS lease_until WHERE false;
