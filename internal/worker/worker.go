@@ -89,8 +89,8 @@ func newWorker(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers []H
 	return w, nil
 }
 
-// minSchema is the oldest schema that has every function this package calls.
-const minSchema = 16
+// minSchema is the oldest schema that has every function and column that a worker uses.
+const minSchema = 21
 
 func (w *worker) checkSchema(ctx context.Context) error {
 	const remedy = "run `fenceq migrate` or call schema.Migrate"
