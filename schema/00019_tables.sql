@@ -61,6 +61,18 @@ COMMENT ON TABLE fenceq.unsettled_job IS
 COMMENT ON COLUMN fenceq.unsettled_job.due_at IS 'When a claim should next try.';
 COMMENT ON COLUMN fenceq.unsettled_job.job_id IS 'The job that has ended.';
 
+CREATE TABLE fenceq.uncounted_dependency (
+  job_id     bigint NOT NULL,
+  depends_on bigint NOT NULL,
+  reason     text,
+  PRIMARY KEY (job_id, depends_on)
+);
+COMMENT ON TABLE fenceq.uncounted_dependency IS
+  'Dependencies that ended while another transaction held the job that waits for them.';
+COMMENT ON COLUMN fenceq.uncounted_dependency.job_id IS 'The job that waits.';
+COMMENT ON COLUMN fenceq.uncounted_dependency.depends_on IS 'The job that has ended.';
+COMMENT ON COLUMN fenceq.uncounted_dependency.reason IS 'How it ended, unless it is done.';
+
 CREATE TABLE fenceq.limit_change (
   queue           text COLLATE "C" NOT NULL PRIMARY KEY,
   counted         boolean NOT NULL DEFAULT false,
@@ -132,12 +144,18 @@ END $$;
 SET LOCAL lock_timeout = '1s';
 
 -- Schema 18 leaves no work for later calls, so finish what is left.
+UPDATE fenceq.dependency SET open = true
+WHERE (job_id, depends_on) IN (SELECT job_id, depends_on FROM fenceq.uncounted_dependency);
+UPDATE fenceq.live_job SET awaited = true
+WHERE id IN (SELECT depends_on FROM fenceq.uncounted_dependency);
 SELECT fenceq.settle_dependents(ARRAY(
-  SELECT j.id FROM fenceq.ended_job j WHERE j.id IN (SELECT job_id FROM fenceq.unsettled_job)));
+  SELECT j.id FROM fenceq.ended_job j
+  WHERE j.id IN (SELECT job_id FROM fenceq.unsettled_job
+                 UNION SELECT depends_on FROM fenceq.uncounted_dependency)));
 -- The next claim on each ordered queue watches its keys afresh, and so needs no blocks_key.
 UPDATE fenceq.queue_setting SET changed = true WHERE ordered;
 
-DROP TABLE fenceq.bookmark, fenceq.limit_change, fenceq.unsettled_job;
+DROP TABLE fenceq.bookmark, fenceq.limit_change, fenceq.uncounted_dependency, fenceq.unsettled_job;
 ALTER TABLE fenceq.job_key DROP wanted;
 ALTER TABLE fenceq.live_job DROP blocks_key;
 ALTER INDEX fenceq.live_job_hidden RENAME TO live_job_aside;

@@ -875,70 +875,58 @@ COMMENT ON FUNCTION fenceq.next_dependencies IS
 CREATE OR REPLACE FUNCTION fenceq.close_dependencies(edges tid[], OUT blocked bigint[], OUT cancelled bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
-  free tid[];
+  free tid[] := ARRAY(SELECT d.ctid FROM fenceq.dependency d WHERE d.ctid = ANY (edges)
+                      FOR UPDATE SKIP LOCKED);
   alike record;
 BEGIN
-  free := ARRAY(
-    SELECT d.ctid FROM fenceq.dependency d
-    WHERE d.ctid = ANY (edges)
-      AND coalesce((SELECT true FROM fenceq.live_job j WHERE j.id = d.job_id
-                    FOR UPDATE SKIP LOCKED),
-                   (SELECT false FROM fenceq.live_job j WHERE j.id = d.job_id),
-                   true) -- the dependent has ended already
-    FOR UPDATE SKIP LOCKED);
-
   FOR alike IN
     WITH closed AS (
       UPDATE fenceq.dependency d SET open = false
-      WHERE d.ctid = ANY (free) AND (SELECT true FROM fenceq.ended_job e WHERE e.id = d.depends_on)
-      RETURNING d.job_id,
+      WHERE d.ctid = ANY (free) AND d.open IS TRUE
+        AND (SELECT true FROM fenceq.ended_job e WHERE e.id = d.depends_on)
+      RETURNING d.job_id, d.depends_on,
                 (SELECT format('dependency %s ended as %s', e.id, e.state) FROM fenceq.ended_job e
                  WHERE e.id = d.depends_on AND e.state <> 'done') AS reason
+    ), tried AS MATERIALIZED (
+      SELECT c.*, w.* FROM closed c LEFT JOIN LATERAL (
+        SELECT j.ctid AS job, j.run_regardless FROM fenceq.live_job j
+        WHERE j.id = c.job_id AND j.state = 'waiting' FOR UPDATE SKIP LOCKED) w ON true
+    ), held AS (
+      INSERT INTO fenceq.uncounted_dependency (job_id, depends_on, reason)
+      SELECT t.job_id, t.depends_on, t.reason FROM tried t
+      WHERE t.job IS NULL AND (SELECT true FROM fenceq.live_job j WHERE j.id = t.job_id)
     ), by_job AS (
-      SELECT c.job_id, count(*)::int AS ended, min(c.reason) AS reason FROM closed c GROUP BY 1)
-    SELECT b.ended, CASE WHEN w.run_regardless IS NOT TRUE THEN b.reason END AS reason,
-           array_agg(w.job) AS jobs
-    FROM by_job b, LATERAL (SELECT j.ctid AS job, j.run_regardless FROM fenceq.live_job j
-                            WHERE j.id = b.job_id AND j.state = 'waiting' OFFSET 0) w
-    GROUP BY 1, 2
+      SELECT t.job, count(*)::int AS ended,
+             min(t.reason) FILTER (WHERE t.run_regardless IS NOT TRUE) AS reason
+      FROM tried t WHERE t.job IS NOT NULL GROUP BY t.job)
+    SELECT b.ended, b.reason, array_agg(b.job) AS jobs FROM by_job b GROUP BY 1, 2
   LOOP
-    IF alike.reason IS NULL THEN
-      PERFORM fenceq.count_off(alike.jobs, alike.ended);
-    ELSE
-      cancelled := cancelled || fenceq.move_to_history(alike.jobs, 'cancelled', NULL, alike.reason);
-    END IF;
+    cancelled := cancelled || fenceq.tell_dependents(alike.jobs, alike.ended, alike.reason);
   END LOOP;
   -- The rows that were closed have new ctids. OFFSET keeps the planner from sorting by an index.
   blocked := ARRAY(SELECT DISTINCT o.depends_on FROM (
     SELECT d.depends_on FROM fenceq.dependency d WHERE d.ctid = ANY (edges) OFFSET 0) o);
 END $$;
 COMMENT ON FUNCTION fenceq.close_dependencies IS
-  'Internal. Closes those of the open rows of dependency whose depends_on has ended and whose '
-  'dependent nobody holds. Returns the depends_on of the others, and the jobs that it has '
-  'cancelled and that have dependents in turn.';
+  'Internal. Closes those of the open rows of dependency whose depends_on has ended, and tells their '
+  'dependents, or notes those that are held. Returns the depends_on of the rows that it could not '
+  'close, and the jobs that it has cancelled and that have dependents in turn.';
 -- +goose StatementEnd
 
 -- From functions/internal/dependents.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.settle_leftovers(due_by timestamptz, budget int) RETURNS int
+CREATE OR REPLACE FUNCTION fenceq.tell_dependents(jobs tid[], ended int, reason text) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
-DECLARE
-  taken tid[];
-  ended bigint[];
 BEGIN
-  taken := ARRAY(SELECT u.ctid FROM fenceq.unsettled_job u WHERE u.due_at <= due_by
-                 ORDER BY u.due_at LIMIT budget FOR UPDATE SKIP LOCKED);
-  IF taken = '{}' THEN
-    RETURN 0;
+  IF reason IS NOT NULL THEN
+    RETURN fenceq.move_to_history(jobs, 'cancelled', NULL, reason);
   END IF;
-  -- A job that has been retried meanwhile tells its dependents when it ends again.
-  WITH gone AS (DELETE FROM fenceq.unsettled_job u WHERE u.ctid = ANY (taken) RETURNING u.job_id)
-  SELECT coalesce(array_agg(DISTINCT g.job_id), '{}') INTO ended FROM gone g
-  WHERE (SELECT true FROM fenceq.ended_job e WHERE e.id = g.job_id);
-  RETURN fenceq.settle_dependents(ended, budget);
+  PERFORM fenceq.count_off(jobs, ended);
+  RETURN NULL;
 END $$;
-COMMENT ON FUNCTION fenceq.settle_leftovers IS
-  'Internal. Carries on where settle_dependents has stopped.';
+COMMENT ON FUNCTION fenceq.tell_dependents IS
+  'Internal. Counts that many dependencies off the locked, waiting jobs, or with a reason cancels '
+  'them. Returns the cancelled ones that have dependents in turn.';
 -- +goose StatementEnd
 
 -- From functions/internal/dependents.sql
@@ -1610,6 +1598,93 @@ COMMENT ON FUNCTION fenceq.last_claim_expired IS
   'Internal. Whether the latest of the job''s claims that are over ran out of lease.';
 -- +goose StatementEnd
 
+-- From functions/internal/leftovers.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.settle_leftovers(due_by timestamptz, budget int) RETURNS int
+LANGUAGE plpgsql AS $$
+DECLARE
+  spent int := fenceq.catch_up_dependents(budget);
+  taken tid[];
+  ended bigint[];
+BEGIN
+  taken := ARRAY(SELECT u.ctid FROM fenceq.unsettled_job u WHERE u.due_at <= due_by
+                 ORDER BY u.due_at LIMIT budget FOR UPDATE SKIP LOCKED);
+  IF taken = '{}' THEN
+    RETURN spent;
+  END IF;
+  -- A job that has been retried meanwhile tells its dependents when it ends again.
+  WITH gone AS (DELETE FROM fenceq.unsettled_job u WHERE u.ctid = ANY (taken) RETURNING u.job_id)
+  SELECT coalesce(array_agg(DISTINCT g.job_id), '{}') INTO ended FROM gone g
+  WHERE (SELECT true FROM fenceq.ended_job e WHERE e.id = g.job_id);
+  RETURN spent + fenceq.settle_dependents(ended, budget);
+END $$;
+COMMENT ON FUNCTION fenceq.settle_leftovers IS
+  'Internal. Does about budget rows of each sort of leftover, and returns how many.';
+-- +goose StatementEnd
+
+-- From functions/internal/leftovers.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.catch_up_dependents(budget int) RETURNS int
+LANGUAGE plpgsql AS $$
+DECLARE
+  lowest bigint := (SELECT min(u.job_id) FROM fenceq.uncounted_dependency u);
+  highest bigint;
+  next_id bigint;
+  first_id bigint;
+  spent int := 0;
+BEGIN
+  IF lowest IS NULL THEN
+    RETURN 0;
+  END IF;
+  -- Go round from a random place, so that jobs which stay held do not hide those behind them.
+  highest := (SELECT max(u.job_id) FROM fenceq.uncounted_dependency u);
+  next_id := highest - floor(random() * (highest - lowest + 1))::bigint - 1;
+  FOR i IN 1 .. budget / 10 LOOP
+    next_id := coalesce(
+      (SELECT min(u.job_id) FROM fenceq.uncounted_dependency u WHERE u.job_id > next_id), lowest);
+    EXIT WHEN next_id = first_id;
+    first_id := coalesce(first_id, next_id);
+    spent := spent + fenceq.catch_up(next_id);
+    EXIT WHEN spent >= budget OR fenceq.out_of_time();
+  END LOOP;
+  RETURN spent;
+END $$;
+COMMENT ON FUNCTION fenceq.catch_up_dependents IS
+  'Internal. Tries catch_up on some of the jobs in uncounted_dependency, for one probe each.';
+-- +goose StatementEnd
+
+-- From functions/internal/leftovers.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.catch_up(job_id bigint) RETURNS int
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  job record;
+  missed record;
+  cancelled bigint[];
+BEGIN
+  SELECT j.ctid, j.state, j.run_regardless INTO job FROM fenceq.live_job j WHERE j.id = job_id
+  FOR UPDATE SKIP LOCKED;
+  WITH gone AS (
+    DELETE FROM fenceq.uncounted_dependency d WHERE d.ctid = ANY (ARRAY(
+      SELECT u.ctid FROM fenceq.uncounted_dependency u
+      WHERE u.job_id = job_id
+        -- Either we hold the job, or it has ended and needs the rows no more.
+        AND (job.ctid IS NOT NULL OR NOT EXISTS (SELECT FROM fenceq.live_job j WHERE j.id = job_id))
+      FOR UPDATE SKIP LOCKED))
+    RETURNING d.reason)
+  SELECT count(*)::int AS ended, min(g.reason) FILTER (WHERE job.run_regardless IS NOT TRUE) AS reason
+  INTO missed FROM gone g;
+  IF job.state = 'waiting' AND missed.ended > 0 THEN
+    cancelled := fenceq.tell_dependents(ARRAY[job.ctid], missed.ended, missed.reason);
+    RETURN missed.ended + fenceq.settle_dependents(cancelled, 1000);
+  END IF;
+  RETURN missed.ended;
+END $$;
+COMMENT ON FUNCTION fenceq.catch_up IS
+  'Internal. Tells a waiting job what it has missed, unless it is still held. Then it writes nothing.';
+-- +goose StatementEnd
+
 -- From functions/internal/limit_changes.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.apply_new_limits(INOUT q fenceq.queue_setting)
@@ -1740,6 +1815,16 @@ COMMENT ON FUNCTION fenceq.undo_key_limits IS
 
 -- From functions/internal/limits.sql
 -- +goose StatementBegin
+-- Not a row lock, which would make a writer of every claim, an empty one too.
+CREATE OR REPLACE FUNCTION fenceq.take_turn(queue text) RETURNS void LANGUAGE sql
+RETURN pg_advisory_xact_lock(1717920771, hashtext(queue COLLATE "C"));
+COMMENT ON FUNCTION fenceq.take_turn IS
+  'Internal. Waits until no claim on that limited queue, and no pause or resume, is uncommitted. So '
+  'a claim that has its turn never waits for the queue''s row.';
+-- +goose StatementEnd
+
+-- From functions/internal/limits.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.enter_queue(queue text) RETURNS fenceq.queue_setting
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -1753,8 +1838,7 @@ BEGIN
   SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue;
   q.name := queue;
   IF q.limited OR q.changed THEN
-    -- The turn. A row lock would make a writer of every claim, an empty one too.
-    PERFORM pg_advisory_xact_lock(1717920771, hashtext(queue));
+    PERFORM fenceq.take_turn(queue);
     IF old_snapshot THEN
       -- Raises 40001 if the snapshot misses a claim.
       PERFORM FROM fenceq.queue_setting s WHERE s.name = queue FOR UPDATE;
@@ -2091,6 +2175,7 @@ BEGIN
   PERFORM fenceq.move_from_history(job_id, keep_checkpoint);
   -- It waits again, for the dependencies that have not been pruned.
   DELETE FROM fenceq.dependency d WHERE d.job_id = job_id;
+  DELETE FROM fenceq.uncounted_dependency u WHERE u.job_id = job_id;
   all_parents := parents.live || parents.ended;
   IF all_parents <> '{}' THEN
     PERFORM fenceq.add_dependencies(
@@ -3048,7 +3133,8 @@ BEGIN
     AND NOT EXISTS (SELECT FROM fenceq.queue_setting s
                     WHERE s.name = queue AND (s.paused OR s.limited OR s.changed))
     AND NOT EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until <= clock)
-    AND NOT EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock);
+    AND NOT EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock)
+    AND NOT EXISTS (SELECT FROM fenceq.uncounted_dependency u WHERE u.job_id > 0);
   IF NOT FOUND OR head.kind <> ALL (kinds) OR head.unique_while = 'pending' THEN
     RETURN NULL;
   END IF;
@@ -3615,7 +3701,10 @@ BEGIN
     SELECT k.ctid INTO key FROM fenceq.job_key k
     WHERE k.kind = kind AND k.unique_key = job.unique_key AND k.job_id = job.id AND k.wanted IS NULL;
     CONTINUE WHEN NOT FOUND;
-    -- This lock can be had beside a duplicate's, but not beside that of another claim.
+    -- Beside a duplicate, the first of these locks cannot be had, and the second can. Beside
+    -- another claim, neither can.
+    PERFORM FROM fenceq.live_job j WHERE j.ctid = job.place FOR UPDATE SKIP LOCKED;
+    CONTINUE WHEN FOUND;
     PERFORM FROM fenceq.live_job j WHERE j.ctid = job.place FOR KEY SHARE SKIP LOCKED;
     CONTINUE WHEN NOT FOUND;
     UPDATE fenceq.job_key k SET wanted = true
@@ -5427,6 +5516,7 @@ CREATE OR REPLACE FUNCTION fenceq.pause_queue(queue text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   PERFORM fenceq.check_access('operator', queue);
+  PERFORM fenceq.take_turn(queue);
   INSERT INTO fenceq.queue_setting (name, paused) VALUES (queue, true)
   ON CONFLICT (name) DO UPDATE SET paused = true;
 END $$;
@@ -5434,6 +5524,20 @@ COMMENT ON FUNCTION fenceq.pause_queue IS
   'Stops all claims on the queue, those by id too. Running jobs go on, and jobs can still be '
   'enqueued.';
 SELECT fenceq.publish('{operator}', 'pause_queue');
+-- +goose StatementEnd
+
+-- From functions/public/limits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.resume_queue(queue text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM fenceq.check_access('operator', queue);
+  PERFORM fenceq.take_turn(queue);
+  UPDATE fenceq.queue_setting q SET paused = false WHERE q.name = queue;
+  PERFORM fenceq.wake(queue);
+END $$;
+COMMENT ON FUNCTION fenceq.resume_queue IS 'Ends a pause, and wakes the queue''s workers.';
+SELECT fenceq.publish('{operator}', 'resume_queue');
 -- +goose StatementEnd
 
 -- From functions/public/limits.sql
@@ -5746,8 +5850,8 @@ DECLARE
   settled bigint;
 BEGIN
   -- Each task takes at least one step, even if those before it have used up the time.
-  IF EXISTS (SELECT FROM fenceq.unsettled_job) THEN
-    settled := fenceq.settle_leftovers('infinity', 5000);
+  settled := fenceq.settle_leftovers('infinity', 5000);
+  IF settled > 0 THEN
     RETURN NEXT ('settle_dependents'::text, settled,
                  EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock_timestamp()));
   END IF;
@@ -6069,7 +6173,9 @@ BEGIN
      FROM unnest(fenceq.kind_hashes(queue, kinds), kinds) k (hash, kind)),
     (SELECT j.hidden_until FROM fenceq.live_job j
      WHERE j.queue = queue AND j.hidden_until < 'infinity' ORDER BY j.hidden_until LIMIT 1),
-    (SELECT min(u.due_at) FROM fenceq.unsettled_job u));
+    (SELECT min(u.due_at) FROM fenceq.unsettled_job u),
+    (SELECT clock_timestamp() + interval '100 ms' FROM fenceq.uncounted_dependency u
+     WHERE u.job_id > 0 LIMIT 1));
   IF q.limited OR q.changed THEN
     IF fenceq.parked_job_may_run(q, kinds) THEN
       due := least(due, clock_timestamp());
@@ -8766,6 +8872,27 @@ COMMENT ON FUNCTION fenceq.resolve_delivery IS 'Ends an uncertain job''s doubt: 
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.resume_queue(queue text)
+ RETURNS void
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+BEGIN
+  PERFORM fenceq.check_access('operator', queue);
+  UPDATE fenceq.queue_setting q SET paused = false WHERE q.name = queue;
+  PERFORM fenceq.wake(queue);
+END $function$;
+COMMENT ON FUNCTION fenceq.resume_queue IS 'Ends a pause, and wakes the queue''s workers.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.resume_schedule(name text)
  RETURNS boolean
  LANGUAGE plpgsql
@@ -9334,7 +9461,7 @@ COMMENT ON FUNCTION fenceq.worth_locking IS 'Internal. Whether a claim stops at 
 
 SELECT fenceq.publish('{monitor,reader,operator}', 'diagnose', 'explain_job', 'find_jobs', 'get_retention', 'queue_activity', 'queues');
 
-SELECT fenceq.publish('{operator}', 'cancel_job', 'expire_lease', 'pause_queue', 'pause_schedule', 'resolve_delivery', 'resume_schedule', 'retry_job', 'set_queue_limits', 'set_retention', 'set_schedule');
+SELECT fenceq.publish('{operator}', 'cancel_job', 'expire_lease', 'pause_queue', 'pause_schedule', 'resolve_delivery', 'resume_queue', 'resume_schedule', 'retry_job', 'set_queue_limits', 'set_retention', 'set_schedule');
 
 SELECT fenceq.publish('{producer,monitor,reader,operator}', 'get_job');
 
@@ -9356,6 +9483,8 @@ DROP FUNCTION fenceq.wait_for_dependents;
 DROP FUNCTION fenceq.undo_key_limits;
 DROP FUNCTION fenceq.try_lock;
 DROP FUNCTION fenceq.trim_claims;
+DROP FUNCTION fenceq.tell_dependents;
+DROP FUNCTION fenceq.take_turn;
 DROP FUNCTION fenceq.take_keys;
 DROP FUNCTION fenceq.table_locks;
 DROP FUNCTION fenceq.stored_bytes;
@@ -9450,6 +9579,8 @@ DROP FUNCTION fenceq.check_owner;
 DROP FUNCTION fenceq.refuse_name;
 DROP FUNCTION fenceq.check_ended_state;
 DROP FUNCTION fenceq.check_claimer;
+DROP FUNCTION fenceq.catch_up_dependents;
+DROP FUNCTION fenceq.catch_up;
 DROP FUNCTION fenceq.cancel_locked;
 DROP FUNCTION fenceq.cancel_jobs;
 DELETE FROM fenceq.public_object WHERE name = 'cancel_jobs';

@@ -34,26 +34,76 @@ func TestAnOpenProducerThatHoldsADependentHoldsUpNoEnd(t *testing.T) {
 			c.are("waiting", sum)
 
 			producer.do("COMMIT")
-			c.await("(SELECT count(*) FROM " + batch + ") = 0 AND NOT EXISTS (SELECT FROM unsettled_job)")
+			c.await("(SELECT count(*) FROM " + batch + ") = 0 AND NOT EXISTS (SELECT FROM uncounted_dependency)")
 			c.are(want, sum, report)
 		})
 	}
+}
+
+func TestAHeldDependentCostsOtherCallsLittleAndHoldsBackNoOtherDependent(t *testing.T) {
+	c := start(t)
+	parts := c.many(2000, `{"kind": "k"}`)
+	sum := c.enqueue(after(parts...), "queue => 'sums'")
+	c.many(1500, fmt.Sprintf(`{"kind": "k", "queue": "others", "depends_on": [%d]}`, parts[0]))
+	producer := c.begin("READ COMMITTED")
+	producer.enqueue(after(sum))
+	c.do("SELECT finish_jobs(array_agg(job_id), array_agg(epoch)) FROM " + batch)
+	require.Equal(t, 1, c.count("jobs WHERE state = 'waiting'"))
+
+	const idle = "SELECT count(*) FROM claim_job('w', 'idle')"
+	c.do(idle)
+	c.do("BEGIN")
+	require.Less(t, c.pages(idle), 100)
+	c.holds("NOT queue_busy('idle') AND pg_current_xact_id_if_assigned() IS NULL")
+	c.do("COMMIT")
+	c.holds("NOT bool_or(more) FROM maintain()")
+
+	producer.do("COMMIT")
+	c.gets("claim_jobs('w', 'sums')", sum)
+}
+
+func TestAJobThatIsCancelledAndRetriedForgetsWhatItMissed(t *testing.T) {
+	c := start(t)
+	a, b := c.enqueue(), c.enqueue()
+	child := c.enqueue(after(a, b))
+	c.gets(byID(a), a)
+	producer := c.begin("READ COMMITTED")
+	producer.enqueue(after(child))
+	c.write("finish_job", a)
+	producer.do("COMMIT")
+	c.holds("cancel_job($1) AND retry_job($1)", child)
+
+	c.do("SELECT maintain()")
+	c.are("waiting", child)
+	c.end(b, "done")
+	c.are("pending", child)
 }
 
 func TestAJobThatIsRetriedBeforeItsDependentsWereToldTellsThemWhenItEndsAgain(t *testing.T) {
 	c := start(t)
 	parent := c.enqueue()
 	child := c.enqueue(after(parent))
-	producer := c.begin("READ COMMITTED")
-	producer.enqueue(after(child))
+	other := c.begin("READ COMMITTED")
+	other.do("SELECT FROM dependency FOR UPDATE") // as a finish that has its turn does
 	c.end(parent, "failed")
 	c.holds("retry_job($1)", parent)
-	producer.do("COMMIT")
+	other.do("COMMIT")
 
 	c.do("SELECT maintain()")
 	c.are("waiting", child)
 	c.end(parent, "done")
 	c.are("pending", child)
+}
+
+func TestAClaimOnALimitedQueueThatWaitsForAPauseObeysIt(t *testing.T) {
+	c := start(t)
+	c.limit("max_running => 1")
+	id := c.enqueue()
+	c.do("BEGIN; SELECT pause_queue('default')")
+	claimed := c.blocks(c.another(), "SELECT count(*) FROM "+single)
+	c.holds("cancel_job($1) AND retry_job($1)", id)
+	c.do("COMMIT")
+	require.Equal(t, "0", claimed())
 }
 
 func TestOverlappingDuplicatesDoNotKeepClaimsOffAJob(t *testing.T) {

@@ -1,11 +1,12 @@
 -- Making jobs wait for other jobs. dependents.sql lets them go.
 --
--- The order of locks. A call that waits for several locks takes them in this order, so that no two
--- calls deadlock:
+-- The order of locks. A call that waits for several locks takes them in this order, so that two
+-- calls do not deadlock:
 --   1. unique keys, by kind and key
 --   2. live jobs, by id
 --   3. ended jobs, by id
 --   4. the rows of dependency on which finishes take turns, by the id of the dependent
+-- The one exception: a duplicate of a 'pending' key locks that key's job with the key, in step 1.
 -- A claim waits only for its queue, and before it locks anything else.
 
 CREATE FUNCTION fenceq.hold_dependencies(job_ids bigint[], OUT live bigint[], OUT ended bigint[])

@@ -1,7 +1,7 @@
 -- Telling the jobs that wait for one that has ended. They become due, or are cancelled.
 --
--- This never waits for a dependent's row, and stops at a budget. An ended job whose dependents are
--- not all told goes into unsettled_job, and later claims and maintain() carry on from there.
+-- This never waits for a dependent's row, and stops at a budget. What is left is noted down, and
+-- leftovers.sql carries on from there.
 
 CREATE FUNCTION fenceq.settle_dependents(ended bigint[], budget int = 10000) RETURNS int
 LANGUAGE plpgsql AS $$
@@ -70,67 +70,55 @@ COMMENT ON FUNCTION fenceq.next_dependencies IS
 CREATE FUNCTION fenceq.close_dependencies(edges tid[], OUT blocked bigint[], OUT cancelled bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
-  free tid[];
+  free tid[] := ARRAY(SELECT d.ctid FROM fenceq.dependency d WHERE d.ctid = ANY (edges)
+                      FOR UPDATE SKIP LOCKED);
   alike record;
 BEGIN
-  free := ARRAY(
-    SELECT d.ctid FROM fenceq.dependency d
-    WHERE d.ctid = ANY (edges)
-      AND coalesce((SELECT true FROM fenceq.live_job j WHERE j.id = d.job_id
-                    FOR UPDATE SKIP LOCKED),
-                   (SELECT false FROM fenceq.live_job j WHERE j.id = d.job_id),
-                   true) -- the dependent has ended already
-    FOR UPDATE SKIP LOCKED);
-
   FOR alike IN
     WITH closed AS (
       UPDATE fenceq.dependency d SET open = false
-      WHERE d.ctid = ANY (free) AND (SELECT true FROM fenceq.ended_job e WHERE e.id = d.depends_on)
-      RETURNING d.job_id,
+      WHERE d.ctid = ANY (free) AND d.open IS TRUE
+        AND (SELECT true FROM fenceq.ended_job e WHERE e.id = d.depends_on)
+      RETURNING d.job_id, d.depends_on,
                 (SELECT format('dependency %s ended as %s', e.id, e.state) FROM fenceq.ended_job e
                  WHERE e.id = d.depends_on AND e.state <> 'done') AS reason
+    ), tried AS MATERIALIZED (
+      SELECT c.*, w.* FROM closed c LEFT JOIN LATERAL (
+        SELECT j.ctid AS job, j.run_regardless FROM fenceq.live_job j
+        WHERE j.id = c.job_id AND j.state = 'waiting' FOR UPDATE SKIP LOCKED) w ON true
+    ), held AS (
+      INSERT INTO fenceq.uncounted_dependency (job_id, depends_on, reason)
+      SELECT t.job_id, t.depends_on, t.reason FROM tried t
+      WHERE t.job IS NULL AND (SELECT true FROM fenceq.live_job j WHERE j.id = t.job_id)
     ), by_job AS (
-      SELECT c.job_id, count(*)::int AS ended, min(c.reason) AS reason FROM closed c GROUP BY 1)
-    SELECT b.ended, CASE WHEN w.run_regardless IS NOT TRUE THEN b.reason END AS reason,
-           array_agg(w.job) AS jobs
-    FROM by_job b, LATERAL (SELECT j.ctid AS job, j.run_regardless FROM fenceq.live_job j
-                            WHERE j.id = b.job_id AND j.state = 'waiting' OFFSET 0) w
-    GROUP BY 1, 2
+      SELECT t.job, count(*)::int AS ended,
+             min(t.reason) FILTER (WHERE t.run_regardless IS NOT TRUE) AS reason
+      FROM tried t WHERE t.job IS NOT NULL GROUP BY t.job)
+    SELECT b.ended, b.reason, array_agg(b.job) AS jobs FROM by_job b GROUP BY 1, 2
   LOOP
-    IF alike.reason IS NULL THEN
-      PERFORM fenceq.count_off(alike.jobs, alike.ended);
-    ELSE
-      cancelled := cancelled || fenceq.move_to_history(alike.jobs, 'cancelled', NULL, alike.reason);
-    END IF;
+    cancelled := cancelled || fenceq.tell_dependents(alike.jobs, alike.ended, alike.reason);
   END LOOP;
   -- The rows that were closed have new ctids. OFFSET keeps the planner from sorting by an index.
   blocked := ARRAY(SELECT DISTINCT o.depends_on FROM (
     SELECT d.depends_on FROM fenceq.dependency d WHERE d.ctid = ANY (edges) OFFSET 0) o);
 END $$;
 COMMENT ON FUNCTION fenceq.close_dependencies IS
-  'Internal. Closes those of the open rows of dependency whose depends_on has ended and whose '
-  'dependent nobody holds. Returns the depends_on of the others, and the jobs that it has '
-  'cancelled and that have dependents in turn.';
+  'Internal. Closes those of the open rows of dependency whose depends_on has ended, and tells their '
+  'dependents, or notes those that are held. Returns the depends_on of the rows that it could not '
+  'close, and the jobs that it has cancelled and that have dependents in turn.';
 
-CREATE FUNCTION fenceq.settle_leftovers(due_by timestamptz, budget int) RETURNS int
+CREATE FUNCTION fenceq.tell_dependents(jobs tid[], ended int, reason text) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
-DECLARE
-  taken tid[];
-  ended bigint[];
 BEGIN
-  taken := ARRAY(SELECT u.ctid FROM fenceq.unsettled_job u WHERE u.due_at <= due_by
-                 ORDER BY u.due_at LIMIT budget FOR UPDATE SKIP LOCKED);
-  IF taken = '{}' THEN
-    RETURN 0;
+  IF reason IS NOT NULL THEN
+    RETURN fenceq.move_to_history(jobs, 'cancelled', NULL, reason);
   END IF;
-  -- A job that has been retried meanwhile tells its dependents when it ends again.
-  WITH gone AS (DELETE FROM fenceq.unsettled_job u WHERE u.ctid = ANY (taken) RETURNING u.job_id)
-  SELECT coalesce(array_agg(DISTINCT g.job_id), '{}') INTO ended FROM gone g
-  WHERE (SELECT true FROM fenceq.ended_job e WHERE e.id = g.job_id);
-  RETURN fenceq.settle_dependents(ended, budget);
+  PERFORM fenceq.count_off(jobs, ended);
+  RETURN NULL;
 END $$;
-COMMENT ON FUNCTION fenceq.settle_leftovers IS
-  'Internal. Carries on where settle_dependents has stopped.';
+COMMENT ON FUNCTION fenceq.tell_dependents IS
+  'Internal. Counts that many dependencies off the locked, waiting jobs, or with a reason cancels '
+  'them. Returns the cancelled ones that have dependents in turn.';
 
 -- Two finishes with a dependent in common take turns, so that the second makes it due. They do not
 -- queue on the dependent's own row, which a producer may hold for long, but on the row of its first

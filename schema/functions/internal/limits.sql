@@ -1,6 +1,13 @@
 -- Limits on a whole queue. Claims on a limited queue take turns. Its running jobs are hidden until
 -- their leases end, and each claim counts them afresh, so there is no counter to repair.
 
+-- Not a row lock, which would make a writer of every claim, an empty one too.
+CREATE FUNCTION fenceq.take_turn(queue text) RETURNS void LANGUAGE sql
+RETURN pg_advisory_xact_lock(1717920771, hashtext(queue COLLATE "C"));
+COMMENT ON FUNCTION fenceq.take_turn IS
+  'Internal. Waits until no claim on that limited queue, and no pause or resume, is uncommitted. So '
+  'a claim that has its turn never waits for the queue''s row.';
+
 CREATE FUNCTION fenceq.enter_queue(queue text) RETURNS fenceq.queue_setting
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -14,8 +21,7 @@ BEGIN
   SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue;
   q.name := queue;
   IF q.limited OR q.changed THEN
-    -- The turn. A row lock would make a writer of every claim, an empty one too.
-    PERFORM pg_advisory_xact_lock(1717920771, hashtext(queue));
+    PERFORM fenceq.take_turn(queue);
     IF old_snapshot THEN
       -- Raises 40001 if the snapshot misses a claim.
       PERFORM FROM fenceq.queue_setting s WHERE s.name = queue FOR UPDATE;

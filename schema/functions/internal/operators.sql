@@ -83,6 +83,7 @@ BEGIN
   PERFORM fenceq.move_from_history(job_id, keep_checkpoint);
   -- It waits again, for the dependencies that have not been pruned.
   DELETE FROM fenceq.dependency d WHERE d.job_id = job_id;
+  DELETE FROM fenceq.uncounted_dependency u WHERE u.job_id = job_id;
   all_parents := parents.live || parents.ended;
   IF all_parents <> '{}' THEN
     PERFORM fenceq.add_dependencies(

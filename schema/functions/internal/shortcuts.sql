@@ -76,7 +76,8 @@ BEGIN
     AND NOT EXISTS (SELECT FROM fenceq.queue_setting s
                     WHERE s.name = queue AND (s.paused OR s.limited OR s.changed))
     AND NOT EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until <= clock)
-    AND NOT EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock);
+    AND NOT EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock)
+    AND NOT EXISTS (SELECT FROM fenceq.uncounted_dependency u WHERE u.job_id > 0);
   IF NOT FOUND OR head.kind <> ALL (kinds) OR head.unique_while = 'pending' THEN
     RETURN NULL;
   END IF;

@@ -119,7 +119,10 @@ BEGIN
     SELECT k.ctid INTO key FROM fenceq.job_key k
     WHERE k.kind = kind AND k.unique_key = job.unique_key AND k.job_id = job.id AND k.wanted IS NULL;
     CONTINUE WHEN NOT FOUND;
-    -- This lock can be had beside a duplicate's, but not beside that of another claim.
+    -- Beside a duplicate, the first of these locks cannot be had, and the second can. Beside
+    -- another claim, neither can.
+    PERFORM FROM fenceq.live_job j WHERE j.ctid = job.place FOR UPDATE SKIP LOCKED;
+    CONTINUE WHEN FOUND;
     PERFORM FROM fenceq.live_job j WHERE j.ctid = job.place FOR KEY SHARE SKIP LOCKED;
     CONTINUE WHEN NOT FOUND;
     UPDATE fenceq.job_key k SET wanted = true

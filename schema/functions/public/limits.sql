@@ -4,6 +4,7 @@ CREATE FUNCTION fenceq.pause_queue(queue text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   PERFORM fenceq.check_access('operator', queue);
+  PERFORM fenceq.take_turn(queue);
   INSERT INTO fenceq.queue_setting (name, paused) VALUES (queue, true)
   ON CONFLICT (name) DO UPDATE SET paused = true;
 END $$;
@@ -16,6 +17,7 @@ CREATE FUNCTION fenceq.resume_queue(queue text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   PERFORM fenceq.check_access('operator', queue);
+  PERFORM fenceq.take_turn(queue);
   UPDATE fenceq.queue_setting q SET paused = false WHERE q.name = queue;
   PERFORM fenceq.wake(queue);
 END $$;

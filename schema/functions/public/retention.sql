@@ -51,8 +51,8 @@ DECLARE
   settled bigint;
 BEGIN
   -- Each task takes at least one step, even if those before it have used up the time.
-  IF EXISTS (SELECT FROM fenceq.unsettled_job) THEN
-    settled := fenceq.settle_leftovers('infinity', 5000);
+  settled := fenceq.settle_leftovers('infinity', 5000);
+  IF settled > 0 THEN
     RETURN NEXT ('settle_dependents'::text, settled,
                  EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock_timestamp()));
   END IF;

@@ -24,7 +24,9 @@ BEGIN
      FROM unnest(fenceq.kind_hashes(queue, kinds), kinds) k (hash, kind)),
     (SELECT j.hidden_until FROM fenceq.live_job j
      WHERE j.queue = queue AND j.hidden_until < 'infinity' ORDER BY j.hidden_until LIMIT 1),
-    (SELECT min(u.due_at) FROM fenceq.unsettled_job u));
+    (SELECT min(u.due_at) FROM fenceq.unsettled_job u),
+    (SELECT clock_timestamp() + interval '100 ms' FROM fenceq.uncounted_dependency u
+     WHERE u.job_id > 0 LIMIT 1));
   IF q.limited OR q.changed THEN
     IF fenceq.parked_job_may_run(q, kinds) THEN
       due := least(due, clock_timestamp());
