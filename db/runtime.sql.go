@@ -8,7 +8,6 @@ package db
 import (
 	"context"
 	"encoding/json"
-
 	"time"
 )
 
@@ -72,6 +71,82 @@ func (q *Queries) CheckpointsLost(ctx context.Context, arg CheckpointsLostParams
 			return nil, err
 		}
 		items = append(items, lost)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
+const claimJobsPromptly = `-- name: ClaimJobsPromptly :many
+SELECT job_id, epoch, queue, kind, args, metadata, checkpoint, attempt, max_attempts, lease_until, priority, run_at, suspect FROM fenceq.claim_jobs(
+  owner => CASE WHEN set_config(
+    'lock_timeout',
+    CASE WHEN current_setting('lock_timeout')::interval BETWEEN '1 ms' AND '1 s'
+         THEN current_setting('lock_timeout') ELSE '1s' END,
+    true) IS NOT NULL THEN $1::text END,
+  queue => $2::text,
+  lease => $3::interval,
+  kinds => $4::text[],
+  max_jobs => $5::int,
+  after_priority => $6::int,
+  after_run_at => $7::timestamptz,
+  after_id => $8::bigint,
+  max_suspects => $9::int
+)
+`
+
+type ClaimJobsPromptlyParams struct {
+	Owner         string
+	Queue         *string
+	Lease         *time.Duration
+	Kinds         []string
+	MaxJobs       *int32
+	AfterPriority *int32
+	AfterRunAt    *time.Time
+	AfterID       *int64
+	MaxSuspects   *int32
+}
+
+// ClaimJobsPromptly is ClaimJobs for package jobs. It first lowers lock_timeout to a second for the rest of the
+// transaction, unless it is lower. That is done within an argument, so that it precedes the claim in one statement.
+func (q *Queries) ClaimJobsPromptly(ctx context.Context, arg ClaimJobsPromptlyParams) ([]Claim, error) {
+	rows, err := q.db.Query(ctx, claimJobsPromptly,
+		arg.Owner,
+		arg.Queue,
+		arg.Lease,
+		arg.Kinds,
+		arg.MaxJobs,
+		arg.AfterPriority,
+		arg.AfterRunAt,
+		arg.AfterID,
+		arg.MaxSuspects,
+	)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []Claim
+	for rows.Next() {
+		var i Claim
+		if err := rows.Scan(
+			&i.JobID,
+			&i.Epoch,
+			&i.Queue,
+			&i.Kind,
+			&i.Args,
+			&i.Metadata,
+			&i.Checkpoint,
+			&i.Attempt,
+			&i.MaxAttempts,
+			&i.LeaseUntil,
+			&i.Priority,
+			&i.RunAt,
+			&i.Suspect,
+		); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
 	}
 	if err := rows.Err(); err != nil {
 		return nil, err

@@ -6,6 +6,25 @@ SELECT (pg_backend_pid() = sqlc.arg(pid)::bigint)::boolean AS direct,
              THEN set_config('default_transaction_isolation', 'read committed', false)
              ELSE current_setting('default_transaction_isolation') END)::text AS isolation;
 
+-- name: ClaimJobsPromptly :many
+-- ClaimJobsPromptly is ClaimJobs for package jobs. It first lowers lock_timeout to a second for the rest of the
+-- transaction, unless it is lower. That is done within an argument, so that it precedes the claim in one statement.
+SELECT * FROM fenceq.claim_jobs(
+  owner => CASE WHEN set_config(
+    'lock_timeout',
+    CASE WHEN current_setting('lock_timeout')::interval BETWEEN '1 ms' AND '1 s'
+         THEN current_setting('lock_timeout') ELSE '1s' END,
+    true) IS NOT NULL THEN sqlc.arg(owner)::text END,
+  queue => sqlc.narg(queue)::text,
+  lease => sqlc.narg(lease)::interval,
+  kinds => sqlc.narg(kinds)::text[],
+  max_jobs => sqlc.narg(max_jobs)::int,
+  after_priority => sqlc.narg(after_priority)::int,
+  after_run_at => sqlc.narg(after_run_at)::timestamptz,
+  after_id => sqlc.narg(after_id)::bigint,
+  max_suspects => sqlc.narg(max_suspects)::int
+);
+
 -- name: StoreCheckpoint :exec
 -- StoreCheckpoint is CheckpointJob without the deadline, which pgx cannot read as text under every DateStyle.
 SELECT fenceq.checkpoint_job(

@@ -23,7 +23,7 @@ type Batching struct {
 type batcher struct {
 	lobby[*seat]
 	handler *Handler
-	slots   lane        // for calls of the handler
+	slots   semaphore   // for calls of the handler
 	hurried atomic.Bool // no more jobs will be claimed
 }
 
@@ -37,7 +37,7 @@ type seat struct {
 }
 
 func newBatcher(h *Handler, concurrency int) *batcher {
-	b := &batcher{handler: h, slots: make(lane, concurrency)}
+	b := &batcher{handler: h, slots: make(semaphore, concurrency)}
 	b.init(h.Batch.Size, b.form)
 	return b
 }

@@ -23,7 +23,7 @@ type conns struct {
 	own   *pgxpool.Pool // for claims, batches, failures and housekeeping
 	lines *pgxpool.Pool // for the line alone
 
-	claimLane, jobLane, idleLane lane
+	claimCalls, jobCalls, idleCalls semaphore
 
 	ctx          context.Context // the worker's
 	timeout      time.Duration   // after which a call is given up, and pgx asks the server to cancel it
@@ -41,7 +41,7 @@ func connect(ctx context.Context, user *pgxpool.Pool, cfg Config) (c *conns, err
 	c = &conns{
 		user: user, ctx: ctx, timeout: min(max(cfg.Lease, 5*time.Second), time.Minute),
 		leaseTimeout: min(max(cfg.Lease/3, time.Second), time.Minute), failures: retry.NewLog(cfg.Logger),
-		claimLane: make(lane, claimLaneSize), jobLane: make(lane, jobLaneSize), idleLane: make(lane, 1),
+		claimCalls: make(semaphore, maxClaimCalls), jobCalls: make(semaphore, maxJobCalls), idleCalls: make(semaphore, 1),
 	}
 	c.quickest.Store(int64(c.timeout))
 	if c.own, err = pgxpool.NewWithConfig(ctx, c.ownConfig()); err != nil {
@@ -57,7 +57,7 @@ func connect(ctx context.Context, user *pgxpool.Pool, cfg Config) (c *conns, err
 func (c *conns) ownConfig() *pgxpool.Config {
 	cfg := c.user.Config()
 	session.Configure(cfg, "fenceq worker")
-	// The lanes bound the pool. A limit here would only make
+	// The semaphores bound the pool. A limit here would only make
 	// them wait for broken connections, which count until they are closed.
 	cfg.MaxConns, cfg.MinConns, cfg.MinIdleConns = 1<<10, 0, 0
 	// Close what a burst has opened. Each check reorders the idle connections, so
@@ -126,7 +126,7 @@ func (c *conns) close() {
 	retry.Within(2*time.Second, closed)
 }
 
-// call runs fn once on a connection of the worker's own. The caller is a finisher or has a place in a lane.
+// call runs fn once on a connection of the worker's own. The caller is a finisher or holds a semaphore.
 func (c *conns) call(ctx context.Context, fn queryFunc) error {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()

@@ -3,14 +3,14 @@
 //
 // [Run] makes one worker, which has these parts:
 //
-//	queue.go     claims jobs and starts their handlers, one goroutine for each queue
-//	renew.go     renews the leases of all attempts, and gives up those that run out
-//	finisher.go  finishes in batches the jobs whose handlers returned nil
-//	listen.go    keeps the connection for renewals, and hears on it of new jobs
-//	poll.go      asks about many idle queues in one call
-//	conns.go     makes the worker's own calls, on connections of its own
-//	lanes.go     bounds how many of those calls run at once
-//	limit.go     makes calls smaller after one has timed out
+//	queue.go      claims jobs and starts their handlers, one goroutine for each queue
+//	renew.go      renews the leases of all attempts, and gives up those that run out
+//	finisher.go   finishes in batches the jobs whose handlers returned nil
+//	listen.go     keeps the connection for renewals, and hears on it of new jobs
+//	poll.go       asks about many idle queues in one call
+//	conns.go      makes the worker's own calls, on connections of its own
+//	semaphore.go  bounds how many of those calls run at once
+//	limit.go      makes calls smaller after one has timed out
 //
 // Each claim becomes an [Attempt], which goes through these steps:
 //

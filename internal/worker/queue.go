@@ -119,7 +119,7 @@ func (q *queue) claimUntil(ctx context.Context) error {
 
 // fillSlots makes one claim, starts its jobs, and says how long the queue can rest.
 func (q *queue) fillSlots(ctx context.Context) (rest time.Duration, err error) {
-	leave, err := q.w.conns.enterClaimLane(ctx, q.lastClaimed == 0)
+	leave, err := q.w.conns.awaitClaimPlace(ctx, q.lastClaimed == 0)
 	if err != nil {
 		return 0, err
 	}
@@ -193,10 +193,11 @@ func (q *queue) await(ctx context.Context, ch <-chan struct{}, d time.Duration) 
 }
 
 // claim returns once the claim has committed. Shutdown does not interrupt it,
-// which would leave jobs leased to nobody.
+// which would leave jobs leased to nobody. It waits only a second for a lock, since
+// other queues need its place; claimUntil then backs off without one.
 func (q *queue) claim(want int) (attempts []*Attempt, err error) {
 	w := q.w
-	arg := db.ClaimJobsParams{
+	arg := db.ClaimJobsPromptlyParams{
 		Owner: w.cfg.Owner, Queue: &q.name, Lease: &w.cfg.Lease, Kinds: q.kinds,
 		MaxJobs: new(int32(want)), MaxSuspects: new(int32(0)),
 	}
@@ -210,7 +211,7 @@ func (q *queue) claim(want int) (attempts []*Attempt, err error) {
 	var rows []db.Claim
 	sent := time.Now()
 	err = w.conns.call(w.ctx, func(ctx context.Context, dbq *db.Queries) error {
-		rows, err = dbq.ClaimJobs(ctx, arg)
+		rows, err = dbq.ClaimJobsPromptly(ctx, arg)
 		return err
 	})
 	if err != nil {

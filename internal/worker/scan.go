@@ -22,7 +22,7 @@ type scan struct {
 }
 
 // resume makes the next claim start after the last job, unless the head is due a look.
-func (s *scan) resume(arg *db.ClaimJobsParams) {
+func (s *scan) resume(arg *db.ClaimJobsPromptlyParams) {
 	cheap := s.short && s.headCost < 3*time.Millisecond
 	if s.resumed = s.id != 0 && !cheap && time.Now().Before(s.headDue); s.resumed {
 		arg.AfterPriority, arg.AfterRunAt, arg.AfterID = &s.priority, &s.runAt, &s.id

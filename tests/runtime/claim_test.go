@@ -280,3 +280,34 @@ func TestDelaysAndLeasesFollowTheDatabasesClock(t *testing.T) {
 		})
 	}
 }
+
+func TestBlockedQueuesDoNotStopTheOthers(t *testing.T) {
+	t.Parallel()
+	pool := testdb.New(t)
+	change, err := testdb.Connect(t, urlOf(pool)).Begin(t.Context())
+	require.NoError(t, err)
+	queues := map[string]int{"free": 1}
+	for _, queue := range []string{"a", "b", "c", "d"} { // as many as a worker has claims at once
+		queues[queue] = 1
+		enqueue(t, pool, jobs.Queue(queue))
+		testdb.Exec(t, change, "SELECT fenceq.set_queue_limits($1, ordered => true)", queue)
+	}
+	w := start(t, pool, jobs.Config{Queues: queues, Lease: never}, work.Handle(func(ctx context.Context, j *job) error {
+		return j.Finish(ctx, func(tx pgx.Tx) error {
+			assert.Equal(t, "1h", testdb.Get[string](t, tx, "SHOW lock_timeout"), "a handler still gets the lease")
+			return nil
+		})
+	}))
+	const waiting = `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'`
+	testdb.Eventually(t, "four blocked claims", func() bool { return testdb.Get[int](t, pool, waiting) == 4 })
+
+	id := enqueue(t, pool, jobs.Queue("free"))
+	w.expect("done")
+	assert.Equal(t, "done 1", standing(t, pool, id))
+	w.awaitLog("55P03")
+
+	require.NoError(t, change.Rollback(t.Context()))
+	for range 4 {
+		w.expect("done")
+	}
+}
