@@ -150,6 +150,35 @@ func TestAGrantFollowsARenameAndDoesNotOutliveItsRole(t *testing.T) {
 	}
 }
 
+func TestARepairDoesNotGiveBackAccessThatWasRemovedOnPurpose(t *testing.T) {
+	t.Parallel()
+	check := func(s site, removed, kept string) {
+		assert.Equal(s.t, []string{"stale_grant"}, s.column("SELECT finding FROM fenceq.repair() WHERE detail LIKE '%"+removed+", whose privileges were all revoked.'"))
+		s.finds()
+		assert.False(s.t, s.as(removed).mayEnqueue("mail"))
+		s.as(kept).deliver()
+	}
+	t.Run("after a full restore", func(t *testing.T) {
+		t.Parallel()
+		old, s := migrated(t), empty(t)
+		removed, _ := old.role()
+		kept, _ := old.role()
+		old.exec("DROP OWNED BY " + removed)
+		s.psql(old.dump())
+		check(s, removed, kept)
+	})
+	t.Run("from a grant of schema 18", func(t *testing.T) {
+		t.Parallel()
+		s := migrated(t)
+		s.fenceq("migrate", "down", "--to", "18")
+		removed, _ := s.role()
+		kept, _ := s.role()
+		s.psql(run(t, "", testdb.Fenceq(t), "migrate", "--print", "--from", "18"))
+		s.exec("DROP OWNED BY " + removed)
+		check(s, removed, kept)
+	})
+}
+
 func TestRevokeSaysWhenNothingWasHeld(t *testing.T) {
 	t.Parallel()
 	s := migrated(t)

@@ -35,6 +35,9 @@ CREATE FUNCTION fenceq.grant_faults() RETURNS TABLE (grantee oid, role_name text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   held record;
+  open_to_public boolean := has_function_privilege('public', 'fenceq.schema_version()', 'EXECUTE');
+  -- A restore without privileges leaves the functions open. One of data alone adds an installation.
+  restore_lost_privileges boolean := open_to_public OR (SELECT count(*) > 1 FROM fenceq.installation);
 BEGIN
   FOR held IN
     SELECT a.grantee, a.role_name, a.written_here, r.rolname, array_agg(a.access) AS accesses
@@ -44,9 +47,12 @@ BEGIN
   LOOP
     IF held.rolname IS NULL THEN
       fault := 'gone';
-    -- DROP OWNED has taken all its privileges, on purpose. Every access opens schema_version.
-    ELSIF held.written_here AND NOT has_schema_privilege(held.grantee, 'fenceq', 'USAGE')
-          AND NOT has_function_privilege(held.grantee, 'fenceq.schema_version()', 'EXECUTE') THEN
+    -- DROP OWNED has taken all its privileges, on purpose, unless a restore visibly lost them.
+    -- Every access opens schema_version, which tells nothing while PUBLIC may execute it.
+    ELSIF (held.written_here OR NOT restore_lost_privileges)
+          AND NOT has_schema_privilege(held.grantee, 'fenceq', 'USAGE')
+          AND (open_to_public
+               OR NOT has_function_privilege(held.grantee, 'fenceq.schema_version()', 'EXECUTE')) THEN
       fault := 'stripped';
     ELSIF fenceq.lacks_privileges(held.grantee, held.accesses) THEN
       fault := 'lacking';

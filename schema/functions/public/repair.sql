@@ -19,6 +19,8 @@ BEGIN
   -- Take turns with grant_access and with other repairs, one of which may have done the work.
   LOCK TABLE fenceq.role_access IN SHARE ROW EXCLUSIVE MODE;
   RETURN QUERY SELECT * FROM fenceq.damage(false);
+  -- Once now, because the steps below remove the signs that a restore has lost the privileges.
+  PERFORM fenceq.settle_grants();
   PERFORM fenceq.repair_sequences();
   PERFORM fenceq.repair_records();
   PERFORM fenceq.repair_duplicate_ids();
