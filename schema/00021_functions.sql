@@ -3121,37 +3121,37 @@ DECLARE
   only_kind text := CASE WHEN cardinality(kinds) = 1 THEN kinds[1] END;
   first_hash int := coalesce(hashtext(only_kind COLLATE "C"), -2147483648);
   last_hash int := coalesce(hashtext(only_kind COLLATE "C"), 2147483647);
-  head record;
+  last record;
   jobs tid[];
 BEGIN
   IF current_setting('transaction_isolation') <> 'read committed' OR max_jobs > 1000 THEN
     RETURN NULL;
   END IF;
-  SELECT first.* INTO head
-  FROM (SELECT hashtext(j.kind) AS hash, j.priority, j.run_at, j.kind, j.unique_while
-        FROM fenceq.live_job j
+  -- The last job, and none of another kind or priority before it. Backwards, since the dead
+  -- entries of the line lie at its head.
+  SELECT l.* INTO last
+  FROM (SELECT hashtext(j.kind) AS hash, j.priority, j.kind, j.unique_while FROM fenceq.live_job j
         WHERE fenceq.in_line(j, queue) AND hashtext(j.kind) BETWEEN first_hash AND last_hash
-        ORDER BY 1, 2, 3 LIMIT 1) first,
-       (SELECT hashtext(j.kind) AS hash, j.priority FROM fenceq.live_job j
-        WHERE fenceq.in_line(j, queue) AND hashtext(j.kind) BETWEEN first_hash AND last_hash
-        ORDER BY 1 DESC, 2 DESC LIMIT 1) last
-  WHERE first.hash = last.hash AND first.priority = last.priority
+        ORDER BY 1 DESC, 2 DESC LIMIT 1) l
+  WHERE (SELECT j.priority FROM fenceq.live_job j
+         WHERE fenceq.in_line(j, queue) AND (hashtext(j.kind), j.priority) < (l.hash, l.priority)
+           AND hashtext(j.kind) >= first_hash
+         ORDER BY hashtext(j.kind) DESC, j.priority DESC LIMIT 1) IS NULL
     AND NOT EXISTS (SELECT FROM fenceq.queue_setting s
                     WHERE s.name = queue AND (s.paused OR s.limited OR s.changed))
     AND NOT EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until <= clock)
     AND NOT EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock)
     AND NOT EXISTS (SELECT FROM fenceq.uncounted_dependency u WHERE u.job_id > 0);
-  IF NOT FOUND OR head.kind <> ALL (kinds) OR head.unique_while = 'pending' THEN
+  IF NOT FOUND OR last.kind <> ALL (kinds) OR last.unique_while = 'pending' THEN
     RETURN NULL;
   END IF;
 
   -- Only the general path can take a job over, so an expired one leaves a NULL.
   jobs := ARRAY(
-    SELECT CASE WHEN j.state = 'pending' AND j.kind = head.kind THEN j.ctid END
+    SELECT CASE WHEN j.state = 'pending' AND j.kind = last.kind THEN j.ctid END
     FROM fenceq.live_job j
-    WHERE fenceq.in_line(j, queue) AND hashtext(j.kind) = head.hash AND j.priority = head.priority
-      AND j.run_at BETWEEN head.run_at AND clock
-      AND fenceq.may_run(j.state, j.run_at, j.lease_until, clock)
+    WHERE fenceq.in_line(j, queue) AND hashtext(j.kind) = last.hash AND j.priority = last.priority
+      AND j.run_at <= clock AND fenceq.may_run(j.state, j.run_at, j.lease_until, clock)
     ORDER BY j.run_at, j.id LIMIT max_jobs FOR UPDATE SKIP LOCKED);
   IF array_position(jobs, NULL) IS NOT NULL THEN
     RETURN NULL;

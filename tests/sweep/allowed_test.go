@@ -28,7 +28,8 @@ var (
 
 var allowances = []allowance{
 	{[]string{"queues"}, anyLive + "|queues|" + anyHistory, 0, "it counts every live job and dead letter"},
-	{[]string{"diagnose"}, anyLive + "|queues", 0, "it examines every live job and queue"},
+	{[]string{"diagnose"}, anyLive + "|queues|schedules", 0, "it examines every live job, queue and schedule"},
+	{[]string{"repair"}, anyLive + "|queues", 1000, "it looks for ids that were given out twice"},
 	{[]string{"find_jobs of a rare kind"}, anyLive + "|" + anyHistory, 300000, "no index has the kind"},
 	{[]string{"find_jobs of a rare kind", "queue_activity of all queues"}, anyHistory + " queues", 0, "it was asked about every queue"},
 	{[]string{"queue_activity"}, "history", 200000, "it counts before it samples"},

@@ -58,7 +58,7 @@ var calls = []struct{ name, query string }{
 	{"hold_delivery", `SELECT hold_delivery(:running, :epoch, 'no reply')`},
 
 	// These may write many rows. They come last, because even a rollback leaves dead ones.
-	{"repair", `SELECT * FROM repair()`},
+	{"repair", `SELECT count(*) FROM repair(quick => true)`},
 	{"maintain", `SELECT * FROM maintain()`},
 	{"claim_job by id", `SELECT * FROM claim_job('w', job_id => :pending)`},
 	{"claim_jobs of an idle kind", `SELECT count(*) FROM claim_jobs('w', kinds => '{absent}')`},
