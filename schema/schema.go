@@ -21,7 +21,7 @@ var FS embed.FS
 // program, is left alone.
 //
 // Any number of processes may call it at once, also through PgBouncer in
-// transaction mode. To apply a migration it opens two connections of its own,
+// transaction mode. To apply a migration it opens three connections of its own,
 // configured like pool. It never touches the application's goose table.
 func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
 	_, err := migrate.UpAndRepair(ctx, pool, FS, migrate.Quick)

@@ -33,6 +33,11 @@ func UpAndRepair(ctx context.Context, pool *pgxpool.Pool, files fs.FS, search Se
 		return done, err // A newer database is left alone.
 	}
 	if slices.ContainsFunc(list, func(m Migration) bool { return m.AppliedAt.IsZero() }) {
+		// The caller's connections would sit idle meanwhile, and the server may end them for that.
+		if pool, err = ownPool(ctx, pool); err != nil {
+			return done, err
+		}
+		defer pool.Close()
 		err := withLock(ctx, pool, func(own *pgxpool.Pool) error {
 			_, err := own.Exec(ctx, mendVersionTable)
 			return err

@@ -67,17 +67,22 @@ func Up(ctx context.Context, pool *pgxpool.Pool, files fs.FS) (applied []string,
 	return applied, explain(err)
 }
 
+// ownPool returns a small pool that is configured like the caller's, but for the session's settings.
+func ownPool(ctx context.Context, pool *pgxpool.Pool) (*pgxpool.Pool, error) {
+	config := pool.Config()
+	session.Configure(config, "fenceq migrate")
+	config.MaxConns, config.MinConns, config.MinIdleConns = 2, 0, 0
+	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec // No prepared statements, for poolers.
+	return pgxpool.NewWithConfig(ctx, config)
+}
+
 // withLock runs fn while no other migrator does.
 //
 // The lock belongs to a transaction that stays open beside fn. goose's own lockers
 // fit less well: a session lock leaks behind PgBouncer, and a lock table keeps
 // the next migrator waiting after a crash.
 func withLock(ctx context.Context, pool *pgxpool.Pool, fn func(own *pgxpool.Pool) error) error {
-	config := pool.Config()
-	session.Configure(config, "fenceq migrate")
-	config.MaxConns, config.MinConns, config.MinIdleConns = 2, 0, 0
-	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec // No prepared statements, for poolers.
-	own, err := pgxpool.NewWithConfig(ctx, config)
+	own, err := ownPool(ctx, pool)
 	if err != nil {
 		return err
 	}

@@ -109,7 +109,8 @@ BEGIN
   -- The DELETE is the fence's lock. A refusal below raises, which undoes it.
   DELETE FROM fenceq.live_job j
   WHERE j.id = job_id AND j.epoch = epoch AND j.state = 'running'
-    AND j.awaited IS NULL AND j.concurrency_key IS NULL AND j.hidden_until IS NULL
+    -- In this form the planner cannot take it for the condition of live_job_line, and scan that.
+    AND num_nonnulls(j.awaited, j.concurrency_key, j.hidden_until) = 0
   RETURNING j.* INTO job;
   IF NOT FOUND THEN
     RETURN false;
