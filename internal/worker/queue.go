@@ -27,6 +27,11 @@ type queue struct {
 	kinds       []string // to claim; nil for every kind
 	concurrency int64    // jobs at once
 
+	// Only a claim for every kind cannot leave out the jobs of batch handlers. They count
+	// in their handlers' queues, so that a batch that is filling holds up no other kind.
+	batchQueues []*queue // of the same name, if this one claims every kind
+	anyKind     *queue   // the other way round
+
 	running   atomic.Int64 // handlers
 	unsettled atomic.Int64 // handlers, and finishes behind them
 	claimed   atomic.Int64 // ever
@@ -48,6 +53,7 @@ type queue struct {
 func (w *worker) addQueue(name string, concurrency int) {
 	concurrency = min(concurrency, 1<<30)
 	var plain []string
+	var batchQueues []*queue
 	for _, h := range w.handlers.all {
 		if h.Batch == nil {
 			plain = append(plain, h.Kind)
@@ -55,10 +61,16 @@ func (w *worker) addQueue(name string, concurrency int) {
 		}
 		h.batchers[name] = newBatcher(h, concurrency)
 		held := int64(concurrency+1) * int64(h.Batch.Size) // the next batch fills while the others run
-		w.queues = append(w.queues, newQueue(w, name, []string{h.Kind}, held))
+		batchQueues = append(batchQueues, newQueue(w, name, []string{h.Kind}, held))
 	}
-	if w.handlers.fallback != nil { // its claims bring jobs for batches too, which join them
-		w.queues = append(w.queues, newQueue(w, name, nil, int64(concurrency)))
+	w.queues = append(w.queues, batchQueues...)
+	if w.handlers.fallback != nil {
+		anyKind := newQueue(w, name, nil, int64(concurrency))
+		anyKind.batchQueues = batchQueues
+		for _, q := range batchQueues {
+			q.anyKind = anyKind
+		}
+		w.queues = append(w.queues, anyKind)
 	} else if plain != nil {
 		w.queues = append(w.queues, newQueue(w, name, plain, int64(concurrency)))
 	}
@@ -71,23 +83,43 @@ func newQueue(w *worker, name string, kinds []string, concurrency int64) *queue 
 	}
 }
 
+// homeOf returns the queue in which a job of that kind counts, if q has claimed it.
+func (q *queue) homeOf(kind string) *queue {
+	for _, home := range q.batchQueues {
+		if home.kinds[0] == kind {
+			return home
+		}
+	}
+	return q
+}
+
 // free is how many more attempts may start.
 func (q *queue) free() int64 {
-	return min(q.concurrency-q.running.Load(), backlog*q.concurrency-q.unsettled.Load())
+	free := min(q.concurrency-q.running.Load(), backlog*q.concurrency-q.unsettled.Load())
+	for _, home := range q.batchQueues {
+		free += min(home.free(), 0) // the jobs that it has no room for
+	}
+	return free
+}
+
+// offerSlots tells the claimers if they have the slots that they wait for.
+func (q *queue) offerSlots() {
+	if q.free() >= q.need.Load() {
+		signal(q.freed)
+	}
+	if q.anyKind != nil {
+		q.anyKind.offerSlots()
+	}
 }
 
 func (q *queue) handlerReturned() {
 	q.running.Add(-1)
-	if q.free() >= q.need.Load() {
-		signal(q.freed)
-	}
+	q.offerSlots()
 }
 
 func (q *queue) settled() {
 	q.unsettled.Add(-1)
-	if q.free() >= q.need.Load() {
-		signal(q.freed)
-	}
+	q.offerSlots()
 	signal(q.wake) // its end may have lifted a limit or met a dependency
 	q.w.unsettled.Done()
 }
@@ -129,6 +161,9 @@ func (q *queue) fillSlots(ctx context.Context) (rest time.Duration, err error) {
 	default:
 	}
 	want := q.limit.of(int(min(q.free(), maxClaim)))
+	if want < 1 { // another queue's claim has taken the slots
+		return 0, nil
+	}
 	sent := time.Now()
 	attempts, err := q.claim(want)
 	took := time.Since(sent)
@@ -220,7 +255,7 @@ func (q *queue) claim(want int) (attempts []*Attempt, err error) {
 	q.scan.advance(rows, want, sent)
 	attempts = make([]*Attempt, len(rows))
 	for i := range rows {
-		attempts[i] = newAttempt(q, &rows[i], sent)
+		attempts[i] = newAttempt(q.homeOf(rows[i].Kind), &rows[i], sent)
 		if rows[i].Suspect {
 			suspect = attempts[i]
 		}
@@ -276,8 +311,10 @@ func (q *queue) idle(ctx context.Context, took time.Duration) (time.Duration, er
 func (q *queue) start(attempts []*Attempt) {
 	w, n := q.w, int64(len(attempts))
 	q.claimed.Add(n)
-	q.unsettled.Add(n)
-	q.running.Add(n)
+	for _, a := range attempts {
+		a.queue.unsettled.Add(1)
+		a.queue.running.Add(1)
+	}
 	w.unsettled.Add(len(attempts))
 	w.attempts.add(attempts)
 

@@ -71,6 +71,25 @@ func TestABatchThatIsNotFullStartsAfterItsWait(t *testing.T) {
 	requireDoneOnce(t, pool, 1, 2)
 }
 
+func TestABatchThatIsFillingLeavesHandleAnyItsSlots(t *testing.T) {
+	pool := newDatabase(t)
+	g := newGate(t)
+	enqueue(t, pool, "default", 1, 2, 3, 4)
+	w := start(t, pool, jobs.Config{Concurrency: 1}, work.HandleBatch(2, never, finishAfter(g)),
+		jobs.HandleAny(func(context.Context, *jobs.Job[json.RawMessage]) error { return nil }))
+	awaitRunning := func(n int) {
+		testdb.Eventually(t, "the jobs are claimed", func() bool {
+			return testdb.Get[int](t, pool, "SELECT count(*) FROM fenceq.jobs WHERE state = 'running'") == n
+		})
+	}
+	awaitRunning(4)
+	enqueue(t, pool, "default", 5) // the batch handler is full, so the claim for every kind brings it
+	awaitRunning(5)
+	g.open()
+	testdb.Exec(t, pool, "SELECT fenceq.enqueue_job('other', '-1')")
+	w.expect("done", -1)
+}
+
 func TestEachJobOfABatchHasItsOwnOutcomeAndSpan(t *testing.T) {
 	pool := newDatabase(t)
 	enqueue(t, pool, "default", 1, 2, 3, 4, 5, 6, 7, 8, 9)
