@@ -68,11 +68,11 @@ func (a *Attempt) JoinBatch(ctx context.Context, job any) error {
 
 // form is the lobby's host.
 func (b *batcher) form() {
-	b.await(func() time.Time {
+	b.await(func(since time.Time) time.Time {
 		if b.hurried.Load() {
 			return time.Time{}
 		}
-		return b.since.Add(b.handler.Batch.Wait)
+		return since.Add(b.handler.Batch.Wait)
 	})
 	b.slots <- struct{}{}
 	defer b.slots.leave()

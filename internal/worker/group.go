@@ -11,48 +11,50 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// maxGroupWait is the longest that other jobs' functions may hold a write up.
-const maxGroupWait = time.Second
-
 // A group is one transaction for the writes of several jobs. It has no savepoints,
 // so one member's failure rolls back all, and the others try again without it.
 type group struct {
-	grouper  *grouper
-	members  []*member
-	deadline time.Time // for the functions. Then the group is broken up
+	grouper        *grouper
+	members        []*member
+	deadline       time.Time // for the fence and the functions. Then the group is broken up
+	commitDeadline time.Time // for the COMMIT, in which a member's deferred trigger may wait
 
 	mu      sync.Mutex
 	current int  // the member whose function runs
 	broken  bool // by breakUp
 }
 
-// newGroup sets a deadline that leaves each member the time to write alone afterwards.
-// No lease can be renewed while the group holds the job's row.
+// newGroup takes its deadlines from the least patient member.
 func newGroup(g *grouper, members []*member) *group {
-	wait := min(maxGroupWait, g.w.cfg.Lease/8)
-	now := time.Now()
+	wait, commitWait := g.patience(context.Background())
 	for _, m := range members {
-		if deadline, ok := m.ctx.Deadline(); ok {
-			wait = min(wait, deadline.Sub(now)/4)
-		}
+		its, itsCommit := g.patience(m.ctx)
+		wait, commitWait = min(wait, its), min(commitWait, itsCommit)
 	}
-	return &group{grouper: g, members: members, deadline: now.Add(wait)}
+	now := time.Now()
+	return &group{grouper: g, members: members, deadline: now.Add(wait), commitDeadline: now.Add(wait + commitWait)}
 }
 
 // run gives each member its fate, or hands it to a smaller group that will.
 func (g *group) run(tx *pgxTx) {
-	w := g.grouper.w
-	ctx, cancel := context.WithTimeout(w.ctx, w.conns.leaseTimeout)
+	ctx, cancel := context.WithDeadline(g.grouper.w.ctx, g.commitDeadline)
 	defer cancel()
 	defer tx.rollback(ctx) //nolint:errcheck // after a commit or a rollback it does nothing
 
-	if len(g.members) == 0 || time.Now().After(g.deadline) || fenceShares(ctx, tx, sharesOf(g.members)) != nil {
+	tx.sealed = true // a function's own COMMIT would finish the later members without their writes
+	if len(g.members) == 0 || g.fence(ctx, tx) != nil {
 		dismiss(g.members, alone)
 		return
 	}
 	if g.members = admit(g.members); len(g.members) > 0 && g.callFunctions(ctx, tx) {
-		g.commit(tx)
+		g.commit(ctx, tx)
 	}
+}
+
+func (g *group) fence(ctx context.Context, tx *pgxTx) error {
+	ctx, cancel := context.WithDeadline(ctx, g.deadline)
+	defer cancel()
+	return fenceShares(ctx, tx, sharesOf(g.members))
 }
 
 // callFunctions says whether all of them succeeded. If not, it has dealt with the members.
@@ -126,10 +128,7 @@ func (g *group) breakUp(conn *pgconn.PgConn) {
 	dismiss(g.members[slow+1:], alone)
 }
 
-func (g *group) commit(tx *pgxTx) {
-	w := g.grouper.w
-	ctx, cancel := context.WithTimeout(w.ctx, w.conns.leaseTimeout)
-	defer cancel()
+func (g *group) commit(ctx context.Context, tx *pgxTx) {
 	switch err := commitShares(ctx, tx, sharesOf(g.members)); {
 	case err == nil:
 		dismiss(g.members, committed)
@@ -142,13 +141,13 @@ func (g *group) commit(tx *pgxTx) {
 	}
 }
 
-// retry runs some of the members as a group of their own, by the same deadline.
+// retry runs some of the members as a group of their own, by the same deadlines.
 func (g *group) retry(members []*member) {
 	if len(members) < 2 {
 		dismiss(members, alone)
 		return
 	}
-	part := &group{grouper: g.grouper, members: slices.Clone(members), deadline: g.deadline}
+	part := &group{grouper: g.grouper, members: slices.Clone(members), deadline: g.deadline, commitDeadline: g.commitDeadline}
 	go func() {
 		w := g.grouper.w
 		ctx, cancel := context.WithDeadline(w.ctx, part.deadline)

@@ -62,6 +62,9 @@ func newGrouper(w *worker) *grouper {
 // commit is Attempt.commitAlone for a write that may share its transaction.
 func (g *grouper) commit(ctx context.Context, a *Attempt, wr write) (sent time.Time, err error) {
 	sent = time.Now()
+	if wait, _ := g.patience(ctx); wait < groupTime { // its haste would break up a healthy group
+		return a.commitAlone(ctx, wr)
+	}
 	end := onlyOne
 	if !g.startIfIdle() {
 		end = g.join(&member{share: share{a: a, checkpoint: wr.checkpoint}, ctx: ctx, fn: wr.begin.shareable, fate: make(chan fate, 1)})
@@ -75,6 +78,17 @@ func (g *grouper) commit(ctx context.Context, a *Attempt, wr write) (sent time.T
 		defer g.ended()
 	}
 	return a.commitAlone(ctx, wr)
+}
+
+// patience is how long a group may hold up a write with that context: first in the fence and the functions,
+// and then in the COMMIT. That leaves it the time to write alone, though a group keeps leases from being renewed.
+func (g *grouper) patience(ctx context.Context) (wait, commitWait time.Duration) {
+	wait, commitWait = min(time.Second, g.w.cfg.Lease/8), min(time.Minute, g.w.cfg.Lease/3)
+	if deadline, ok := ctx.Deadline(); ok {
+		quarter := time.Until(deadline) / 4
+		return min(wait, quarter), min(commitWait, quarter)
+	}
+	return wait, commitWait
 }
 
 // join returns the member's fate, which is never nextGroup.
@@ -124,7 +138,7 @@ func (g *grouper) ended() {
 // form is the lobby's host. It takes the members once it has a connection, so
 // that groups grow while the pool is busy.
 func (g *grouper) form() {
-	g.await(func() time.Time {
+	g.await(func(time.Time) time.Time {
 		if g.active == 0 {
 			return time.Time{}
 		}

@@ -14,10 +14,14 @@ type lobby[T comparable] struct {
 	host func() // decides when to go, and calls take once
 
 	mu      sync.Mutex
-	waiting []T
-	size    int       // of a full group or batch
-	hosted  bool      // a host has yet to call take
-	since   time.Time // when the lobby last stopped being empty
+	waiting []guest[T] // in order of arrival
+	size    int        // of a full group or batch
+	hosted  bool       // a host has yet to call take
+}
+
+type guest[T any] struct {
+	who  T
+	came time.Time
 }
 
 // arrivals counts the claimed jobs that are about to reach a lobby, and so are worth waiting for.
@@ -39,10 +43,7 @@ func (l *lobby[T]) init(size int, host func()) {
 func (l *lobby[T]) enter(v T) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.waiting) == 0 {
-		l.since = time.Now()
-	}
-	l.waiting = append(l.waiting, v)
+	l.waiting = append(l.waiting, guest[T]{v, time.Now()})
 	if !l.hosted {
 		l.hosted = true
 		go l.host()
@@ -55,25 +56,30 @@ func (l *lobby[T]) enter(v T) {
 func (l *lobby[T]) leave(v T) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	i := slices.Index(l.waiting, v)
+	i := slices.IndexFunc(l.waiting, func(g guest[T]) bool { return g.who == v })
 	if i >= 0 {
 		l.waiting = slices.Delete(l.waiting, i, i+1)
 	}
 	return i >= 0
 }
 
-// await returns when the lobby is full, or the time has come that due names. due is
-// called under the lock, after each change. Jobs that are coming get a moment longer.
-func (l *lobby[T]) await(due func() time.Time) {
+// await returns when the lobby is full or empty, or the time has come that due names. due is called under
+// the lock after each change, with the time of the first arrival. Jobs that are coming get a moment longer.
+func (l *lobby[T]) await(due func(since time.Time) time.Time) {
 	for {
 		l.mu.Lock()
-		full, end := len(l.waiting) >= l.size, later(due(), l.since)
+		if len(l.waiting) == 0 || len(l.waiting) >= l.size {
+			l.mu.Unlock()
+			return
+		}
+		since := l.waiting[0].came
+		end := later(due(since), since)
 		l.mu.Unlock()
 		if l.coming.Load() > 0 {
 			end = end.Add(maxGather)
 		}
 		left := time.Until(end)
-		if full || left <= 0 {
+		if left <= 0 {
 			return
 		}
 		select {
@@ -88,7 +94,10 @@ func (l *lobby[T]) take() []T {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n := min(len(l.waiting), l.size)
-	taken := slices.Clone(l.waiting[:n])
+	taken := make([]T, n)
+	for i := range taken {
+		taken[i] = l.waiting[i].who
+	}
 	l.waiting = slices.Delete(l.waiting, 0, n)
 	if l.hosted = len(l.waiting) > 0; l.hosted {
 		go l.host()

@@ -12,9 +12,18 @@ import (
 // A pgxTx is a transaction on the user's pool that sends BEGIN together with its
 // first statement, which saves a round trip. It is a db.DBTX.
 type pgxTx struct {
-	conn *pgxpool.Conn
-	tx   pgx.Tx // nil before the first statement
+	conn   *pgxpool.Conn
+	tx     pgx.Tx // nil before the first statement
+	sealed bool   // only the method commit can commit it. Set this before the first statement
 }
+
+// The seal is a held cursor, which a COMMIT must run, and whose query fails. So a COMMIT
+// that does not close it first rolls back. Closing it fails in any other transaction.
+const (
+	seal = `DECLARE fenceq_seal CURSOR WITH HOLD FOR
+		SELECT pg_catalog.current_setting('a function in a group commit must not send COMMIT')`
+	unsealAndCommit = "close fenceq_seal; commit"
+)
 
 // acquireTx waits for a connection. Unless it fails, rollback must follow.
 func acquireTx(ctx context.Context, pool *pgxpool.Pool) (*pgxTx, error) {
@@ -42,11 +51,18 @@ func (t *pgxTx) rollback(ctx context.Context) error {
 // begin sends BEGIN and a statement. The statement's result is the next one to read.
 func (t *pgxTx) begin(ctx context.Context, sql string, args []any) pgx.BatchResults {
 	var batch pgx.Batch
-	batch.BeginTx(pgx.TxOptions{})
+	if t.sealed {
+		batch.BeginTx(pgx.TxOptions{CommitQuery: unsealAndCommit})
+		batch.Queue(seal)
+	} else {
+		batch.BeginTx(pgx.TxOptions{})
+	}
 	batch.Queue(sql, args...)
 	results := t.conn.SendBatch(ctx, &batch)
 	t.tx = results.Tx()
-	_, _ = results.Exec() // the next read repeats an error of BEGIN
+	for range batch.Len() - 1 {
+		_, _ = results.Exec() // the next read repeats an error
+	}
 	return results
 }
 

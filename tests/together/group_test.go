@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -117,6 +118,25 @@ func TestAFailureInAGroupFailsOnlyItsOwnJob(t *testing.T) {
 	}
 }
 
+func TestAFunctionCannotEndItsGroupsTransactionWithSQL(t *testing.T) {
+	for _, sql := range []string{"COMMIT", "COMMIT AND CHAIN", "ROLLBACK", "ROLLBACK AND CHAIN"} {
+		t.Run(sql, func(t *testing.T) {
+			pool := newDatabase(t)
+			testdb.Exec(t, pool, "DROP TRIGGER fenced ON effects")
+			var sent atomic.Bool
+			l := inTheMiddle(func(ctx context.Context, tx pgx.Tx, _ *job) error {
+				if !sent.Swap(true) {
+					_ = exec(ctx, tx, sql)
+				}
+				return nil
+			}).form(t, pool)
+			l.release()
+			assert.NoError(t, l.expect("done", 1, 2, 3, 4, 5).Err)
+			requireDoneOnce(t, pool, 1, 2, 3, 4, 5)
+		})
+	}
+}
+
 func TestAFailureThatAnotherMemberCausedCostsNothing(t *testing.T) {
 	pool := newDatabase(t)
 	l := &lineup{fn: func(ctx context.Context, tx pgx.Tx, j *job) error {
@@ -168,6 +188,60 @@ func TestASlowFunctionDoesNotHoldUpItsGroup(t *testing.T) {
 		})
 	}
 }
+
+// The fence checks that a job's last checkpoint stands, which may wait for the job's row.
+func TestALockedRowWithACheckpointDoesNotHoldUpItsGroup(t *testing.T) {
+	pool := newDatabase(t)
+	l := &lineup{before: func(ctx context.Context, j *job) error { return j.Checkpoint(ctx, 1, nil) }}
+	l.form(t, pool)
+	unlock := lockRow(t, pool, 3)
+	l.release()
+	l.expect("done", 1, 2, 4, 5)
+	unlock()
+	l.expect("done", 3)
+	requireDoneOnce(t, pool, 1, 2, 3, 4, 5)
+}
+
+func TestASlowCommitLeavesTheOthersTimeToWriteAlone(t *testing.T) {
+	pool := newDatabase(t)
+	holder := testdb.Connect(t, urlOf(pool))
+	testdb.Exec(t, holder, "BEGIN; SET LOCAL fenceq.fenced = 'on'; INSERT INTO effects (once) VALUES (1)")
+	l := inTheMiddle(func(ctx context.Context, tx pgx.Tx, _ *job) error {
+		return exec(ctx, tx, "UPDATE effects SET once = 1 WHERE n = 3") // its check waits for the holder
+	})
+	l.write = withTimeLeft(1, 2*time.Second)
+	l.form(t, pool).release()
+	l.expect("done", 1, 2, 4, 5)
+	testdb.Exec(t, holder, "ROLLBACK")
+	l.expect("done", 3)
+	requireDoneOnce(t, pool, 1, 2, 3, 4, 5)
+}
+
+func TestAWriteCloseToItsDeadlineStaysOutOfTheGroup(t *testing.T) {
+	pool := newDatabase(t)
+	l := (&lineup{write: withTimeLeft(3, time.Microsecond)}).form(t, pool)
+	l.release()
+	l.expect("done", 1, 2, 3, 4, 5)
+	assert.Equal(t, 2, transactions(t, pool))
+	requireDoneOnce(t, pool, 1, 2, 3, 4, 5)
+}
+
+// withTimeLeft is a Finish in which the job with that number always has that long until its deadline.
+func withTimeLeft(number int, left time.Duration) func(context.Context, *job, func(pgx.Tx) error) error {
+	return func(ctx context.Context, j *job, fn func(pgx.Tx) error) error {
+		if j.Args == number {
+			ctx = recedingDeadline{ctx, left}
+		}
+		return j.Finish(ctx, fn)
+	}
+}
+
+type recedingDeadline struct {
+	context.Context
+	left time.Duration
+}
+
+func (c recedingDeadline) Deadline() (time.Time, bool) { return time.Now().Add(c.left), true }
 
 func TestTwoGroupsThatDeadlockBothGetThrough(t *testing.T) {
 	pool := newDatabase(t)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/fenceq/fenceq/internal/testkit/testdb"
@@ -21,6 +22,8 @@ type lineup struct {
 	numbers    []int  // default to 1 to 5
 	cfg        jobs.Config
 
+	// before runs in each numbered job's handler, while the pool is still free.
+	before func(ctx context.Context, j *job) error
 	// fn runs after a job's insert, in the function that it gives to its write.
 	fn func(ctx context.Context, tx pgx.Tx, j *job) error
 	// write defaults to Finish. Its first call joins the group.
@@ -68,6 +71,9 @@ func (l *lineup) form(t *testing.T, pool *pgxpool.Pool) *lineup {
 		if j.Args == 0 {
 			return j.Finish(ctx, func(pgx.Tx) error { opener.pass(); return nil })
 		}
+		if l.before != nil {
+			assert.NoError(t, l.before(ctx, j))
+		}
 		line := watchedContext{ctx, sync.OnceFunc(func() { waiting <- struct{}{} })}
 		turns[j.Args].pass()
 		return l.write(line, j, func(tx pgx.Tx) error {
@@ -80,9 +86,12 @@ func (l *lineup) form(t *testing.T, pool *pgxpool.Pool) *lineup {
 		})
 	}).WithGroupCommit())
 
+	enqueue(t, pool, l.queue, l.numbers...)
+	for _, n := range l.numbers {
+		receive(t, turns[n].reached)
+	}
 	enqueue(t, pool, l.queue, 0)
 	receive(t, opener.reached)
-	enqueue(t, pool, l.queue, l.numbers...)
 	for _, n := range l.numbers {
 		turns[n].open()
 		receive(t, waiting)
