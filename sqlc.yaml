@@ -23,6 +23,7 @@ sql:
           blocker_pid: BlockerPID
           fenceq_activity_row: Activity
           fenceq_attempt: Attempt
+          fenceq_await_row: Awaited
           fenceq_check_row: Check
           fenceq_claim_row: Claim
           fenceq_delivery_row: Delivery
@@ -32,10 +33,13 @@ sql:
           fenceq_finding_row: Finding
           fenceq_job: Job
           fenceq_page_row: Page
+          fenceq_progress_row: Progress
           fenceq_queue: Queue
           fenceq_reason_row: Reason
           fenceq_renewal_row: Renewal
           fenceq_schedule: Schedule
+          fenceq_step: Step
+          fenceq_step_row: SavedStep
           fenceq_task_row: Task
           fenceq_verdict_row: Verdict
         overrides:
@@ -54,6 +58,7 @@ sql:
           - { column: fenceq.jobs.lease_until, go_type: *maybe_time }
           - { column: fenceq.jobs.started_at, go_type: *maybe_time }
           - { column: fenceq.jobs.finished_at, go_type: *maybe_time }
+          - { column: fenceq.jobs.parent_id, go_type: { type: int64, pointer: true } }
           - { column: fenceq.attempts.error, go_type: *maybe_text }
           - { column: fenceq.queues.oldest_due_at, go_type: *maybe_time }
           - { column: fenceq.schedules.unique_key, go_type: *maybe_text }

@@ -114,7 +114,7 @@ func (q *Queries) FindJobs(ctx context.Context, arg FindJobsParams) (Page, error
 }
 
 const getJobs = `-- name: GetJobs :many
-SELECT id, queue, kind, state, args, metadata, priority, attempt, max_attempts, unique_key, run_at, owner, lease_until, checkpoint, result, last_error, created_at, finished_at, started_at, unique_while, concurrency_key, depends_on FROM fenceq.jobs WHERE id = ANY ($1::bigint[]) ORDER BY array_position($1::bigint[], id)
+SELECT id, queue, kind, state, args, metadata, priority, attempt, max_attempts, unique_key, run_at, owner, lease_until, checkpoint, result, last_error, created_at, finished_at, started_at, unique_while, concurrency_key, depends_on, parent_id FROM fenceq.jobs WHERE id = ANY ($1::bigint[]) ORDER BY array_position($1::bigint[], id)
 `
 
 type GetJobsParams struct {
@@ -154,6 +154,7 @@ func (q *Queries) GetJobs(ctx context.Context, arg GetJobsParams) ([]Job, error)
 			&i.UniqueWhile,
 			&i.ConcurrencyKey,
 			&i.DependsOn,
+			&i.ParentID,
 		); err != nil {
 			return nil, err
 		}

@@ -39,12 +39,22 @@ type Attempt struct {
 	Queue     string
 }
 
+// Always empty. Names the columns that await_timer, await_signal and await_children return.
+type Awaited struct {
+	// done or timed_out, which a replay gets again; or suspended: stop, the job will be claimed anew.
+	Status string
+	// The signal's payload, or the counts of get_progress.
+	Result json.RawMessage
+}
+
 // Always empty. Names the columns that check_job returns.
 type Check struct {
 	// accepted, expired, cancelled, finished, released, superseded or unknown.
 	Verdict string
 	// The job's checkpoint, as committed.
 	Checkpoint json.RawMessage
+	// How many steps the job has saved. 0 once it has ended.
+	Steps int32
 }
 
 // Always empty. Names the columns that claim_job and claim_jobs return.
@@ -66,6 +76,10 @@ type Claim struct {
 	RunAt       time.Time
 	// True if this is the last attempt and the one before it ran out of lease: the job may be what kills its workers.
 	Suspect bool
+	// How many steps it has saved. If none, there is no need to call get_steps.
+	Steps     int32
+	ParentID  *int64
+	CreatedAt time.Time
 }
 
 // Always empty. Names the columns that begin_delivery returns.
@@ -149,6 +163,8 @@ type Job struct {
 	ConcurrencyKey *string
 	// The jobs that it waits, or waited, for.
 	DependsOn []int64
+	// The job whose child it is, if any.
+	ParentID *int64
 }
 
 // Always empty. Names the columns that find_jobs returns.
@@ -159,12 +175,24 @@ type Page struct {
 	NextCursor *string
 }
 
+// Always empty. Names the columns that get_progress returns.
+type Progress struct {
+	// Children that have not ended.
+	Unfinished int64
+	// Children that are done.
+	Done int64
+	// Children that have failed for good.
+	Failed int64
+	// Children that were cancelled.
+	Cancelled int64
+}
+
 // Each queue that has jobs or settings, with exact counts. It reads every live job.
 type Queue struct {
 	// The queue.
 	Queue  string
 	Paused bool
-	// Pending jobs whose time has come.
+	// Pending jobs whose time has come, and jobs whose waits are over.
 	Due int64
 	// Pending jobs whose time is still to come, retries among them.
 	Scheduled int64
@@ -176,7 +204,7 @@ type Queue struct {
 	Failed int64
 	// The earliest run_at among the due jobs.
 	OldestDueAt *time.Time
-	// Jobs that wait for other jobs.
+	// Jobs that wait for other jobs, a timer or a signal.
 	Waiting int64
 	// Deliveries that wait for resolve_delivery.
 	Uncertain        int64
@@ -189,7 +217,7 @@ type Queue struct {
 
 // Always empty. Names the columns that explain_job returns.
 type Reason struct {
-	// row_held, uncertain, waiting, not_due, paused, at_limit, behind, expired, ready, key_taken or dependency_failed. More may be added.
+	// row_held, uncertain, waiting, not_due, paused, at_limit, behind, expired, ready, key_taken, dependency_failed or parent_cancelled. More may be added.
 	Reason string
 	// The reason in words, for people. Holds no payload.
 	Detail string
@@ -211,6 +239,13 @@ type Renewal struct {
 	Verdict string
 	// The new deadline, if accepted.
 	LeaseUntil *time.Time
+}
+
+// Always empty. Names the columns that get_steps returns.
+type SavedStep struct {
+	Step   string
+	Result json.RawMessage
+	Status string
 }
 
 // The schedules of the caller's queues. For a monitor, args, metadata and the keys are NULL.
@@ -235,9 +270,21 @@ type Schedule struct {
 	ConcurrencyKey *string
 }
 
+// The saved steps of live and ended jobs, keyed by job_id and step. For a monitor, result is NULL.
+type Step struct {
+	JobID    int64
+	Step     string
+	Result   json.RawMessage
+	SavedAt  time.Time
+	Status   string
+	Position int32
+	// The job's queue.
+	Queue string
+}
+
 // Always empty. Names the columns that maintain returns.
 type Task struct {
-	// prune_jobs, prune_wakeups and, if any are left over, settle_dependents. More may be added.
+	// prune_jobs, prune_wakeups and, if there is such work, settle_dependents and read_notices. More may be added.
 	Task string
 	// About how many rows the task dealt with.
 	Count int64

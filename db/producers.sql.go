@@ -21,7 +21,8 @@ SELECT fenceq.enqueue_each(
   max_attempts => $6::int,
   metadata => $7::jsonb,
   concurrency_key => $8::text,
-  delay => $9::interval
+  delay => $9::interval,
+  parent_id => $10::bigint
 )::bigint[] AS job_ids
 `
 
@@ -35,6 +36,7 @@ type EnqueueEachParams struct {
 	Metadata       json.RawMessage
 	ConcurrencyKey *string
 	Delay          *time.Duration
+	ParentID       *int64
 }
 
 // EnqueueEach adds a job for each element of the JSON array Args, all or none, and returns their ids in that order.
@@ -49,6 +51,7 @@ func (q *Queries) EnqueueEach(ctx context.Context, arg EnqueueEachParams) ([]int
 		arg.Metadata,
 		arg.ConcurrencyKey,
 		arg.Delay,
+		arg.ParentID,
 	)
 	var job_ids []int64
 	err := row.Scan(&job_ids)
@@ -69,7 +72,8 @@ SELECT fenceq.enqueue_job(
   concurrency_key => $10::text,
   depends_on => $11::bigint[],
   delay => $12::interval,
-  run_regardless => $13::boolean
+  run_regardless => $13::boolean,
+  parent_id => $14::bigint
 )::bigint AS job_id
 `
 
@@ -87,6 +91,7 @@ type EnqueueJobParams struct {
 	DependsOn      []int64
 	Delay          *time.Duration
 	RunRegardless  *bool
+	ParentID       *int64
 }
 
 // EnqueueJob adds a job and returns its id, or the id of the job that holds its unique key.
@@ -105,6 +110,7 @@ func (q *Queries) EnqueueJob(ctx context.Context, arg EnqueueJobParams) (int64, 
 		arg.DependsOn,
 		arg.Delay,
 		arg.RunRegardless,
+		arg.ParentID,
 	)
 	var job_id int64
 	err := row.Scan(&job_id)
@@ -141,7 +147,7 @@ func (q *Queries) EnqueueJobs(ctx context.Context, arg EnqueueJobsParams) ([]Enq
 }
 
 const getJob = `-- name: GetJob :one
-SELECT id, queue, kind, state, args, metadata, priority, attempt, max_attempts, unique_key, run_at, owner, lease_until, checkpoint, result, last_error, created_at, finished_at, started_at, unique_while, concurrency_key, depends_on FROM fenceq.get_job(job_id => $1::bigint)
+SELECT id, queue, kind, state, args, metadata, priority, attempt, max_attempts, unique_key, run_at, owner, lease_until, checkpoint, result, last_error, created_at, finished_at, started_at, unique_while, concurrency_key, depends_on, parent_id FROM fenceq.get_job(job_id => $1::bigint)
 `
 
 type GetJobParams struct {
@@ -175,6 +181,7 @@ func (q *Queries) GetJob(ctx context.Context, arg GetJobParams) (Job, error) {
 		&i.UniqueWhile,
 		&i.ConcurrencyKey,
 		&i.DependsOn,
+		&i.ParentID,
 	)
 	return i, err
 }

@@ -79,7 +79,7 @@ func (q *Queries) CheckpointsLost(ctx context.Context, arg CheckpointsLostParams
 }
 
 const claimJobsPromptly = `-- name: ClaimJobsPromptly :many
-SELECT job_id, epoch, queue, kind, args, metadata, checkpoint, attempt, max_attempts, lease_until, priority, run_at, suspect FROM fenceq.claim_jobs(
+SELECT job_id, epoch, queue, kind, args, metadata, checkpoint, attempt, max_attempts, lease_until, priority, run_at, suspect, steps, parent_id, created_at FROM fenceq.claim_jobs(
   owner => CASE WHEN set_config(
     'lock_timeout',
     CASE WHEN current_setting('lock_timeout')::interval BETWEEN '1 ms' AND '1 s'
@@ -143,6 +143,9 @@ func (q *Queries) ClaimJobsPromptly(ctx context.Context, arg ClaimJobsPromptlyPa
 			&i.Priority,
 			&i.RunAt,
 			&i.Suspect,
+			&i.Steps,
+			&i.ParentID,
+			&i.CreatedAt,
 		); err != nil {
 			return nil, err
 		}

@@ -44,7 +44,7 @@ func (q *Queries) BeginDelivery(ctx context.Context, arg BeginDeliveryParams) (D
 }
 
 const checkJob = `-- name: CheckJob :one
-SELECT verdict, checkpoint FROM fenceq.check_job(job_id => $1::bigint, epoch => $2::bigint)
+SELECT verdict, checkpoint, steps FROM fenceq.check_job(job_id => $1::bigint, epoch => $2::bigint)
 `
 
 type CheckJobParams struct {
@@ -56,7 +56,7 @@ type CheckJobParams struct {
 func (q *Queries) CheckJob(ctx context.Context, arg CheckJobParams) (Check, error) {
 	row := q.db.QueryRow(ctx, checkJob, arg.JobID, arg.Epoch)
 	var i Check
-	err := row.Scan(&i.Verdict, &i.Checkpoint)
+	err := row.Scan(&i.Verdict, &i.Checkpoint, &i.Steps)
 	return i, err
 }
 
@@ -114,7 +114,7 @@ func (q *Queries) CheckpointJobs(ctx context.Context, arg CheckpointJobsParams) 
 }
 
 const claimJob = `-- name: ClaimJob :one
-SELECT job_id, epoch, queue, kind, args, metadata, checkpoint, attempt, max_attempts, lease_until, priority, run_at, suspect FROM fenceq.claim_job(
+SELECT job_id, epoch, queue, kind, args, metadata, checkpoint, attempt, max_attempts, lease_until, priority, run_at, suspect, steps, parent_id, created_at FROM fenceq.claim_job(
   owner => $1::text,
   queue => $2::text,
   lease => $3::interval,
@@ -155,12 +155,15 @@ func (q *Queries) ClaimJob(ctx context.Context, arg ClaimJobParams) (Claim, erro
 		&i.Priority,
 		&i.RunAt,
 		&i.Suspect,
+		&i.Steps,
+		&i.ParentID,
+		&i.CreatedAt,
 	)
 	return i, err
 }
 
 const claimJobs = `-- name: ClaimJobs :many
-SELECT job_id, epoch, queue, kind, args, metadata, checkpoint, attempt, max_attempts, lease_until, priority, run_at, suspect FROM fenceq.claim_jobs(
+SELECT job_id, epoch, queue, kind, args, metadata, checkpoint, attempt, max_attempts, lease_until, priority, run_at, suspect, steps, parent_id, created_at FROM fenceq.claim_jobs(
   owner => $1::text,
   queue => $2::text,
   lease => $3::interval,
@@ -219,6 +222,9 @@ func (q *Queries) ClaimJobs(ctx context.Context, arg ClaimJobsParams) ([]Claim, 
 			&i.Priority,
 			&i.RunAt,
 			&i.Suspect,
+			&i.Steps,
+			&i.ParentID,
+			&i.CreatedAt,
 		); err != nil {
 			return nil, err
 		}

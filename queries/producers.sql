@@ -13,7 +13,8 @@ SELECT fenceq.enqueue_job(
   concurrency_key => sqlc.narg(concurrency_key)::text,
   depends_on => sqlc.narg(depends_on)::bigint[],
   delay => sqlc.narg(delay)::interval,
-  run_regardless => sqlc.narg(run_regardless)::boolean
+  run_regardless => sqlc.narg(run_regardless)::boolean,
+  parent_id => sqlc.narg(parent_id)::bigint
 )::bigint AS job_id;
 
 -- name: EnqueueJobs :many
@@ -31,7 +32,8 @@ SELECT fenceq.enqueue_each(
   max_attempts => sqlc.narg(max_attempts)::int,
   metadata => sqlc.narg(metadata)::jsonb,
   concurrency_key => sqlc.narg(concurrency_key)::text,
-  delay => sqlc.narg(delay)::interval
+  delay => sqlc.narg(delay)::interval,
+  parent_id => sqlc.narg(parent_id)::bigint
 )::bigint[] AS job_ids;
 
 -- name: GetJob :one

@@ -40,12 +40,16 @@ END $$;
 
 ALTER TABLE fenceq.live_job RENAME aside_until TO hidden_until;
 ALTER INDEX fenceq.live_job_aside RENAME TO live_job_hidden;
-ALTER TABLE fenceq.live_job ADD blocks_key boolean;
+ALTER TABLE fenceq.live_job
+  ADD blocks_key boolean, ADD parent_id bigint, ADD steps int, ADD waiting_step text COLLATE "C";
 COMMENT ON COLUMN fenceq.live_job.hidden_until IS
   'Until when claims do not see the job. NULL while it stands in the line.';
 COMMENT ON COLUMN fenceq.live_job.awaited IS 'True if another job may depend on this one.';
 COMMENT ON COLUMN fenceq.live_job.blocks_key IS
   'True if jobs of its concurrency key may be parked behind it in an ordered queue.';
+COMMENT ON COLUMN fenceq.live_job.parent_id IS 'The job whose child it is, if any.';
+COMMENT ON COLUMN fenceq.live_job.steps IS 'How many steps it has saved. NULL stands for none.';
+COMMENT ON COLUMN fenceq.live_job.waiting_step IS 'While it is suspended, the step in job_wait that it waits in.';
 
 ALTER TABLE fenceq.job_key ADD wanted boolean;
 COMMENT ON COLUMN fenceq.job_key.wanted IS
@@ -128,6 +132,13 @@ BEGIN
   EXECUTE replace(pg_get_functiondef('fenceq.move_to_history'::regproc),
                   'WHERE g.awaited', 'WHERE g.awaited OR g.blocks_key');
 
+  -- sqlc cannot read an ALTER TYPE outside this block. Two functions build a job_spec by position.
+  ALTER TYPE fenceq.job_spec ADD ATTRIBUTE parent_id bigint;
+  EXECUTE replace(pg_get_functiondef('fenceq.enqueue_job'::regproc),
+                  ')::fenceq.job_spec', ', NULL)::fenceq.job_spec');
+  EXECUTE replace(pg_get_functiondef('fenceq.advance_schedule'::regproc),
+                  ')::fenceq.job_spec', ', NULL)::fenceq.job_spec');
+
   -- A hold_delivery that is waiting for our lock goes on with its old text, which names the old
   -- column. Make it fail in a way that workers retry. The new text differs by passing a delay.
   EXECUTE replace(pg_get_functiondef('fenceq.hold_delivery'::regproc),
@@ -157,7 +168,7 @@ UPDATE fenceq.queue_setting SET changed = true WHERE ordered;
 
 DROP TABLE fenceq.bookmark, fenceq.limit_change, fenceq.uncounted_dependency, fenceq.unsettled_job;
 ALTER TABLE fenceq.job_key DROP wanted;
-ALTER TABLE fenceq.live_job DROP blocks_key;
+ALTER TABLE fenceq.live_job DROP blocks_key, DROP parent_id, DROP steps, DROP waiting_step;
 ALTER INDEX fenceq.live_job_hidden RENAME TO live_job_aside;
 ALTER TABLE fenceq.live_job RENAME hidden_until TO aside_until;
 COMMENT ON COLUMN fenceq.live_job.aside_until IS
@@ -179,6 +190,11 @@ BEGIN
   END LOOP;
   EXECUTE replace(pg_get_functiondef('fenceq.unwatch_keys'::regproc), 'blocks_key', 'awaited');
   EXECUTE replace(pg_get_functiondef('fenceq.move_to_history'::regproc), ' OR g.blocks_key', '');
+  ALTER TYPE fenceq.job_spec DROP ATTRIBUTE parent_id;
+  EXECUTE replace(pg_get_functiondef('fenceq.enqueue_job'::regproc),
+                  ', NULL)::fenceq.job_spec', ')::fenceq.job_spec');
+  EXECUTE replace(pg_get_functiondef('fenceq.advance_schedule'::regproc),
+                  ', NULL)::fenceq.job_spec', ')::fenceq.job_spec');
   EXECUTE replace(pg_get_functiondef('fenceq.hold_delivery'::regproc), ', ''0''', '');
   EXECUTE regexp_replace(pg_get_functiondef('fenceq.end_claim'::regproc), E'  IF .*END IF;\n', '');
 END $$;

@@ -29,6 +29,9 @@ CREATE TABLE fenceq.live_job (
     lease_until     timestamp with time zone,
     lease           interval,
     blocks_key      boolean,
+    parent_id       bigint,
+    steps           integer,
+    waiting_step    text COLLATE "C",
     CONSTRAINT live_job_pkey PRIMARY KEY (id),
     CONSTRAINT running_jobs_have_a_lease CHECK ((state = 'running'::text) = (lease_until IS NOT NULL))
 ) WITH (
@@ -70,6 +73,9 @@ COMMENT ON COLUMN fenceq.live_job.started_at IS 'When the latest claim began. NU
 COMMENT ON COLUMN fenceq.live_job.lease_until IS 'The deadline of the running claim.';
 COMMENT ON COLUMN fenceq.live_job.lease IS 'The lease length that the latest claim asked for.';
 COMMENT ON COLUMN fenceq.live_job.blocks_key IS 'True if jobs of its concurrency key may be parked behind it in an ordered queue.';
+COMMENT ON COLUMN fenceq.live_job.parent_id IS 'The job whose child it is, if any.';
+COMMENT ON COLUMN fenceq.live_job.steps IS 'How many steps it has saved. NULL stands for none.';
+COMMENT ON COLUMN fenceq.live_job.waiting_step IS 'While it is suspended, the step in job_wait that it waits in.';
 
 CREATE INDEX live_job_hidden ON fenceq.live_job USING btree (queue, hidden_until) WHERE hidden_until IS NOT NULL;
 

@@ -13,5 +13,6 @@ CREATE TYPE fenceq.job_spec AS (
     concurrency_key text,
     depends_on      bigint[],
     delay           interval,
-    run_regardless  boolean
+    run_regardless  boolean,
+    parent_id       bigint
 );

@@ -36,7 +36,7 @@ BEGIN
   IF q.paused THEN
     RETURN jobs;
   END IF;
-  PERFORM fenceq.settle_leftovers(clock_timestamp(), 1000);
+  PERFORM fenceq.settle_leftovers(clock_timestamp(), 1000), fenceq.read_queue_notices(scan.queue);
   IF from_head OR q.limited THEN
     PERFORM fenceq.return_expired(scan.queue);
   END IF;
@@ -85,11 +85,12 @@ LANGUAGE plpgsql AS $$
 BEGIN
   SELECT ARRAY[j.ctid], j.state = 'running' INTO scan.locked, scan.met_expired
   FROM fenceq.live_job j
-  WHERE j.id = job_id AND fenceq.may_run(j.state, j.run_at, j.lease_until, scan.clock)
+  WHERE j.id = job_id AND fenceq.may_run(j, scan.clock)
   FOR UPDATE SKIP LOCKED;
   IF NOT FOUND THEN
     RETURN;
   END IF;
+  scan := fenceq.screen_conditional(scan);
   IF scan.met_expired THEN
     scan := fenceq.screen_expired(scan);
   END IF;
@@ -133,9 +134,9 @@ BEGIN
     scan.locked := ARRAY(
       SELECT j.ctid FROM fenceq.live_job j
       WHERE j.ctid = ANY (ARRAY(SELECT k.first FROM fenceq.idle_watched_keys(q.name) k WHERE k.parked))
-        AND j.state = 'pending' AND (scan.kinds IS NULL OR j.kind = ANY (scan.kinds))
+        AND j.state <> 'running' AND (scan.kinds IS NULL OR j.kind = ANY (scan.kinds))
       FOR UPDATE SKIP LOCKED);
-    scan := fenceq.admit_by_key(scan, q);
+    scan := fenceq.admit_by_key(fenceq.screen_conditional(scan), q);
   END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.pick_by_key IS

@@ -6,7 +6,8 @@
 --   2. live jobs, by id
 --   3. ended jobs, by id
 --   4. the rows of dependency on which finishes take turns, by the id of the dependent
--- The one exception: a duplicate of a 'pending' key locks that key's job with the key, in step 1.
+-- Two exceptions: a duplicate of a 'pending' key locks that key's job with the key, in step 1. And
+-- cancel_jobs locks the descendants of its jobs after all of those jobs.
 -- A claim waits only for its queue, and before it locks anything else.
 
 CREATE FUNCTION fenceq.hold_dependencies(job_ids bigint[], OUT live bigint[], OUT ended bigint[])

@@ -137,7 +137,7 @@ BEGIN
     SELECT j.id, j.queue, j.kind,
            coalesce(j.lease_until, j.run_at) AS due_at,
            (j.lease_until > statement_timestamp()) IS TRUE AS running,
-           fenceq.may_run(j.state, j.run_at, j.lease_until, before) AND j.parked IS NOT TRUE AS late
+           fenceq.may_run(j, before) AND j.parked IS NOT TRUE AS late
     FROM fenceq.live_job j
     WHERE j.queue = ANY (queues)
   ), by_kind AS MATERIALIZED (

@@ -9,11 +9,13 @@ DECLARE
   queue text;
   have_keys boolean;
   have_dependencies boolean;
+  have_parents boolean;
   edges record;
 BEGIN
   SELECT array_agg(nextval('fenceq.job_id_seq')), array_agg(DISTINCT s.queue COLLATE "C"),
-         bool_or(s.unique_key IS NOT NULL), bool_or(cardinality(s.depends_on) > 0)
-  INTO job_ids, queues, have_keys, have_dependencies
+         bool_or(s.unique_key IS NOT NULL), bool_or(cardinality(s.depends_on) > 0),
+         bool_or(s.parent_id IS NOT NULL)
+  INTO job_ids, queues, have_keys, have_dependencies, have_parents
   FROM unnest(specs) given, fenceq.with_defaults(given) s WHERE fenceq.check_spec(given);
   FOREACH queue IN ARRAY queues LOOP
     PERFORM fenceq.check_access(access, queue), fenceq.wake(queue);
@@ -26,13 +28,21 @@ BEGIN
 
   INSERT INTO fenceq.live_job (
     id, created_at, state, attempt, run_at, max_attempts, priority, queue, kind, args, metadata,
-    unique_key, unique_while, concurrency_key, run_regardless)
+    unique_key, unique_while, concurrency_key, run_regardless, parent_id)
   SELECT job_ids[n], clock, 'pending', 0, coalesce(s.run_at, clock + s.delay, clock),
          s.max_attempts, s.priority, s.queue, s.kind, s.args, nullif(s.metadata, '{}'),
-         s.unique_key, s.unique_while, s.concurrency_key, nullif(s.run_regardless, false)
+         s.unique_key, s.unique_while, s.concurrency_key, nullif(s.run_regardless, false),
+         s.parent_id
   FROM (SELECT unnest(specs) AS spec, generate_series(1, cardinality(specs)) AS n) given,
        fenceq.with_defaults(given.spec) s
   WHERE job_ids[n] = holders[n];
+
+  -- Before the dependencies, since one that has failed ends the child at once.
+  IF have_parents THEN
+    PERFORM fenceq.add_children(array_agg(job_ids[s.ordinality]), array_agg(s.parent_id))
+    FROM unnest(specs) WITH ORDINALITY s
+    WHERE s.parent_id IS NOT NULL AND job_ids[s.ordinality] = holders[s.ordinality];
+  END IF;
 
   IF have_dependencies THEN
     SELECT array_agg(e.job_id) AS job_ids, array_agg(e.depends_on) AS depends_on INTO edges

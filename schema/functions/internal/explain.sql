@@ -15,6 +15,8 @@ DECLARE
   row_held fenceq.reason_row;
   seconds_left numeric;
   held_back boolean;
+  wait fenceq.open_wait;
+  parent bigint := fenceq.cancelled_parent(job.id);
 BEGIN
   IF holder.held THEN
     row_held.reason := 'row_held';
@@ -42,24 +44,51 @@ BEGIN
   SELECT r.* FROM awaited a, fenceq.reason('waiting', format('waiting for job %s', a.id), a.id) r;
 
   seconds_left := ceil(extract(epoch FROM job.run_at) - extract(epoch FROM clock_timestamp()));
-  IF seconds_left > 0 THEN
+  SELECT * INTO wait FROM fenceq.open_wait w WHERE w.job_id = job.id AND w.step = job.waiting_step;
+  IF FOUND THEN
+    IF NOT wait.is_over AND NOT fenceq.may_run(job, clock_timestamp()) THEN
+      RETURN NEXT fenceq.explain_wait(wait);
+    END IF;
+  ELSIF seconds_left > 0 THEN
     RETURN NEXT fenceq.reason(
       'not_due', 'not due for another ' || justify_hours(seconds_left * interval '1 s'),
       until => job.run_at);
   END IF;
 
   RETURN QUERY SELECT * FROM fenceq.explain_limits(job);
-  held_back := FOUND OR holder.held;
+  held_back := FOUND OR holder.held OR parent IS NOT NULL;
+  IF parent IS NOT NULL THEN
+    RETURN NEXT fenceq.explain_orphan(parent);
+  END IF;
 
   IF job.state = 'running' THEN
     RETURN NEXT fenceq.reason('expired', 'its lease is over, and no worker has taken it over yet');
-  ELSIF NOT held_back AND fenceq.may_run(job.state, job.run_at, NULL, clock_timestamp()) THEN
+  ELSIF NOT held_back AND (wait.is_over OR fenceq.may_run(job, clock_timestamp())) THEN
     RETURN NEXT fenceq.reason(
       'ready', 'nothing holds it back: it waits for a free worker of its queue and kind');
   END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.explain_live IS
   'Internal. The reasons of explain_job for a job that has not ended.';
+
+CREATE FUNCTION fenceq.explain_wait(wait fenceq.open_wait) RETURNS fenceq.reason_row
+LANGUAGE sql STABLE
+RETURN fenceq.reason(
+  'waiting',
+  format('waiting in step %L for %s', (wait).step, CASE (wait).waits_for
+    WHEN 'timer' THEN 'its timer'
+    WHEN 'signal' THEN format('the signal %L', (wait).signal)
+    ELSE 'its children'
+  END),
+  until => (wait).deadline);
+COMMENT ON FUNCTION fenceq.explain_wait IS 'Internal. The reason of explain_job for a suspended job.';
+
+CREATE FUNCTION fenceq.explain_orphan(parent_id bigint) RETURNS fenceq.reason_row
+LANGUAGE sql STABLE
+RETURN fenceq.reason(
+  'parent_cancelled', format('its parent, job %s, is cancelled', parent_id), parent_id);
+COMMENT ON FUNCTION fenceq.explain_orphan IS
+  'Internal. The reason of explain_job for the child of a cancelled job.';
 
 CREATE FUNCTION fenceq.explain_limits(job fenceq.live_job) RETURNS SETOF fenceq.reason_row
 LANGUAGE plpgsql AS $$
@@ -168,6 +197,10 @@ BEGIN
       'dependency_failed', format('it needs job %s, which ended as %s', needed.id, needed.state),
       other_job_id => needed.id);
   END LOOP;
+
+  RETURN QUERY
+  SELECT r.* FROM fenceq.cancelled_parent(job.id) parent, fenceq.explain_orphan(parent) r
+  WHERE parent IS NOT NULL;
 END $$;
 COMMENT ON FUNCTION fenceq.explain_ended IS
   'Internal. The reasons of explain_job for a job that has ended: why retry_job would refuse it.';

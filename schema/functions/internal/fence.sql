@@ -7,7 +7,7 @@ CREATE FUNCTION fenceq.verdict(
 RETURNS text LANGUAGE sql IMMUTABLE
 RETURN CASE
   WHEN epoch IS DISTINCT FROM latest THEN 'superseded'
-  WHEN outcome IN ('failed', 'held') THEN 'released'
+  WHEN outcome IN ('failed', 'held', 'suspended') THEN 'released'
   WHEN outcome IS NOT NULL THEN outcome
   WHEN lease_until > clock THEN 'accepted'
   ELSE 'expired'

@@ -13,7 +13,8 @@ DECLARE
 BEGIN
   ids := ARRAY(
     WITH within_budget AS (
-      SELECT j.id, j.queue, j.kind, j.state, j.run_at, j.lease_until FROM fenceq.live_job j
+      SELECT j.id, j.queue, j.kind, j.state, j.run_at, j.lease_until, j.is_due
+      FROM fenceq.job_timing j
       WHERE j.id < before_id
       ORDER BY j.id DESC LIMIT budget
     )
@@ -22,7 +23,7 @@ BEGIN
       AND (kind IS NULL OR j.kind = kind)
       AND CASE coalesce(state, 'unfinished')
             WHEN 'unfinished' THEN true
-            WHEN 'due' THEN j.state = 'pending' AND j.run_at <= clock
+            WHEN 'due' THEN j.is_due
             WHEN 'scheduled' THEN j.state = 'pending' AND j.run_at > clock
             WHEN 'expired' THEN j.lease_until <= clock
             ELSE j.state = state

@@ -31,6 +31,19 @@ END $$;
 COMMENT ON FUNCTION fenceq.record_claims IS
   'Internal. Writes the claims on those of the locked jobs that are running to past_claim.';
 
+CREATE FUNCTION fenceq.forget_old_claims(job_id bigint, outcome text) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  DELETE FROM fenceq.past_claim c
+  WHERE c.job_id = job_id AND c.outcome = outcome AND c.epoch <= (
+    SELECT o.epoch FROM fenceq.past_claim o WHERE o.job_id = job_id AND o.outcome = outcome
+    ORDER BY o.epoch DESC OFFSET 20 LIMIT 1);
+END $$;
+COMMENT ON FUNCTION fenceq.forget_old_claims IS
+  'Internal. Keeps the job''s last 20 claims with an outcome that costs no attempt, since nothing '
+  'else bounds their number.';
+
 CREATE FUNCTION fenceq.end_jobs(jobs tid[], state text, results jsonb = NULL) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -1,8 +1,8 @@
 -- The line is the index live_job_line, from which claims take jobs: by queue and kind, then by
 -- priority, run_at and id. It holds hashes of the two names, which are cheaper to compare.
 --
--- A job that would only be in the way is hidden from it: a renewed one until its lease ends, and a
--- waiting, uncertain or parked one until further notice ('infinity').
+-- A job that would only be in the way is hidden from it: a renewed one until its lease ends, and
+-- until further notice ('infinity') one that is parked, uncertain or waits with no deadline.
 
 CREATE FUNCTION fenceq.in_line(job fenceq.live_job, queue text) RETURNS boolean
 LANGUAGE sql IMMUTABLE
@@ -18,11 +18,13 @@ RETURN hashtext((job).kind) = kind_hash AND (kind IS NULL OR (job).kind = kind C
 COMMENT ON FUNCTION fenceq.is_of_kind IS
   'Internal. Whether the job''s kind has that hash, and that name unless it is NULL.';
 
-CREATE FUNCTION fenceq.may_run(
-  state text, run_at timestamptz, lease_until timestamptz, clock timestamptz)
-RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN coalesce(lease_until, run_at) <= clock AND state IN ('pending', 'running');
-COMMENT ON FUNCTION fenceq.may_run IS 'Internal. Whether a job is due, or its lease is over.';
+-- A suspended job whose wait has a deadline is in the line, or parked. Its run_at is the deadline.
+CREATE FUNCTION fenceq.may_run(job fenceq.live_job, clock timestamptz) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN coalesce((job).lease_until, (job).run_at) <= clock
+   AND ((job).state IN ('pending', 'running') OR (job).hidden_until IS NULL OR (job).parked IS TRUE);
+COMMENT ON FUNCTION fenceq.may_run IS
+  'Internal. Whether a job is due, its lease is over or its wait has reached its deadline.';
 
 CREATE FUNCTION fenceq.kind_hashes(queue text, kinds text[]) RETURNS int[]
 LANGUAGE plpgsql STABLE AS $$

@@ -15,37 +15,15 @@ END $$;
 COMMENT ON FUNCTION fenceq.lock_jobs IS
   'Internal. Waits for the rows of those of the jobs that are live, on behalf of an operator.';
 
-CREATE FUNCTION fenceq.lock_job(job_id bigint, OUT job tid, OUT state text)
+CREATE FUNCTION fenceq.lock_job(job_id bigint, OUT job tid, OUT state text, OUT waiting_step text)
 LANGUAGE plpgsql AS $$
 BEGIN
   PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL');
   job := (fenceq.lock_jobs(ARRAY[job_id]))[1];
-  state := (SELECT j.state FROM fenceq.live_job j WHERE j.ctid = job);
+  SELECT j.state, j.waiting_step INTO state, waiting_step FROM fenceq.live_job j WHERE j.ctid = job;
 END $$;
 COMMENT ON FUNCTION fenceq.lock_job IS
-  'Internal. lock_jobs for one job. Both NULL if it has ended or is unknown.';
-
-CREATE FUNCTION fenceq.cancel_locked(jobs tid[]) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-  clock timestamptz := clock_timestamp();
-  running tid[];
-  expired tid[];
-BEGIN
-  SELECT array_agg(j.ctid) FILTER (WHERE j.lease_until > clock),
-         array_agg(j.ctid) FILTER (WHERE j.lease_until <= clock),
-         array_agg(j.ctid) FILTER (WHERE j.lease_until IS NULL)
-  INTO running, expired, jobs FROM fenceq.live_job j WHERE j.ctid = ANY (jobs);
-  IF running IS NOT NULL THEN
-    jobs := jobs || fenceq.end_claims(running, 'cancelled', NULL);
-  END IF;
-  IF expired IS NOT NULL THEN
-    jobs := jobs || fenceq.end_claims(expired, 'expired', fenceq.expiry_error());
-  END IF;
-  PERFORM fenceq.end_jobs(jobs, 'cancelled');
-END $$;
-COMMENT ON FUNCTION fenceq.cancel_locked IS
-  'Internal. Ends locked jobs as cancelled, and any claims on them.';
+  'Internal. lock_jobs for one job. All NULL if it has ended or is unknown.';
 
 CREATE FUNCTION fenceq.revive_job(job_id bigint, keep_checkpoint boolean) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -61,6 +39,9 @@ BEGIN
     RETURN false;
   END IF;
   PERFORM fenceq.check_access('operator', job.queue);
+  IF fenceq.cancelled_parent(job_id) IS NOT NULL THEN
+    RETURN false;
+  END IF;
 
   -- In the order of locks: the key, the dependencies, and the job. Should the retry be refused
   -- after all, the key is free again, since an ended job holds none that it had given up.
@@ -92,4 +73,4 @@ BEGIN
   RETURN true;
 END $$;
 COMMENT ON FUNCTION fenceq.revive_job IS
-  'Internal. Brings a failed or cancelled job back, if its key and its dependencies allow it.';
+  'Internal. Brings a failed or cancelled job back, if its parent, key and dependencies allow it.';

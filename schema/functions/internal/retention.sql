@@ -94,28 +94,40 @@ BEGIN
   DELETE FROM fenceq.past_claim c WHERE c.job_id = ANY (ids);
   DELETE FROM fenceq.delivery d WHERE d.job_id = ANY (ids);
   DELETE FROM fenceq.dependency d WHERE d.job_id = ANY (ids);
+  PERFORM fenceq.delete_workflows(ids);
   RETURN cardinality(ids);
 END $$;
 COMMENT ON FUNCTION fenceq.delete_jobs IS
   'Internal. Deletes those of the ended jobs that nobody holds or needs, with all that belongs to '
   'them, and returns how many.';
 
-CREATE FUNCTION fenceq.trim_claims(job_row tid, max_rows int) RETURNS int
+CREATE FUNCTION fenceq.trim_job(job_row tid, max_rows int) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
   locked_id bigint;
-  oldest tid[];
+  part record;
+  parts tid[] := '{}'::tid[];
+  rows int := 0;
+  last_table text;
 BEGIN
   SELECT j.id INTO locked_id FROM fenceq.ended_job j WHERE j.ctid = job_row FOR UPDATE SKIP LOCKED;
-  oldest := ARRAY(
-    SELECT c.ctid FROM fenceq.past_claim c
-    WHERE c.job_id = locked_id ORDER BY c.epoch LIMIT max_rows);
-  DELETE FROM fenceq.past_claim c WHERE c.ctid = ANY (oldest);
-  RETURN cardinality(oldest);
+  FOR part IN SELECT * FROM fenceq.job_part p WHERE p.job_id = locked_id LIMIT max_rows LOOP
+    EXIT WHEN rows >= max_rows OR part.in_table <> last_table;
+    last_table := part.in_table;
+    parts := parts || part.place;
+    rows := rows + part.rows;
+  END LOOP;
+  CASE last_table
+    WHEN 'past_claim' THEN DELETE FROM fenceq.past_claim p WHERE p.ctid = ANY (parts);
+    WHEN 'saved_step' THEN DELETE FROM fenceq.saved_step p WHERE p.ctid = ANY (parts);
+    WHEN 'unread_signal' THEN DELETE FROM fenceq.unread_signal p WHERE p.ctid = ANY (parts);
+    ELSE RETURN false;
+  END CASE;
+  RETURN true;
 END $$;
-COMMENT ON FUNCTION fenceq.trim_claims IS
-  'Internal. Deletes the oldest claims of an ended job that has too many to delete in one step, '
-  'unless another transaction holds the job. Returns how many.';
+COMMENT ON FUNCTION fenceq.trim_job IS
+  'Internal. Deletes some parts of an ended job that has too many to delete in one step. False if '
+  'another transaction holds the job.';
 
 -- A large value is stored as one row for each 2,000 bytes. pg_column_size does not read them.
 CREATE FUNCTION fenceq.stored_rows(bytes int) RETURNS int
@@ -124,15 +136,34 @@ RETURN coalesce(bytes, 0) / 2000;
 COMMENT ON FUNCTION fenceq.stored_rows IS
   'Internal. How many extra rows PostgreSQL uses for a value of that pg_column_size.';
 
+CREATE VIEW fenceq.job_part AS
+SELECT c.job_id, 'past_claim'::text AS in_table, c.ctid::tid AS place,
+       (1 + fenceq.stored_rows(pg_column_size(c.error)))::int AS rows
+FROM fenceq.past_claim c
+UNION ALL
+SELECT s.job_id, 'unread_signal', s.ctid, 1 + fenceq.stored_rows(pg_column_size(s.payload))
+FROM fenceq.unread_signal s
+UNION ALL
+SELECT s.job_id, 'saved_step', s.ctid, 1 + fenceq.stored_rows(pg_column_size(s.result))
+FROM fenceq.saved_step s;
+COMMENT ON VIEW fenceq.job_part IS 'Private. The rows of which one job can have many and large ones.';
+COMMENT ON COLUMN fenceq.job_part.job_id IS 'The job.';
+COMMENT ON COLUMN fenceq.job_part.in_table IS 'The table that holds the row.';
+COMMENT ON COLUMN fenceq.job_part.place IS 'The row.';
+COMMENT ON COLUMN fenceq.job_part.rows IS 'What it costs to delete.';
+
+-- A parent is kept as long as any child of it, so that a cancel finds all descendants.
 -- To learn that none of a job's dependents is live, is_needed must read them all. So a job with
 -- more than 10,000 is kept until enough of them have been pruned.
 CREATE VIEW fenceq.prune_candidate AS
 SELECT j.ctid::tid AS place, j.queue, j.state, j.finished_at,
-       (CASE WHEN dependents.n = 0 THEN false
+       (CASE WHEN (SELECT true FROM fenceq.child_job c WHERE c.parent_id = j.id
+                   ORDER BY c.parent_id, c.job_id LIMIT 1) THEN true
+             WHEN dependents.n = 0 THEN false
              ELSE dependents.n > 10000 OR fenceq.is_needed(j.id) END)::boolean AS kept,
-       claims.n::int AS claims,
+       parts.rows::int AS rows_of_parts,
        (1 + dependents.n)::int AS rows_to_read,
-       (claims.stored + dependencies.n
+       (parts.rows + dependencies.n
         + fenceq.stored_rows(pg_column_size(j.args))
         + fenceq.stored_rows(pg_column_size(j.metadata))
         + fenceq.stored_rows(pg_column_size(j.checkpoint))
@@ -144,17 +175,16 @@ FROM fenceq.ended_job j, LATERAL (
 ) dependents, LATERAL (
   SELECT count(*) AS n FROM fenceq.dependency d WHERE d.job_id = j.id
 ) dependencies, LATERAL (
-  SELECT count(*) AS n, coalesce(sum(1 + fenceq.stored_rows(c.bytes)), 0) AS stored
-  FROM (SELECT pg_column_size(c.error) AS bytes FROM fenceq.past_claim c
-        WHERE c.job_id = j.id LIMIT 1000) c
-) claims;
+  SELECT coalesce(sum(p.rows), 0) AS rows
+  FROM (SELECT p.rows FROM fenceq.job_part p WHERE p.job_id = j.id LIMIT 1000) p
+) parts;
 COMMENT ON VIEW fenceq.prune_candidate IS 'Private. Each ended job, and what it costs to prune.';
 COMMENT ON COLUMN fenceq.prune_candidate.place IS 'Its row in ended_job.';
-COMMENT ON COLUMN fenceq.prune_candidate.kept IS 'True if it must stay for its dependents.';
-COMMENT ON COLUMN fenceq.prune_candidate.claims IS 'Its past claims, counted up to 1,000.';
+COMMENT ON COLUMN fenceq.prune_candidate.kept IS 'True if it must stay for its dependents or children.';
+COMMENT ON COLUMN fenceq.prune_candidate.rows_of_parts IS 'The cost of its first 1,000 in job_part.';
 COMMENT ON COLUMN fenceq.prune_candidate.rows_to_read IS 'The cost of working out kept.';
 COMMENT ON COLUMN fenceq.prune_candidate.rows_to_delete IS
-  'The further cost of deleting it, with the claims that were counted.';
+  'The further cost of deleting it, with the parts that were counted.';
 SELECT fenceq.copy_comments('fenceq.prune_candidate', 'fenceq.ended_job');
 
 CREATE FUNCTION fenceq.prune_step(
@@ -190,9 +220,9 @@ BEGIN
     cost := cost + job.rows_to_read;
     CONTINUE WHEN job.kept;
     cost := cost + job.rows_to_delete;
-    IF job.claims < step THEN
+    IF job.rows_of_parts < step THEN
       chosen := chosen || job.place;
-    ELSIF fenceq.trim_claims(job.place, step) > 0 THEN
+    ELSIF fenceq.trim_job(job.place, step) THEN
       go_on_at := job.finished_at;
       EXIT;
     END IF;

@@ -1,16 +1,17 @@
 -- How a claim walks along the line and locks the jobs that may run. It goes one priority at a
 -- time, and probes each kind by itself, so it steps over neither other kinds nor future jobs.
 --
--- On its way it does chores: it parks the jobs of full keys, and fails those whose last attempt has
--- expired. A chore costs some 40 times more than stepping over a job. So after 1,000 of them it
--- does only a share, and gets on to the jobs behind. After 4,000 it leaves the rest to later claims.
+-- On its way it does chores: it parks the jobs of full keys, fails those whose last attempt has
+-- expired, and cancels those that must not start. A chore costs some 40 times more than stepping
+-- over a job. So after 1,000 of them it does only a share, and gets on to the jobs behind. After
+-- 4,000 it leaves the rest to later claims.
 
 CREATE VIEW fenceq.line_scan AS
 SELECT NULL::text AS queue, NULL::text[] AS kinds, NULL::int[] AS kind_hashes,
        NULL::timestamptz AS clock,
        NULL::int AS priority, NULL::timestamptz AS run_at, NULL::bigint AS id,
        NULL::boolean AS at_end, NULL::tid[] AS locked, NULL::tid[] AS picked,
-       NULL::boolean AS met_expired, NULL::int AS max_suspects,
+       NULL::boolean AS met_expired, NULL::boolean AS met_conditional, NULL::int AS max_suspects,
        NULL::int AS chores, NULL::jsonb AS full_keys, NULL::int AS share
 WHERE false;
 COMMENT ON VIEW fenceq.line_scan IS 'Private, and always empty. Names the state of one claim.';
@@ -25,8 +26,10 @@ COMMENT ON COLUMN fenceq.line_scan.at_end IS 'True once there is nothing more to
 COMMENT ON COLUMN fenceq.line_scan.locked IS 'The jobs that the latest step has locked, in order.';
 COMMENT ON COLUMN fenceq.line_scan.picked IS 'The jobs that the claim will start, in order.';
 COMMENT ON COLUMN fenceq.line_scan.met_expired IS 'True once a job with an expired lease is locked.';
+COMMENT ON COLUMN fenceq.line_scan.met_conditional IS
+  'True if the latest step has locked a job for which is_conditional holds.';
 COMMENT ON COLUMN fenceq.line_scan.max_suspects IS 'How many more suspect jobs may be picked.';
-COMMENT ON COLUMN fenceq.line_scan.chores IS 'How many jobs the claim has parked or failed.';
+COMMENT ON COLUMN fenceq.line_scan.chores IS 'How many jobs the claim has parked or ended.';
 COMMENT ON COLUMN fenceq.line_scan.full_keys IS
   'The concurrency keys that had no room, each with the id of its one job that may run, or 0.';
 COMMENT ON COLUMN fenceq.line_scan.share IS 'Which 128th of the further chores it does. NULL is all.';
@@ -37,14 +40,14 @@ CREATE FUNCTION fenceq.new_scan(
 RETURNS fenceq.line_scan LANGUAGE sql IMMUTABLE
 RETURN ROW(queue, kinds, NULL, NULL,
            coalesce(after_priority, -101), coalesce(after_run_at, 'infinity'), after_id,
-           false, '{}', '{}', false, max_suspects, 0, '{}', NULL)::fenceq.line_scan;
+           false, '{}', '{}', false, false, max_suspects, 0, '{}', NULL)::fenceq.line_scan;
 COMMENT ON FUNCTION fenceq.new_scan IS
   'Internal. A scan that starts after that position, or at the head of the line if it is NULL.';
 
 CREATE FUNCTION fenceq.worth_locking(
   job fenceq.live_job, clock timestamptz, max_suspects int, full_keys jsonb, share int)
 RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN fenceq.may_run((job).state, (job).run_at, (job).lease_until, clock)
+RETURN fenceq.may_run(job, clock)
    AND (max_suspects > 0 OR NOT fenceq.is_suspect((job).state, (job).attempt, (job).max_attempts))
    AND CASE WHEN share IS NULL THEN true
             WHEN (job).id / 64 % 128 = share THEN true -- runs of 64 ids, which lie on few pages
@@ -101,6 +104,9 @@ BEGIN
   IF starving_kind IS NOT NULL THEN
     PERFORM fenceq.mark_wanted(scan, starving_kind);
   END IF;
+  IF scan.met_conditional THEN
+    scan := fenceq.screen_conditional(scan);
+  END IF;
   IF scan.met_expired THEN
     scan := fenceq.screen_expired(scan);
   END IF;
@@ -112,11 +118,12 @@ CREATE FUNCTION fenceq.lock_in_one_kind(INOUT scan fenceq.line_scan, want int)
 LANGUAGE plpgsql AS $$
 BEGIN
   SELECT coalesce(array_agg(c.job), '{}'),
-         scan.met_expired OR bool_or(c.state = 'running') IS TRUE,
+         scan.met_expired OR bool_or(c.state = 'running') IS TRUE, bool_or(c.conditional),
          CASE WHEN count(*) = want THEN max(c.run_at) ELSE 'infinity' END,
          (array_agg(c.id))[want]
-  INTO scan.locked, scan.met_expired, scan.run_at, scan.id
-  FROM (SELECT j.ctid AS job, j.run_at, j.id, j.state FROM fenceq.live_job j
+  INTO scan.locked, scan.met_expired, scan.met_conditional, scan.run_at, scan.id
+  FROM (SELECT j.ctid AS job, j.run_at, j.id, j.state, fenceq.is_conditional(j) AS conditional
+        FROM fenceq.live_job j
         WHERE fenceq.in_line(j, scan.queue)
           AND fenceq.is_of_kind(j, scan.kind_hashes[1], scan.kinds[1])
           AND j.priority = scan.priority
@@ -166,13 +173,16 @@ BEGIN
   END IF;
 
   SELECT coalesce(array_agg(c.job), '{}') AS jobs, bool_or(c.state = 'running') AS expired,
+         bool_or(c.conditional) AS conditional,
          max(c.run_at) AS run_at, (array_agg(c.id))[want] AS id
   INTO got
-  FROM (SELECT j.ctid AS job, j.run_at, j.id, j.state FROM fenceq.live_job j
-        WHERE j.ctid = ANY (seen) AND fenceq.may_run(j.state, j.run_at, j.lease_until, scan.clock)
+  FROM (SELECT j.ctid AS job, j.run_at, j.id, j.state, fenceq.is_conditional(j) AS conditional
+        FROM fenceq.live_job j
+        WHERE j.ctid = ANY (seen) AND fenceq.may_run(j, scan.clock)
         ORDER BY j.run_at, j.id LIMIT want FOR UPDATE SKIP LOCKED) c;
   scan.locked := got.jobs;
   scan.met_expired := scan.met_expired OR got.expired IS TRUE;
+  scan.met_conditional := got.conditional;
   IF cardinality(got.jobs) = want THEN
     scan.run_at := got.run_at;
     scan.id := got.id;

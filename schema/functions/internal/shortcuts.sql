@@ -32,7 +32,7 @@ DECLARE
   clock timestamptz := clock_timestamp();
   job_id bigint;
 BEGIN
-  IF spec.unique_key IS NOT NULL OR spec.depends_on IS NOT NULL THEN
+  IF num_nonnulls(spec.unique_key, spec.depends_on, spec.parent_id) > 0 THEN
     RETURN NULL;
   END IF;
   SELECT s.* INTO spec FROM fenceq.with_defaults(spec) s WHERE fenceq.check_spec(spec);
@@ -47,7 +47,7 @@ BEGIN
   RETURN job_id;
 END $$;
 COMMENT ON FUNCTION fenceq.add_plain_job IS
-  'Internal. add_jobs for one job with no unique key and no dependencies. NULL for any other.';
+  'Internal. add_jobs for one job with no unique key, dependency or parent. NULL for any other.';
 
 CREATE FUNCTION fenceq.pick_plain_jobs(queue text, kinds text[], max_jobs int) RETURNS tid[]
 LANGUAGE plpgsql AS $$
@@ -77,18 +77,20 @@ BEGIN
     AND NOT EXISTS (SELECT FROM fenceq.queue_setting s
                     WHERE s.name = queue AND (s.paused OR s.limited OR s.changed))
     AND NOT EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until <= clock)
+    AND NOT EXISTS (SELECT FROM fenceq.notice n WHERE n.queue = queue AND n.due_at <= clock)
     AND NOT EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock)
     AND NOT EXISTS (SELECT FROM fenceq.uncounted_dependency u WHERE u.job_id > 0);
   IF NOT FOUND OR last.kind <> ALL (kinds) OR last.unique_while = 'pending' THEN
     RETURN NULL;
   END IF;
 
-  -- Only the general path can take a job over, so an expired one leaves a NULL.
+  -- A job that only the general path can judge leaves a NULL.
   jobs := ARRAY(
-    SELECT CASE WHEN j.state = 'pending' AND j.kind = last.kind THEN j.ctid END
+    SELECT CASE WHEN j.state <> 'running' AND j.kind = last.kind AND NOT fenceq.is_conditional(j)
+                THEN j.ctid END
     FROM fenceq.live_job j
     WHERE fenceq.in_line(j, queue) AND hashtext(j.kind) = last.hash AND j.priority = last.priority
-      AND j.run_at <= clock AND fenceq.may_run(j.state, j.run_at, j.lease_until, clock)
+      AND j.run_at <= clock AND fenceq.may_run(j, clock)
     ORDER BY j.run_at, j.id LIMIT max_jobs FOR UPDATE SKIP LOCKED);
   IF array_position(jobs, NULL) IS NOT NULL THEN
     RETURN NULL;
@@ -110,7 +112,7 @@ BEGIN
   DELETE FROM fenceq.live_job j
   WHERE j.id = job_id AND j.epoch = epoch AND j.state = 'running'
     -- In this form the planner cannot take it for the condition of live_job_line, and scan that.
-    AND num_nonnulls(j.awaited, j.concurrency_key, j.hidden_until) = 0
+    AND num_nonnulls(j.awaited, j.concurrency_key, j.hidden_until, j.parent_id) = 0
   RETURNING j.* INTO job;
   IF NOT FOUND THEN
     RETURN false;

@@ -56,7 +56,8 @@ BEGIN ATOMIC
          (spec).concurrency_key,
          (spec).depends_on,
          (spec).delay,
-         coalesce((spec).run_regardless, false);
+         coalesce((spec).run_regardless, false),
+         (spec).parent_id;
 END;
 COMMENT ON FUNCTION fenceq.with_defaults IS
   'Internal. One row: the job with a default for each NULL that has one.';
@@ -66,7 +67,7 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
   known CONSTANT text[] := ARRAY[
     'kind', 'queue', 'run_at', 'priority', 'max_attempts', 'unique_key', 'unique_while',
-    'concurrency_key', 'depends_on', 'delay', 'run_regardless'];
+    'concurrency_key', 'depends_on', 'delay', 'run_regardless', 'parent_id'];
   bad record;
 BEGIN
   -- The options are read by printing them, so their size is checked first.
@@ -102,7 +103,7 @@ BEGIN
   FOR field IN
     SELECT j.n, f.key, f.value
     FROM jsonb_array_elements(jobs) WITH ORDINALITY AS j (job, n), jsonb_each(j.job) f
-    WHERE f.key IN ('run_at', 'priority', 'max_attempts', 'depends_on', 'delay', 'run_regardless')
+    WHERE f.key NOT IN ('args', 'metadata')
   LOOP
     BEGIN
       PERFORM jsonb_populate_record(

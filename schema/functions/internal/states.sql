@@ -39,7 +39,7 @@ END $$;
 COMMENT ON FUNCTION fenceq.count_off IS
   'Internal. Counts that many ended dependencies off each waiting job. With none left it is due.';
 
--- pending -> running, and running -> running for a takeover
+-- pending -> running; running -> running for a takeover; waiting -> running at a wait's deadline
 CREATE FUNCTION fenceq.start_jobs(q fenceq.queue_setting, jobs tid[], owner text, lease interval)
 RETURNS SETOF fenceq.claim_row LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
@@ -57,6 +57,7 @@ BEGIN
       -- that started_at does not give the epoch away.
       epoch = greatest(j.epoch + 1, (date_part('epoch', clock_timestamp()) * 1e6::float8)::bigint),
       started_at = clock, lease_until = deadline, lease = lease, parked = NULL,
+      waiting_step = NULL,
       -- Limits count the hidden leases. Elsewhere no indexed column changes: a HOT update.
       hidden_until = CASE WHEN q.limited THEN deadline END,
       last_error = CASE WHEN j.state = 'running' THEN fenceq.expiry_error() ELSE j.last_error END
@@ -65,7 +66,8 @@ BEGIN
             coalesce(j.metadata, '{}'), j.checkpoint, j.attempt, j.max_attempts, j.lease_until,
             j.priority, j.run_at,
             j.attempt = j.max_attempts AND j.attempt > 1
-              AND fenceq.last_claim_expired(j.id) AS suspect;
+              AND fenceq.last_claim_expired(j.id) AS suspect,
+            coalesce(j.steps, 0), j.parent_id, j.created_at;
 END $$;
 COMMENT ON FUNCTION fenceq.start_jobs IS
   'Internal. Gives each job a lease and a new epoch, and returns the claims.';
@@ -104,6 +106,33 @@ END $$;
 COMMENT ON FUNCTION fenceq.store_checkpoints IS
   'Internal. Gives each job the checkpoint beside it.';
 
+-- running -> running
+CREATE FUNCTION fenceq.store_steps(jobs tid[], names text[], results jsonb[], status text)
+RETURNS timestamptz LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+  earliest timestamptz;
+BEGIN
+  -- Unlike extend_leases, this leaves a job in the line: a HOT update, for workflows of quick steps.
+  WITH renewed AS (
+    UPDATE fenceq.live_job j
+    SET steps = coalesce(j.steps, 0) + 1, attempt = 1,
+        lease_until = greatest(j.lease_until, clock + j.lease),
+        hidden_until = CASE WHEN j.hidden_until IS NOT NULL
+                            THEN greatest(j.lease_until, clock + j.lease) END
+    FROM unnest(jobs, names, results) AS i (job, name, result) WHERE j.ctid = i.job
+    RETURNING j.id, j.steps, j.lease_until, i.name, i.result
+  ), saved AS (
+    INSERT INTO fenceq.saved_step (job_id, saved_at, position, step, status, result)
+    SELECT r.id, clock, r.steps, r.name, status, r.result FROM renewed r)
+  SELECT min(r.lease_until) INTO earliest FROM renewed r;
+  RETURN earliest;
+END $$;
+COMMENT ON FUNCTION fenceq.store_steps IS
+  'Internal. Saves for each job the step beside it, forgives its failures so far and renews its '
+  'lease. Returns the earliest of their deadlines.';
+
 -- running -> running, with the lease over
 CREATE FUNCTION fenceq.cut_lease(job tid) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -123,7 +152,7 @@ CREATE FUNCTION fenceq.end_claims(jobs tid[], outcome text, error text, delay in
 RETURNS tid[] LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
-  refund int := CASE WHEN outcome = 'released' THEN 1 ELSE 0 END;
+  refund int := CASE WHEN outcome IN ('released', 'suspended') THEN 1 ELSE 0 END;
   queues text[];
 BEGIN
   PERFORM fenceq.record_claims(jobs, outcome, error);
@@ -142,6 +171,36 @@ COMMENT ON FUNCTION fenceq.end_claims IS
   'Internal. Ends the claims on running jobs without finishing them. With no delay, each job '
   'keeps its place in the line.';
 
+-- pending -> waiting
+CREATE FUNCTION fenceq.suspend_job(job tid, step text, deadline timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  -- With a deadline it stands in the line like a scheduled job, so that a mere claim fires it.
+  UPDATE fenceq.live_job j
+  SET state = 'waiting', waiting_step = step, run_at = coalesce(deadline, j.run_at),
+      hidden_until = CASE WHEN deadline IS NULL THEN timestamptz 'infinity' END
+  WHERE j.ctid = job;
+END $$;
+COMMENT ON FUNCTION fenceq.suspend_job IS
+  'Internal. Makes a job whose claim has ended wait in that step, until the deadline if it has one.';
+
+-- waiting -> pending
+CREATE FUNCTION fenceq.resume_jobs(jobs tid[]) RETURNS tid[]
+LANGUAGE plpgsql AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  queues text[];
+BEGIN
+  WITH due AS (
+    UPDATE fenceq.live_job j
+    SET state = 'pending', waiting_step = NULL, run_at = clock, hidden_until = NULL, parked = NULL
+    WHERE j.ctid = ANY (jobs) RETURNING j.ctid, j.queue)
+  SELECT array_agg(d.ctid), array_agg(DISTINCT d.queue) INTO jobs, queues FROM due d;
+  PERFORM fenceq.wake(q) FROM unnest(queues) q;
+  RETURN jobs;
+END $$;
+COMMENT ON FUNCTION fenceq.resume_jobs IS 'Internal. Makes suspended jobs due now.';
+
 -- pending -> pending
 CREATE FUNCTION fenceq.make_due(job tid, keep_checkpoint boolean) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -150,7 +209,8 @@ DECLARE
 BEGIN
   UPDATE fenceq.live_job j
   SET run_at = least(j.run_at, clock_timestamp()),
-      checkpoint = CASE WHEN keep_checkpoint THEN j.checkpoint END
+      checkpoint = CASE WHEN keep_checkpoint THEN j.checkpoint END,
+      steps = CASE WHEN keep_checkpoint THEN j.steps END
   WHERE j.ctid = job RETURNING j.queue INTO job_queue;
   PERFORM fenceq.wake(job_queue);
 END $$;
@@ -190,6 +250,8 @@ DECLARE
   xact xid8 := pg_current_xact_id();
   awaited bigint[];
   blocking bigint[];
+  parents bigint[];
+  cancelled bigint[];
   queues text[];
 BEGIN
   WITH gone AS (
@@ -208,10 +270,18 @@ BEGIN
     FROM gone g)
   SELECT array_agg(g.id) FILTER (WHERE g.awaited),
          array_agg(g.id) FILTER (WHERE g.blocks_key),
+         array_agg(g.parent_id) FILTER (WHERE g.parent_id IS NOT NULL),
+         array_agg(g.id) FILTER (WHERE state = 'cancelled'),
          array_agg(DISTINCT g.queue)
            FILTER (WHERE g.hidden_until IS NOT NULL OR g.concurrency_key IS NOT NULL)
-  INTO awaited, blocking, queues FROM gone g;
+  INTO awaited, blocking, parents, cancelled, queues FROM gone g;
 
+  IF parents IS NOT NULL THEN
+    PERFORM fenceq.count_children(parents, state, 1);
+  END IF;
+  IF cancelled IS NOT NULL THEN
+    PERFORM fenceq.doom_children(cancelled);
+  END IF;
   -- Under a limit, the end of one job lets another start.
   IF blocking IS NOT NULL THEN
     PERFORM fenceq.watch_keys_of(blocking);
@@ -229,19 +299,27 @@ COMMENT ON FUNCTION fenceq.move_to_history IS
 -- failed or cancelled -> pending
 CREATE FUNCTION fenceq.move_from_history(job_id bigint, keep_checkpoint boolean) RETURNS void
 LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
 DECLARE
+  parent_id bigint := (SELECT c.parent_id FROM fenceq.child_job c WHERE c.job_id = job_id);
   job_queue text;
 BEGIN
+  IF parent_id IS NOT NULL THEN
+    PERFORM fenceq.count_children(ARRAY[parent_id], j.state, -1)
+    FROM fenceq.ended_job j WHERE j.id = job_id;
+  END IF;
   -- The epoch and its outcome stay: the next epoch is greater, and the last claim keeps its verdict.
   WITH gone AS (DELETE FROM fenceq.ended_job j WHERE j.id = job_id RETURNING j.*)
   INSERT INTO fenceq.live_job AS j (
     id, created_at, max_attempts, priority, queue, kind, args, metadata, unique_key, unique_while,
     concurrency_key, run_regardless, last_error, outcome, epoch,
-    run_at, state, attempt, checkpoint, awaited)
+    run_at, state, attempt, checkpoint, parent_id, steps, awaited)
   SELECT g.id, g.created_at, g.max_attempts, g.priority, g.queue, g.kind, g.args, g.metadata,
          g.unique_key, g.unique_while, g.concurrency_key, g.run_regardless, g.last_error,
          g.outcome, g.epoch,
          clock_timestamp(), 'pending', 0, CASE WHEN keep_checkpoint THEN g.checkpoint END,
+         parent_id,
+         (SELECT max(s.position) FROM fenceq.saved_step s WHERE s.job_id = g.id AND keep_checkpoint),
          (SELECT true FROM fenceq.dependency d WHERE d.depends_on = g.id AND d.open LIMIT 1)
   FROM gone g RETURNING j.queue INTO job_queue;
   PERFORM fenceq.wake(job_queue);

@@ -37,3 +37,14 @@ END $$;
 COMMENT ON FUNCTION fenceq.seen_queues IS
   'Internal. That queue, or for NULL those that the caller may see, where NULL is every queue. '
   'Raises 42501 for a queue that it may not see.';
+
+-- A view runs functions with its reader's rights, so this repeats may_run in place of calling it.
+CREATE VIEW fenceq.job_timing AS
+SELECT j.id, j.queue, j.kind, j.state, j.run_at, j.lease_until, j.waiting_step,
+       (j.run_at <= statement_timestamp()
+        AND (j.state = 'pending'
+             OR j.state = 'waiting' AND (j.hidden_until IS NULL OR j.parked IS TRUE)))::boolean AS is_due
+FROM fenceq.live_job j;
+COMMENT ON VIEW fenceq.job_timing IS 'Private. Live jobs, and whether their time has come.';
+COMMENT ON COLUMN fenceq.job_timing.is_due IS 'True if its run_at or its wait''s deadline has come.';
+SELECT fenceq.copy_comments('fenceq.job_timing', 'fenceq.live_job');

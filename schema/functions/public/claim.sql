@@ -4,7 +4,8 @@ CREATE VIEW fenceq.claim_row AS
 SELECT 0::bigint AS job_id, 0::bigint AS epoch, ''::text AS queue, ''::text AS kind,
        '{}'::jsonb AS args, '{}'::jsonb AS metadata, NULL::jsonb AS checkpoint,
        0::int AS attempt, 0::int AS max_attempts, now()::timestamptz AS lease_until,
-       0::int AS priority, now()::timestamptz AS run_at, false::boolean AS suspect
+       0::int AS priority, now()::timestamptz AS run_at, false::boolean AS suspect,
+       0::int AS steps, NULL::bigint AS parent_id, now()::timestamptz AS created_at
 WHERE false;
 COMMENT ON VIEW fenceq.claim_row IS
   'Always empty. Names the columns that claim_job and claim_jobs return.';
@@ -15,6 +16,8 @@ COMMENT ON COLUMN fenceq.claim_row.metadata IS 'An object that travels beside ar
 COMMENT ON COLUMN fenceq.claim_row.suspect IS
   'True if this is the last attempt and the one before it ran out of lease: the job may be what '
   'kills its workers.';
+COMMENT ON COLUMN fenceq.claim_row.steps IS
+  'How many steps it has saved. If none, there is no need to call get_steps.';
 SELECT fenceq.copy_comments('fenceq.claim_row', 'fenceq.live_job');
 
 CREATE FUNCTION fenceq.claim_jobs(

@@ -4,12 +4,13 @@ CREATE FUNCTION fenceq.enqueue_job(
   kind text, args jsonb = '{}', queue text = 'default', run_at timestamptz = NULL,
   priority int = 0, max_attempts int = 20, unique_key text = NULL, metadata jsonb = '{}',
   unique_while text = 'unfinished', concurrency_key text = NULL, depends_on bigint[] = NULL,
-  delay interval = NULL, run_regardless boolean = false)
+  delay interval = NULL, run_regardless boolean = false, parent_id bigint = NULL)
 RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   spec fenceq.job_spec := (kind, args, queue, run_at, priority, max_attempts, unique_key, metadata,
-                           unique_while, concurrency_key, depends_on, delay, run_regardless);
+                           unique_while, concurrency_key, depends_on, delay, run_regardless,
+                           parent_id);
 BEGIN
   RETURN coalesce(fenceq.add_plain_job(spec), (fenceq.add_jobs(ARRAY[spec])).holders[1]);
 END $$;
@@ -47,7 +48,8 @@ SELECT fenceq.publish('{producer}', 'enqueue_jobs');
 
 CREATE FUNCTION fenceq.enqueue_each(
   kind text, args jsonb, queue text = 'default', run_at timestamptz = NULL, priority int = 0,
-  max_attempts int = 20, metadata jsonb = '{}', concurrency_key text = NULL, delay interval = NULL)
+  max_attempts int = 20, metadata jsonb = '{}', concurrency_key text = NULL, delay interval = NULL,
+  parent_id bigint = NULL)
 RETURNS bigint[]
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -64,19 +66,22 @@ BEGIN
   -- The first job is checked and given its defaults like any other. The rest are copies of it.
   first := fenceq.enqueue_job(kind, args -> 0, queue, run_at, priority, max_attempts,
                               metadata => metadata, concurrency_key => concurrency_key,
-                              delay => delay);
+                              delay => delay, parent_id => parent_id);
   SELECT * INTO job FROM fenceq.live_job j WHERE j.id = first;
   WITH added AS (
     INSERT INTO fenceq.live_job AS j (
       id, args, run_at, created_at, max_attempts, priority, queue, kind, metadata,
-      concurrency_key, state, attempt)
+      concurrency_key, state, attempt, parent_id)
     SELECT nextval('fenceq.job_id_seq'), a.value, job.run_at, job.created_at, job.max_attempts,
            job.priority, job.queue, job.kind, job.metadata, job.concurrency_key, job.state,
-           job.attempt
+           job.attempt, job.parent_id
     FROM (SELECT jsonb_array_elements(args) AS value OFFSET 1) a
     WHERE fenceq.check_size('args', a.value)
     RETURNING j.id)
   SELECT ARRAY(SELECT a.id FROM added a) INTO others;
+  IF parent_id IS NOT NULL THEN
+    PERFORM fenceq.add_children(others, array_fill(parent_id, ARRAY[cardinality(others)]));
+  END IF;
   RETURN first || others;
 END $$;
 COMMENT ON FUNCTION fenceq.enqueue_each IS

@@ -97,22 +97,20 @@ BEGIN
   PERFORM fenceq.check_delay('delay', delay);
   job := fenceq.fence(job_id, epoch);
   PERFORM fenceq.end_claims(ARRAY[job], 'released', NULL, nullif(delay, '0'));
-  -- Releases cost no attempt, so nothing else bounds their history.
-  DELETE FROM fenceq.past_claim c
-  WHERE c.job_id = job_id AND c.outcome = 'released' AND c.epoch <= (
-    SELECT o.epoch FROM fenceq.past_claim o WHERE o.job_id = job_id AND o.outcome = 'released'
-    ORDER BY o.epoch DESC OFFSET 20 LIMIT 1);
+  PERFORM fenceq.forget_old_claims(job_id, 'released');
 END $$;
 COMMENT ON FUNCTION fenceq.release_job IS
   'Hands the job back, due after delay, at no cost in attempts. Its last 20 releases are kept in '
   'attempts. Raises QF001 if the lease is lost.';
 SELECT fenceq.publish('{worker}', 'release_job');
 
-CREATE VIEW fenceq.check_row AS SELECT ''::text AS verdict, NULL::jsonb AS checkpoint WHERE false;
+CREATE VIEW fenceq.check_row AS
+SELECT ''::text AS verdict, NULL::jsonb AS checkpoint, 0::int AS steps WHERE false;
 COMMENT ON VIEW fenceq.check_row IS 'Always empty. Names the columns that check_job returns.';
 COMMENT ON COLUMN fenceq.check_row.verdict IS
   'accepted, expired, cancelled, finished, released, superseded or unknown.';
 COMMENT ON COLUMN fenceq.check_row.checkpoint IS 'The job''s checkpoint, as committed.';
+COMMENT ON COLUMN fenceq.check_row.steps IS 'How many steps the job has saved. 0 once it has ended.';
 
 CREATE FUNCTION fenceq.check_job(job_id bigint, epoch bigint) RETURNS SETOF fenceq.check_row
 LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
@@ -122,6 +120,7 @@ BEGIN
   BEGIN
     answer.verdict := (fenceq.lock_claim(job_id, epoch)).verdict;
     answer.checkpoint := (SELECT j.checkpoint FROM fenceq.any_job j WHERE j.id = job_id);
+    answer.steps := coalesce((SELECT j.steps FROM fenceq.live_job j WHERE j.id = job_id), 0);
     RAISE SQLSTATE 'QF999'; -- rolls this block back, which gives up the row lock
   EXCEPTION WHEN SQLSTATE 'QF999' THEN
     RETURN NEXT answer;

@@ -28,7 +28,8 @@ SELECT j.id::bigint AS id,
        j.unique_while::text AS unique_while,
        (CASE WHEN j.readable THEN j.concurrency_key END)::text AS concurrency_key,
        ARRAY(SELECT d.depends_on FROM fenceq.dependency d
-             WHERE d.job_id = j.id ORDER BY d.depends_on)::bigint[] AS depends_on
+             WHERE d.job_id = j.id ORDER BY d.depends_on)::bigint[] AS depends_on,
+       (SELECT c.parent_id FROM fenceq.child_job c WHERE c.job_id = j.id)::bigint AS parent_id
 FROM (
   SELECT a.*,
          (SELECT reads_all FROM fenceq.caller_sight)
@@ -48,6 +49,7 @@ COMMENT ON COLUMN fenceq.jobs.unique_key IS
 COMMENT ON COLUMN fenceq.jobs.owner IS
   'The label of the claim that is running the job, or finished it.';
 COMMENT ON COLUMN fenceq.jobs.depends_on IS 'The jobs that it waits, or waited, for.';
+COMMENT ON COLUMN fenceq.jobs.parent_id IS 'The job whose child it is, if any.';
 SELECT fenceq.copy_comments('fenceq.jobs', 'fenceq.any_job');
 SELECT fenceq.publish('{monitor,reader,operator}', 'jobs');
 
@@ -85,15 +87,23 @@ SELECT fenceq.publish('{monitor,reader,operator}', 'attempts');
 CREATE VIEW fenceq.queues AS
 WITH live AS (
   SELECT j.queue,
-    count(*) FILTER (WHERE j.state = 'pending' AND j.run_at <= statement_timestamp()) AS due,
+    count(*) FILTER (WHERE j.is_due) AS due,
     count(*) FILTER (WHERE j.state = 'pending' AND j.run_at > statement_timestamp()) AS scheduled,
     count(*) FILTER (WHERE j.lease_until > statement_timestamp()) AS running,
     count(*) FILTER (WHERE j.lease_until <= statement_timestamp()) AS expired,
-    count(*) FILTER (WHERE j.state = 'waiting') AS waiting,
+    count(*) FILTER (WHERE j.state = 'waiting' AND NOT j.is_due) AS waiting,
     count(*) FILTER (WHERE j.state = 'uncertain') AS uncertain,
-    min(j.run_at) FILTER (WHERE j.state = 'pending' AND j.run_at <= statement_timestamp())
-      AS oldest_due_at
-  FROM fenceq.live_job j
+    min(j.run_at) FILTER (WHERE j.is_due) AS oldest_due_at
+  FROM fenceq.job_timing j
+  GROUP BY j.queue
+), woken AS (
+  -- Suspended jobs that the next claim will resume.
+  SELECT j.queue, count(*) AS jobs, min(n.due_at) AS since
+  FROM (SELECT job_id, min(due_at) AS due_at FROM fenceq.notice GROUP BY job_id) n, LATERAL (
+    SELECT t.queue FROM fenceq.job_timing t
+    WHERE t.id = n.job_id AND NOT t.is_due
+      AND (SELECT w.is_over FROM fenceq.open_wait w WHERE w.job_id = t.id AND w.step = t.waiting_step)
+    OFFSET 0) j
   GROUP BY j.queue
 ), names AS (
   -- The names pass through an array, which the planner takes for short. Otherwise it expects
@@ -106,14 +116,14 @@ WITH live AS (
 )
 SELECT n.queue::text AS queue,
        coalesce(s.paused, false)::boolean AS paused,
-       coalesce(l.due, 0)::bigint AS due,
+       (coalesce(l.due, 0) + coalesce(w.jobs, 0))::bigint AS due,
        coalesce(l.scheduled, 0)::bigint AS scheduled,
        coalesce(l.running, 0)::bigint AS running,
        coalesce(l.expired, 0)::bigint AS expired,
        (SELECT count(*) FROM fenceq.ended_job e
         WHERE e.queue = n.queue AND e.state = 'failed')::bigint AS failed,
-       l.oldest_due_at::timestamptz AS oldest_due_at,
-       coalesce(l.waiting, 0)::bigint AS waiting,
+       least(l.oldest_due_at, w.since)::timestamptz AS oldest_due_at,
+       (coalesce(l.waiting, 0) - coalesce(w.jobs, 0))::bigint AS waiting,
        coalesce(l.uncertain, 0)::bigint AS uncertain,
        s.max_running,
        s.max_running_per_key,
@@ -122,13 +132,14 @@ SELECT n.queue::text AS queue,
        coalesce(s.ordered, false)::boolean AS ordered
 FROM names n
 LEFT JOIN live l ON l.queue = n.queue
+LEFT JOIN woken w ON w.queue = n.queue
 LEFT JOIN fenceq.queue_setting s ON s.name = n.queue
 WHERE (SELECT sees_all FROM fenceq.caller_sight)
    OR n.queue = ANY ((SELECT sees FROM fenceq.caller_sight)::text[]);
 COMMENT ON VIEW fenceq.queues IS
   'Each queue that has jobs or settings, with exact counts. It reads every live job.';
 COMMENT ON COLUMN fenceq.queues.queue IS 'The queue.';
-COMMENT ON COLUMN fenceq.queues.due IS 'Pending jobs whose time has come.';
+COMMENT ON COLUMN fenceq.queues.due IS 'Pending jobs whose time has come, and jobs whose waits are over.';
 COMMENT ON COLUMN fenceq.queues.scheduled IS
   'Pending jobs whose time is still to come, retries among them.';
 COMMENT ON COLUMN fenceq.queues.running IS 'Jobs with a live lease.';
@@ -136,7 +147,7 @@ COMMENT ON COLUMN fenceq.queues.expired IS
   'Jobs whose lease is over and that nobody has taken over yet.';
 COMMENT ON COLUMN fenceq.queues.failed IS 'Dead letters.';
 COMMENT ON COLUMN fenceq.queues.oldest_due_at IS 'The earliest run_at among the due jobs.';
-COMMENT ON COLUMN fenceq.queues.waiting IS 'Jobs that wait for other jobs.';
+COMMENT ON COLUMN fenceq.queues.waiting IS 'Jobs that wait for other jobs, a timer or a signal.';
 COMMENT ON COLUMN fenceq.queues.uncertain IS 'Deliveries that wait for resolve_delivery.';
 SELECT fenceq.copy_comments('fenceq.queues', 'fenceq.queue_setting');
 SELECT fenceq.publish('{monitor,reader,operator}', 'queues');

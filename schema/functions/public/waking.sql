@@ -24,6 +24,7 @@ BEGIN
      FROM unnest(fenceq.kind_hashes(queue, kinds), kinds) k (hash, kind)),
     (SELECT j.hidden_until FROM fenceq.live_job j
      WHERE j.queue = queue AND j.hidden_until < 'infinity' ORDER BY j.hidden_until LIMIT 1),
+    (SELECT min(n.due_at) FROM fenceq.notice n WHERE n.queue = queue),
     (SELECT min(u.due_at) FROM fenceq.unsettled_job u),
     (SELECT clock_timestamp() + interval '100 ms' FROM fenceq.uncounted_dependency u
      WHERE u.job_id > 0 LIMIT 1));
@@ -60,7 +61,8 @@ BEGIN
     OR EXISTS (SELECT FROM fenceq.live_job j WHERE kinds IS NULL AND j.queue = queue AND j.parked)
     OR EXISTS (SELECT FROM fenceq.live_job j
                WHERE j.queue = queue AND j.parked AND j.kind = ANY (kinds))
-    -- Dependents that the next claims will make due.
+    -- Jobs that the next claims may make due.
+    OR EXISTS (SELECT FROM fenceq.notice n WHERE n.queue = queue AND n.due_at <= clock)
     OR EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock));
 END $$;
 COMMENT ON FUNCTION fenceq.queue_busy IS

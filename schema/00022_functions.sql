@@ -20,7 +20,11 @@ BEGIN
       ALTER VIEW fenceq.queues RESET (check_option); -- only locks it
       ALTER VIEW fenceq.task_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.history_shelf RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.jobs RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.reason_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.finding_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.claim_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.check_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.caller_sight RESET (check_option); -- only locks it
       LOCK TABLE fenceq.live_job IN ACCESS EXCLUSIVE MODE;
       RETURN;
@@ -41,14 +45,20 @@ UPDATE fenceq.installation SET raw_keys_up_to = greatest(
   (SELECT max(id) FROM fenceq.live_job),
   (SELECT max(id) FROM fenceq.ended_job));
 
+DROP FUNCTION fenceq.worth_locking;
 DROP FUNCTION fenceq.settle_dependents;
 DROP FUNCTION fenceq.screen_expired;
 DROP FUNCTION fenceq.prune_jobs;
 DROP FUNCTION fenceq.pick_jobs;
 DROP FUNCTION fenceq.next_in_line;
+DROP FUNCTION fenceq.may_run;
 DROP FUNCTION fenceq.lock_job;
 DROP FUNCTION fenceq.hold_dependencies;
 DROP FUNCTION fenceq.enter_queue;
+DROP FUNCTION fenceq.enqueue_job;
+DELETE FROM fenceq.public_object WHERE name = 'enqueue_job';
+DROP FUNCTION fenceq.enqueue_each;
+DELETE FROM fenceq.public_object WHERE name = 'enqueue_each';
 DROP FUNCTION fenceq.apply_new_limits;
 DROP FUNCTION fenceq.admit_by_key;
 
@@ -60,6 +70,9 @@ SELECT name, accesses::text[] FROM (VALUES
   ('abort_delivery', '{worker}'),
   ('advance_schedule', '{worker,operator}'),
   ('attempts', '{monitor,reader,operator}'),
+  ('await_children', '{worker}'),
+  ('await_signal', '{worker}'),
+  ('await_timer', '{worker}'),
   ('begin_delivery', '{worker}'),
   ('cancel_job', '{operator}'),
   ('cancel_jobs', '{operator}'),
@@ -76,13 +89,16 @@ SELECT name, accesses::text[] FROM (VALUES
   ('enqueue_job', '{producer}'),
   ('enqueue_jobs', '{producer}'),
   ('expire_lease', '{operator}'),
+  ('expire_wait', '{operator}'),
   ('explain_job', '{monitor,reader,operator}'),
   ('fail_job', '{worker}'),
   ('find_jobs', '{monitor,reader,operator}'),
   ('finish_job', '{worker}'),
   ('finish_jobs', '{worker}'),
   ('get_job', '{producer,monitor,reader,operator}'),
+  ('get_progress', '{producer,worker,monitor,reader,operator}'),
   ('get_retention', '{monitor,reader,operator}'),
+  ('get_steps', '{worker}'),
   ('grant_access', '{}'),
   ('hold_delivery', '{worker}'),
   ('jobs', '{monitor,reader,operator}'),
@@ -103,11 +119,15 @@ SELECT name, accesses::text[] FROM (VALUES
   ('resume_schedule', '{operator}'),
   ('retry_job', '{operator}'),
   ('revoke_access', '{}'),
+  ('save_step', '{worker}'),
+  ('save_steps', '{worker}'),
   ('schedules', '{monitor,reader,operator}'),
   ('schema_version', '{producer,worker,monitor,reader,operator}'),
+  ('send_signal', '{producer}'),
   ('set_queue_limits', '{operator}'),
   ('set_retention', '{operator}'),
-  ('set_schedule', '{operator}')
+  ('set_schedule', '{operator}'),
+  ('steps', '{monitor,reader,operator}')
 ) o (name, accesses)
 $$;
 COMMENT ON FUNCTION fenceq.public_objects IS 'Internal. What the table public_object should hold.';
@@ -115,7 +135,7 @@ COMMENT ON FUNCTION fenceq.public_objects IS 'Internal. What the table public_ob
 
 -- From functions/*/*.sql, as a summary
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.built_version() RETURNS bigint LANGUAGE sql IMMUTABLE RETURN 21;
+CREATE OR REPLACE FUNCTION fenceq.built_version() RETURNS bigint LANGUAGE sql IMMUTABLE RETURN 22;
 COMMENT ON FUNCTION fenceq.built_version IS 'Internal. The migration that made these functions.';
 -- +goose StatementEnd
 
@@ -533,6 +553,229 @@ END $$;
 COMMENT ON FUNCTION fenceq.within_bytes IS
   'Internal. The first of the jobs, up to the one with which their payloads reach 16 MiB. '
   'Up to 16 jobs are not measured.';
+-- +goose StatementEnd
+
+-- From functions/internal/cancel.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cancel_locked(jobs tid[], reason text, budget int) RETURNS int
+LANGUAGE plpgsql AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  running tid[];
+  expired tid[];
+  awaited bigint[];
+BEGIN
+  SELECT array_agg(j.ctid) FILTER (WHERE j.lease_until > clock),
+         array_agg(j.ctid) FILTER (WHERE j.lease_until <= clock),
+         array_agg(j.ctid) FILTER (WHERE j.lease_until IS NULL)
+  INTO running, expired, jobs FROM fenceq.live_job j WHERE j.ctid = ANY (jobs);
+  IF running IS NOT NULL THEN
+    jobs := jobs || fenceq.end_claims(running, 'cancelled', NULL);
+  END IF;
+  IF expired IS NOT NULL THEN
+    jobs := jobs || fenceq.end_claims(expired, 'expired', fenceq.expiry_error());
+  END IF;
+  awaited := fenceq.move_to_history(jobs, 'cancelled', NULL, reason);
+  RETURN fenceq.settle_dependents(awaited, budget);
+END $$;
+COMMENT ON FUNCTION fenceq.cancel_locked IS
+  'Internal. Ends locked jobs as cancelled, and any claims on them. Tells up to budget of their '
+  'dependents, and returns how many.';
+-- +goose StatementEnd
+
+-- From functions/internal/cancel.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.orphan_error() RETURNS text LANGUAGE sql IMMUTABLE
+RETURN 'a job that it descends from was cancelled';
+COMMENT ON FUNCTION fenceq.orphan_error IS 'Internal. The error text of a cancelled descendant.';
+-- +goose StatementEnd
+
+-- From functions/internal/cancel.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cancelled_parent(job_id bigint) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN (SELECT c.parent_id FROM fenceq.child_job c
+          WHERE c.job_id = job_id
+            AND (SELECT e.state FROM fenceq.ended_job e WHERE e.id = c.parent_id) = 'cancelled');
+END $$;
+COMMENT ON FUNCTION fenceq.cancelled_parent IS 'Internal. The job''s parent, if that is cancelled.';
+-- +goose StatementEnd
+
+-- From functions/internal/cancel.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cancel_with_descendants(job_ids bigint[], jobs tid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  step CONSTANT int := 1000;
+  descendants bigint[];
+  affordable tid[];
+BEGIN
+  PERFORM fenceq.cancel_locked(jobs, NULL, 10000);
+  descendants := ARRAY(
+    WITH RECURSIVE family (id, is_root) AS (
+      SELECT unnest(job_ids), true
+      UNION ALL
+      SELECT c.job_id, false FROM family f, LATERAL (
+        SELECT c.job_id FROM fenceq.child_job c WHERE c.parent_id = f.id OFFSET 0) c)
+    SELECT d.id FROM (SELECT f.id FROM family f WHERE NOT f.is_root LIMIT 10000) d ORDER BY d.id);
+
+  FOR i IN 1 .. cardinality(descendants) BY step LOOP
+    EXIT WHEN fenceq.out_of_time();
+    jobs := ARRAY(SELECT j.ctid FROM fenceq.live_job j
+                  WHERE j.id = ANY (descendants[i : i + step - 1]) ORDER BY j.id FOR UPDATE);
+    affordable := fenceq.within_bytes(jobs);
+    PERFORM fenceq.cancel_locked(affordable, fenceq.orphan_error(), step);
+    EXIT WHEN affordable <> jobs;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.cancel_with_descendants IS
+  'Internal. An operator''s cancel of locked jobs, given by id and by row.';
+-- +goose StatementEnd
+
+-- From functions/internal/cancel.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.doom_children(cancelled bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM fenceq.leave_notice(id, parent_id => id) FROM unnest(cancelled) id
+  WHERE fenceq.has_children(id);
+END $$;
+COMMENT ON FUNCTION fenceq.doom_children IS
+  'Internal. Has later calls cancel the descendants of these cancelled jobs.';
+-- +goose StatementEnd
+
+-- From functions/internal/cancel.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cancel_children(notice fenceq.notice) RETURNS int
+LANGUAGE plpgsql AS $$
+DECLARE
+  step CONSTANT int := 1000;
+  children bigint[] := ARRAY(
+    SELECT c.job_id FROM fenceq.child_job c
+    WHERE (c.parent_id, c.job_id) BETWEEN (notice.parent_id, notice.first_id)
+                                      AND (notice.parent_id, notice.last_id)
+    ORDER BY c.parent_id, c.job_id LIMIT step);
+  jobs tid[] := ARRAY(
+    SELECT j.ctid FROM fenceq.live_job j WHERE j.id = ANY (children) FOR UPDATE SKIP LOCKED);
+  affordable tid[] := fenceq.within_bytes(jobs);
+  cost int := CASE WHEN affordable = jobs THEN greatest(cardinality(children), 10) ELSE step END;
+BEGIN
+  cost := cost + fenceq.cancel_locked(affordable, fenceq.orphan_error(), step);
+  -- A child that is still live is tried again by itself. One that is cancelled has its own notice
+  -- for its children. One that has ended otherwise may still have descendants that have not.
+  PERFORM CASE WHEN j.finished_at IS NULL
+                 THEN fenceq.leave_notice(notice.job_id, '100 ms', notice.parent_id, j.id, j.id)
+               WHEN j.state <> 'cancelled' AND fenceq.has_children(j.id)
+                 THEN fenceq.leave_notice(notice.job_id, parent_id => j.id)
+          END
+  FROM fenceq.any_job j WHERE j.id = ANY (children);
+  IF children[step] < notice.last_id THEN
+    PERFORM fenceq.leave_notice(
+      notice.job_id, '0', notice.parent_id, children[step] + 1, notice.last_id);
+  END IF;
+  RETURN cost;
+END $$;
+COMMENT ON FUNCTION fenceq.cancel_children IS
+  'Internal. Cancels up to 1,000 of the children that the notice names, without waiting, and leaves '
+  'notices for what remains. Returns how many rows that counts as.';
+-- +goose StatementEnd
+
+-- From functions/internal/cancel.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.is_conditional(job fenceq.live_job) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN (job).parent_id IS NOT NULL;
+COMMENT ON FUNCTION fenceq.is_conditional IS
+  'Internal. Whether a claim must ask screen_conditional before it starts the job.';
+-- +goose StatementEnd
+
+-- From functions/internal/children.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.add_children(job_ids bigint[], parent_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  family record;
+  parent record;
+BEGIN
+  FOR family IN
+    SELECT c.parent_id, count(*) AS children, min(c.id) AS first_id, max(c.id) AS last_id
+    FROM unnest(job_ids, parent_ids) AS c (id, parent_id) GROUP BY c.parent_id
+  LOOP
+    SELECT j.queue, j.state, j.finished_at INTO parent FROM fenceq.any_job j
+    WHERE j.id = family.parent_id AND family.parent_id < family.first_id;
+    IF NOT FOUND THEN
+      RAISE invalid_parameter_value USING
+        MESSAGE = format('parent_id names job %s, which is unknown or pruned', family.parent_id);
+    END IF;
+    PERFORM fenceq.check_access('producer', parent.queue);
+    IF parent.finished_at IS NOT NULL THEN
+      RAISE invalid_parameter_value USING MESSAGE = format(
+        'parent_id names job %s, which has ended as %s', family.parent_id, parent.state);
+    END IF;
+    INSERT INTO fenceq.child_count (parent_id, event, children)
+    VALUES (family.parent_id, 'added', family.children);
+    -- The parent may be cancelled before this transaction commits.
+    PERFORM fenceq.leave_notice(
+      family.parent_id, '0', family.parent_id, family.first_id, family.last_id);
+  END LOOP;
+  INSERT INTO fenceq.child_job (job_id, parent_id) SELECT * FROM unnest(job_ids, parent_ids);
+END $$;
+COMMENT ON FUNCTION fenceq.add_children IS
+  'Internal. Makes each of the new jobs a child of the job beside it, which must be unfinished.';
+-- +goose StatementEnd
+
+-- From functions/internal/children.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.has_children(job_id bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  -- The order leaves the planner no index but child_job_parent.
+  RETURN (SELECT c.parent_id FROM fenceq.child_job c WHERE c.parent_id >= job_id
+          ORDER BY c.parent_id LIMIT 1) IS NOT DISTINCT FROM job_id;
+END $$;
+COMMENT ON FUNCTION fenceq.has_children IS 'Internal. Whether any child of the job is stored.';
+-- +goose StatementEnd
+
+-- From functions/internal/children.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.count_children(parent_ids bigint[], state text, sign int) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  family record;
+BEGIN
+  FOR family IN SELECT id, count(*) AS children FROM unnest(parent_ids) id GROUP BY id LOOP
+    INSERT INTO fenceq.child_count (parent_id, event, children)
+    VALUES (family.id, state, sign * family.children);
+    PERFORM fenceq.leave_notice(family.id);
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.count_children IS
+  'Internal. Counts a child of each parent as ended in that state or, with a sign of -1, as retried.';
+-- +goose StatementEnd
+
+-- From functions/internal/children.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.fold_counts(parent_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  counts tid[] := ARRAY(
+    SELECT c.ctid FROM unnest(parent_ids) id, LATERAL (
+      SELECT c.ctid FROM fenceq.child_count c WHERE c.parent_id = id FOR UPDATE SKIP LOCKED) c
+    -- A few rows are not worth it.
+    WHERE (SELECT true FROM fenceq.child_count n WHERE n.parent_id = id OFFSET 16 LIMIT 1)
+    LIMIT 5000);
+BEGIN
+  IF counts = '{}' THEN
+    RETURN;
+  END IF;
+  WITH gone AS (DELETE FROM fenceq.child_count c WHERE c.ctid = ANY (counts) RETURNING c.*)
+  INSERT INTO fenceq.child_count (parent_id, event, children)
+  SELECT g.parent_id, g.event, sum(g.children) FROM gone g GROUP BY g.parent_id, g.event;
+END $$;
+COMMENT ON FUNCTION fenceq.fold_counts IS
+  'Internal. Replaces rows of child_count by their sums, so that progress_of stays cheap.';
 -- +goose StatementEnd
 
 -- From functions/internal/concurrency_keys.sql
@@ -975,7 +1218,7 @@ BEGIN
     SELECT j.id, j.queue, j.kind,
            coalesce(j.lease_until, j.run_at) AS due_at,
            (j.lease_until > statement_timestamp()) IS TRUE AS running,
-           fenceq.may_run(j.state, j.run_at, j.lease_until, before) AND j.parked IS NOT TRUE AS late
+           fenceq.may_run(j, before) AND j.parked IS NOT TRUE AS late
     FROM fenceq.live_job j
     WHERE j.queue = ANY (queues)
   ), by_kind AS MATERIALIZED (
@@ -1083,11 +1326,13 @@ DECLARE
   queue text;
   have_keys boolean;
   have_dependencies boolean;
+  have_parents boolean;
   edges record;
 BEGIN
   SELECT array_agg(nextval('fenceq.job_id_seq')), array_agg(DISTINCT s.queue COLLATE "C"),
-         bool_or(s.unique_key IS NOT NULL), bool_or(cardinality(s.depends_on) > 0)
-  INTO job_ids, queues, have_keys, have_dependencies
+         bool_or(s.unique_key IS NOT NULL), bool_or(cardinality(s.depends_on) > 0),
+         bool_or(s.parent_id IS NOT NULL)
+  INTO job_ids, queues, have_keys, have_dependencies, have_parents
   FROM unnest(specs) given, fenceq.with_defaults(given) s WHERE fenceq.check_spec(given);
   FOREACH queue IN ARRAY queues LOOP
     PERFORM fenceq.check_access(access, queue), fenceq.wake(queue);
@@ -1100,13 +1345,21 @@ BEGIN
 
   INSERT INTO fenceq.live_job (
     id, created_at, state, attempt, run_at, max_attempts, priority, queue, kind, args, metadata,
-    unique_key, unique_while, concurrency_key, run_regardless)
+    unique_key, unique_while, concurrency_key, run_regardless, parent_id)
   SELECT job_ids[n], clock, 'pending', 0, coalesce(s.run_at, clock + s.delay, clock),
          s.max_attempts, s.priority, s.queue, s.kind, s.args, nullif(s.metadata, '{}'),
-         s.unique_key, s.unique_while, s.concurrency_key, nullif(s.run_regardless, false)
+         s.unique_key, s.unique_while, s.concurrency_key, nullif(s.run_regardless, false),
+         s.parent_id
   FROM (SELECT unnest(specs) AS spec, generate_series(1, cardinality(specs)) AS n) given,
        fenceq.with_defaults(given.spec) s
   WHERE job_ids[n] = holders[n];
+
+  -- Before the dependencies, since one that has failed ends the child at once.
+  IF have_parents THEN
+    PERFORM fenceq.add_children(array_agg(job_ids[s.ordinality]), array_agg(s.parent_id))
+    FROM unnest(specs) WITH ORDINALITY s
+    WHERE s.parent_id IS NOT NULL AND job_ids[s.ordinality] = holders[s.ordinality];
+  END IF;
 
   IF have_dependencies THEN
     SELECT array_agg(e.job_id) AS job_ids, array_agg(e.depends_on) AS depends_on INTO edges
@@ -1196,6 +1449,23 @@ END $$;
 COMMENT ON FUNCTION fenceq.count_running IS
   'Internal. For explain_job: how many jobs of a limited queue have a live lease, how many of '
   'those have that concurrency key, and the oldest that has it.';
+-- +goose StatementEnd
+
+-- From functions/internal/fence.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.verdict(
+  epoch bigint, latest bigint, outcome text, lease_until timestamptz, clock timestamptz)
+RETURNS text LANGUAGE sql IMMUTABLE
+RETURN CASE
+  WHEN epoch IS DISTINCT FROM latest THEN 'superseded'
+  WHEN outcome IN ('failed', 'held', 'suspended') THEN 'released'
+  WHEN outcome IS NOT NULL THEN outcome
+  WHEN lease_until > clock THEN 'accepted'
+  ELSE 'expired'
+END;
+COMMENT ON FUNCTION fenceq.verdict IS
+  'Internal. The fence''s predicate: how the claim with that epoch stands, given its job''s row. '
+  'It holds only if the row was locked before the clock was read.';
 -- +goose StatementEnd
 
 -- From functions/internal/fence.sql
@@ -1593,6 +1863,22 @@ COMMENT ON FUNCTION fenceq.record_claims IS
 
 -- From functions/internal/history.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.forget_old_claims(job_id bigint, outcome text) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  DELETE FROM fenceq.past_claim c
+  WHERE c.job_id = job_id AND c.outcome = outcome AND c.epoch <= (
+    SELECT o.epoch FROM fenceq.past_claim o WHERE o.job_id = job_id AND o.outcome = outcome
+    ORDER BY o.epoch DESC OFFSET 20 LIMIT 1);
+END $$;
+COMMENT ON FUNCTION fenceq.forget_old_claims IS
+  'Internal. Keeps the job''s last 20 claims with an outcome that costs no attempt, since nothing '
+  'else bounds their number.';
+-- +goose StatementEnd
+
+-- From functions/internal/history.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.last_claim_expired(job_id bigint) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
@@ -1925,6 +2211,17 @@ COMMENT ON FUNCTION fenceq.is_of_kind IS
 
 -- From functions/internal/line.sql
 -- +goose StatementBegin
+-- A suspended job whose wait has a deadline is in the line, or parked. Its run_at is the deadline.
+CREATE OR REPLACE FUNCTION fenceq.may_run(job fenceq.live_job, clock timestamptz) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN coalesce((job).lease_until, (job).run_at) <= clock
+   AND ((job).state IN ('pending', 'running') OR (job).hidden_until IS NULL OR (job).parked IS TRUE);
+COMMENT ON FUNCTION fenceq.may_run IS
+  'Internal. Whether a job is due, its lease is over or its wait has reached its deadline.';
+-- +goose StatementEnd
+
+-- From functions/internal/line.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.kind_hashes(queue text, kinds text[]) RETURNS int[]
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
@@ -2087,6 +2384,121 @@ COMMENT ON FUNCTION fenceq.begin_rollback IS
   'fenceq.drop_jobs is on.';
 -- +goose StatementEnd
 
+-- From functions/internal/notices.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.leave_notice(
+  job_id bigint, delay interval = '0',
+  parent_id bigint = NULL, first_id bigint = 0, last_id bigint = 9223372036854775807)
+RETURNS void LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  queue text := (SELECT j.queue FROM fenceq.any_job j WHERE j.id = job_id LIMIT 1);
+BEGIN
+  queue := coalesce(queue, ''); -- the job has been deleted, and maintain() will clear up after it
+  INSERT INTO fenceq.notice (queue, due_at, job_id, parent_id, first_id, last_id)
+  VALUES (queue, clock_timestamp() + delay, job_id, parent_id, first_id, last_id);
+  PERFORM fenceq.wake(queue);
+END $$;
+COMMENT ON FUNCTION fenceq.leave_notice IS
+  'Internal. Has a later transaction look at the job, and at that range of children if it is '
+  'cancelled by then.';
+-- +goose StatementEnd
+
+-- From functions/internal/notices.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.is_readable(notice fenceq.notice, clock timestamptz) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN (notice).due_at <= clock
+   AND (notice).written_by IS DISTINCT FROM pg_current_xact_id_if_assigned();
+COMMENT ON FUNCTION fenceq.is_readable IS 'Internal. Whether the notice is due, and has committed.';
+-- +goose StatementEnd
+
+-- From functions/internal/notices.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.read_queue_notices(queue text) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+  notices tid[] := ARRAY(
+    SELECT n.ctid FROM fenceq.notice n WHERE n.queue = queue AND fenceq.is_readable(n, clock)
+    ORDER BY n.due_at LIMIT 1000 FOR UPDATE SKIP LOCKED);
+BEGIN
+  IF notices <> '{}' THEN
+    PERFORM fenceq.read_notices(notices);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.read_queue_notices IS
+  'Internal. The chore of a claim that reads the oldest notices of its queue.';
+-- +goose StatementEnd
+
+-- From functions/internal/notices.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.read_notices(notices tid[]) RETURNS int
+LANGUAGE plpgsql AS $$
+DECLARE
+  doomed record;
+  cost int := 0;
+  unread tid[] := '{}'::tid[];
+  job_ids bigint[];
+  deleted bigint[];
+BEGIN
+  FOR doomed IN
+    SELECT n.ctid AS place, n AS notice FROM fenceq.notice n
+    WHERE n.ctid = ANY (notices) AND n.parent_id IS NOT NULL
+      AND (SELECT e.state FROM fenceq.ended_job e WHERE e.id = n.job_id) = 'cancelled'
+  LOOP
+    IF cost >= 1000 OR (cost > 0 AND fenceq.out_of_time()) THEN
+      unread := unread || doomed.place;
+    ELSE
+      cost := cost + fenceq.cancel_children(doomed.notice);
+    END IF;
+  END LOOP;
+
+  WITH gone AS (
+    DELETE FROM fenceq.notice n WHERE n.ctid = ANY (notices) AND n.ctid <> ALL (unread)
+    RETURNING n.job_id)
+  SELECT array_agg(DISTINCT g.job_id) INTO job_ids FROM gone g;
+  PERFORM fenceq.fold_counts(job_ids);
+  PERFORM fenceq.resume_if_ready(job_ids);
+
+  -- A job may have been pruned while a transaction that signalled it was open.
+  deleted := ARRAY(SELECT i FROM unnest(job_ids) i
+                   WHERE (SELECT true FROM fenceq.any_job j WHERE j.id = i LIMIT 1) IS NULL);
+  IF deleted <> '{}' THEN
+    PERFORM fenceq.delete_workflows(deleted);
+  END IF;
+  RETURN cost + cardinality(notices) - cardinality(unread);
+END $$;
+COMMENT ON FUNCTION fenceq.read_notices IS
+  'Internal. Does what the locked notices call for, and deletes them. Returns how many rows that '
+  'counts as.';
+-- +goose StatementEnd
+
+-- From functions/internal/notices.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.resume_if_ready(job_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  ready record;
+  locked tid[];
+BEGIN
+  SELECT array_agg(j.ctid) AS jobs, array_agg(j.id) AS ids INTO ready
+  FROM fenceq.live_job j
+  WHERE j.id = ANY (job_ids)
+    AND (SELECT w.is_over FROM fenceq.open_wait w WHERE w.job_id = j.id AND w.step = j.waiting_step);
+  IF ready.jobs IS NULL THEN
+    RETURN;
+  END IF;
+  locked := fenceq.try_lock(ready.jobs);
+  PERFORM fenceq.resume_jobs(locked);
+  PERFORM fenceq.leave_notice(r.id, '100 ms')
+  FROM unnest(ready.jobs, ready.ids) AS r (job, id) WHERE r.job <> ALL (locked);
+END $$;
+COMMENT ON FUNCTION fenceq.resume_if_ready IS
+  'Internal. Resumes those of the jobs whose waits are over. One that is held gets a new notice.';
+-- +goose StatementEnd
+
 -- From functions/internal/operators.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.lock_jobs(job_ids bigint[]) RETURNS tid[]
@@ -2107,40 +2519,15 @@ COMMENT ON FUNCTION fenceq.lock_jobs IS
 
 -- From functions/internal/operators.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.lock_job(job_id bigint, OUT job tid, OUT state text)
+CREATE OR REPLACE FUNCTION fenceq.lock_job(job_id bigint, OUT job tid, OUT state text, OUT waiting_step text)
 LANGUAGE plpgsql AS $$
 BEGIN
   PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL');
   job := (fenceq.lock_jobs(ARRAY[job_id]))[1];
-  state := (SELECT j.state FROM fenceq.live_job j WHERE j.ctid = job);
+  SELECT j.state, j.waiting_step INTO state, waiting_step FROM fenceq.live_job j WHERE j.ctid = job;
 END $$;
 COMMENT ON FUNCTION fenceq.lock_job IS
-  'Internal. lock_jobs for one job. Both NULL if it has ended or is unknown.';
--- +goose StatementEnd
-
--- From functions/internal/operators.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.cancel_locked(jobs tid[]) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-  clock timestamptz := clock_timestamp();
-  running tid[];
-  expired tid[];
-BEGIN
-  SELECT array_agg(j.ctid) FILTER (WHERE j.lease_until > clock),
-         array_agg(j.ctid) FILTER (WHERE j.lease_until <= clock),
-         array_agg(j.ctid) FILTER (WHERE j.lease_until IS NULL)
-  INTO running, expired, jobs FROM fenceq.live_job j WHERE j.ctid = ANY (jobs);
-  IF running IS NOT NULL THEN
-    jobs := jobs || fenceq.end_claims(running, 'cancelled', NULL);
-  END IF;
-  IF expired IS NOT NULL THEN
-    jobs := jobs || fenceq.end_claims(expired, 'expired', fenceq.expiry_error());
-  END IF;
-  PERFORM fenceq.end_jobs(jobs, 'cancelled');
-END $$;
-COMMENT ON FUNCTION fenceq.cancel_locked IS
-  'Internal. Ends locked jobs as cancelled, and any claims on them.';
+  'Internal. lock_jobs for one job. All NULL if it has ended or is unknown.';
 -- +goose StatementEnd
 
 -- From functions/internal/operators.sql
@@ -2159,6 +2546,9 @@ BEGIN
     RETURN false;
   END IF;
   PERFORM fenceq.check_access('operator', job.queue);
+  IF fenceq.cancelled_parent(job_id) IS NOT NULL THEN
+    RETURN false;
+  END IF;
 
   -- In the order of locks: the key, the dependencies, and the job. Should the retry be refused
   -- after all, the key is free again, since an ended job holds none that it had given up.
@@ -2190,7 +2580,7 @@ BEGIN
   RETURN true;
 END $$;
 COMMENT ON FUNCTION fenceq.revive_job IS
-  'Internal. Brings a failed or cancelled job back, if its key and its dependencies allow it.';
+  'Internal. Brings a failed or cancelled job back, if its parent, key and dependencies allow it.';
 -- +goose StatementEnd
 
 -- From functions/internal/repair.sql
@@ -2346,6 +2736,7 @@ BEGIN
   DELETE FROM fenceq.past_claim c WHERE c.job_id = ANY (ids);
   DELETE FROM fenceq.delivery d WHERE d.job_id = ANY (ids);
   DELETE FROM fenceq.dependency d WHERE d.job_id = ANY (ids);
+  PERFORM fenceq.delete_workflows(ids);
   RETURN cardinality(ids);
 END $$;
 COMMENT ON FUNCTION fenceq.delete_jobs IS
@@ -2355,22 +2746,33 @@ COMMENT ON FUNCTION fenceq.delete_jobs IS
 
 -- From functions/internal/retention.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.trim_claims(job_row tid, max_rows int) RETURNS int
+CREATE OR REPLACE FUNCTION fenceq.trim_job(job_row tid, max_rows int) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
   locked_id bigint;
-  oldest tid[];
+  part record;
+  parts tid[] := '{}'::tid[];
+  rows int := 0;
+  last_table text;
 BEGIN
   SELECT j.id INTO locked_id FROM fenceq.ended_job j WHERE j.ctid = job_row FOR UPDATE SKIP LOCKED;
-  oldest := ARRAY(
-    SELECT c.ctid FROM fenceq.past_claim c
-    WHERE c.job_id = locked_id ORDER BY c.epoch LIMIT max_rows);
-  DELETE FROM fenceq.past_claim c WHERE c.ctid = ANY (oldest);
-  RETURN cardinality(oldest);
+  FOR part IN SELECT * FROM fenceq.job_part p WHERE p.job_id = locked_id LIMIT max_rows LOOP
+    EXIT WHEN rows >= max_rows OR part.in_table <> last_table;
+    last_table := part.in_table;
+    parts := parts || part.place;
+    rows := rows + part.rows;
+  END LOOP;
+  CASE last_table
+    WHEN 'past_claim' THEN DELETE FROM fenceq.past_claim p WHERE p.ctid = ANY (parts);
+    WHEN 'saved_step' THEN DELETE FROM fenceq.saved_step p WHERE p.ctid = ANY (parts);
+    WHEN 'unread_signal' THEN DELETE FROM fenceq.unread_signal p WHERE p.ctid = ANY (parts);
+    ELSE RETURN false;
+  END CASE;
+  RETURN true;
 END $$;
-COMMENT ON FUNCTION fenceq.trim_claims IS
-  'Internal. Deletes the oldest claims of an ended job that has too many to delete in one step, '
-  'unless another transaction holds the job. Returns how many.';
+COMMENT ON FUNCTION fenceq.trim_job IS
+  'Internal. Deletes some parts of an ended job that has too many to delete in one step. False if '
+  'another transaction holds the job.';
 -- +goose StatementEnd
 
 -- From functions/internal/retention.sql
@@ -2385,15 +2787,37 @@ COMMENT ON FUNCTION fenceq.stored_rows IS
 
 -- From functions/internal/retention.sql
 -- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.job_part AS
+SELECT c.job_id, 'past_claim'::text AS in_table, c.ctid::tid AS place,
+       (1 + fenceq.stored_rows(pg_column_size(c.error)))::int AS rows
+FROM fenceq.past_claim c
+UNION ALL
+SELECT s.job_id, 'unread_signal', s.ctid, 1 + fenceq.stored_rows(pg_column_size(s.payload))
+FROM fenceq.unread_signal s
+UNION ALL
+SELECT s.job_id, 'saved_step', s.ctid, 1 + fenceq.stored_rows(pg_column_size(s.result))
+FROM fenceq.saved_step s;
+COMMENT ON VIEW fenceq.job_part IS 'Private. The rows of which one job can have many and large ones.';
+COMMENT ON COLUMN fenceq.job_part.job_id IS 'The job.';
+COMMENT ON COLUMN fenceq.job_part.in_table IS 'The table that holds the row.';
+COMMENT ON COLUMN fenceq.job_part.place IS 'The row.';
+COMMENT ON COLUMN fenceq.job_part.rows IS 'What it costs to delete.';
+-- +goose StatementEnd
+
+-- From functions/internal/retention.sql
+-- +goose StatementBegin
+-- A parent is kept as long as any child of it, so that a cancel finds all descendants.
 -- To learn that none of a job's dependents is live, is_needed must read them all. So a job with
 -- more than 10,000 is kept until enough of them have been pruned.
 CREATE OR REPLACE VIEW fenceq.prune_candidate AS
 SELECT j.ctid::tid AS place, j.queue, j.state, j.finished_at,
-       (CASE WHEN dependents.n = 0 THEN false
+       (CASE WHEN (SELECT true FROM fenceq.child_job c WHERE c.parent_id = j.id
+                   ORDER BY c.parent_id, c.job_id LIMIT 1) THEN true
+             WHEN dependents.n = 0 THEN false
              ELSE dependents.n > 10000 OR fenceq.is_needed(j.id) END)::boolean AS kept,
-       claims.n::int AS claims,
+       parts.rows::int AS rows_of_parts,
        (1 + dependents.n)::int AS rows_to_read,
-       (claims.stored + dependencies.n
+       (parts.rows + dependencies.n
         + fenceq.stored_rows(pg_column_size(j.args))
         + fenceq.stored_rows(pg_column_size(j.metadata))
         + fenceq.stored_rows(pg_column_size(j.checkpoint))
@@ -2405,17 +2829,16 @@ FROM fenceq.ended_job j, LATERAL (
 ) dependents, LATERAL (
   SELECT count(*) AS n FROM fenceq.dependency d WHERE d.job_id = j.id
 ) dependencies, LATERAL (
-  SELECT count(*) AS n, coalesce(sum(1 + fenceq.stored_rows(c.bytes)), 0) AS stored
-  FROM (SELECT pg_column_size(c.error) AS bytes FROM fenceq.past_claim c
-        WHERE c.job_id = j.id LIMIT 1000) c
-) claims;
+  SELECT coalesce(sum(p.rows), 0) AS rows
+  FROM (SELECT p.rows FROM fenceq.job_part p WHERE p.job_id = j.id LIMIT 1000) p
+) parts;
 COMMENT ON VIEW fenceq.prune_candidate IS 'Private. Each ended job, and what it costs to prune.';
 COMMENT ON COLUMN fenceq.prune_candidate.place IS 'Its row in ended_job.';
-COMMENT ON COLUMN fenceq.prune_candidate.kept IS 'True if it must stay for its dependents.';
-COMMENT ON COLUMN fenceq.prune_candidate.claims IS 'Its past claims, counted up to 1,000.';
+COMMENT ON COLUMN fenceq.prune_candidate.kept IS 'True if it must stay for its dependents or children.';
+COMMENT ON COLUMN fenceq.prune_candidate.rows_of_parts IS 'The cost of its first 1,000 in job_part.';
 COMMENT ON COLUMN fenceq.prune_candidate.rows_to_read IS 'The cost of working out kept.';
 COMMENT ON COLUMN fenceq.prune_candidate.rows_to_delete IS
-  'The further cost of deleting it, with the claims that were counted.';
+  'The further cost of deleting it, with the parts that were counted.';
 SELECT fenceq.copy_comments('fenceq.prune_candidate', 'fenceq.ended_job');
 -- +goose StatementEnd
 
@@ -2454,9 +2877,9 @@ BEGIN
     cost := cost + job.rows_to_read;
     CONTINUE WHEN job.kept;
     cost := cost + job.rows_to_delete;
-    IF job.claims < step THEN
+    IF job.rows_of_parts < step THEN
       chosen := chosen || job.place;
-    ELSIF fenceq.trim_claims(job.place, step) > 0 THEN
+    ELSIF fenceq.trim_job(job.place, step) THEN
       go_on_at := job.finished_at;
       EXIT;
     END IF;
@@ -2478,7 +2901,7 @@ SELECT NULL::text AS queue, NULL::text[] AS kinds, NULL::int[] AS kind_hashes,
        NULL::timestamptz AS clock,
        NULL::int AS priority, NULL::timestamptz AS run_at, NULL::bigint AS id,
        NULL::boolean AS at_end, NULL::tid[] AS locked, NULL::tid[] AS picked,
-       NULL::boolean AS met_expired, NULL::int AS max_suspects,
+       NULL::boolean AS met_expired, NULL::boolean AS met_conditional, NULL::int AS max_suspects,
        NULL::int AS chores, NULL::jsonb AS full_keys, NULL::int AS share
 WHERE false;
 COMMENT ON VIEW fenceq.line_scan IS 'Private, and always empty. Names the state of one claim.';
@@ -2493,11 +2916,43 @@ COMMENT ON COLUMN fenceq.line_scan.at_end IS 'True once there is nothing more to
 COMMENT ON COLUMN fenceq.line_scan.locked IS 'The jobs that the latest step has locked, in order.';
 COMMENT ON COLUMN fenceq.line_scan.picked IS 'The jobs that the claim will start, in order.';
 COMMENT ON COLUMN fenceq.line_scan.met_expired IS 'True once a job with an expired lease is locked.';
+COMMENT ON COLUMN fenceq.line_scan.met_conditional IS
+  'True if the latest step has locked a job for which is_conditional holds.';
 COMMENT ON COLUMN fenceq.line_scan.max_suspects IS 'How many more suspect jobs may be picked.';
-COMMENT ON COLUMN fenceq.line_scan.chores IS 'How many jobs the claim has parked or failed.';
+COMMENT ON COLUMN fenceq.line_scan.chores IS 'How many jobs the claim has parked or ended.';
 COMMENT ON COLUMN fenceq.line_scan.full_keys IS
   'The concurrency keys that had no room, each with the id of its one job that may run, or 0.';
 COMMENT ON COLUMN fenceq.line_scan.share IS 'Which 128th of the further chores it does. NULL is all.';
+-- +goose StatementEnd
+
+-- From functions/internal/cancel.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.screen_conditional(INOUT scan fenceq.line_scan)
+LANGUAGE plpgsql AS $$
+DECLARE
+  cancelled bigint[];
+  orphans tid[];
+  affordable tid[];
+BEGIN
+  scan.met_conditional := false;
+  cancelled := ARRAY(
+    SELECT p.id
+    FROM (SELECT DISTINCT j.parent_id AS id FROM fenceq.live_job j WHERE j.ctid = ANY (scan.locked)) p
+    WHERE (SELECT e.state FROM fenceq.ended_job e WHERE e.id = p.id) = 'cancelled');
+  IF cancelled = '{}' THEN
+    RETURN;
+  END IF;
+  SELECT array_agg(i.job) FILTER (WHERE j.parent_id = ANY (cancelled)),
+         coalesce(array_agg(i.job ORDER BY i.n)
+                  FILTER (WHERE (j.parent_id = ANY (cancelled)) IS NOT TRUE), '{}')
+  INTO orphans, scan.locked
+  FROM unnest(scan.locked) WITH ORDINALITY i (job, n) JOIN fenceq.live_job j ON j.ctid = i.job;
+  affordable := fenceq.within_bytes(orphans);
+  scan.chores := scan.chores + fenceq.cancel_locked(affordable, fenceq.orphan_error(), 1000)
+               + CASE WHEN affordable = orphans THEN cardinality(orphans) ELSE 1000 END;
+END $$;
+COMMENT ON FUNCTION fenceq.screen_conditional IS
+  'Internal. Drops from the locked jobs those whose parents are cancelled, and cancels them.';
 -- +goose StatementEnd
 
 -- From functions/internal/claim.sql
@@ -2539,7 +2994,7 @@ BEGIN
   IF q.paused THEN
     RETURN jobs;
   END IF;
-  PERFORM fenceq.settle_leftovers(clock_timestamp(), 1000);
+  PERFORM fenceq.settle_leftovers(clock_timestamp(), 1000), fenceq.read_queue_notices(scan.queue);
   IF from_head OR q.limited THEN
     PERFORM fenceq.return_expired(scan.queue);
   END IF;
@@ -2594,11 +3049,12 @@ LANGUAGE plpgsql AS $$
 BEGIN
   SELECT ARRAY[j.ctid], j.state = 'running' INTO scan.locked, scan.met_expired
   FROM fenceq.live_job j
-  WHERE j.id = job_id AND fenceq.may_run(j.state, j.run_at, j.lease_until, scan.clock)
+  WHERE j.id = job_id AND fenceq.may_run(j, scan.clock)
   FOR UPDATE SKIP LOCKED;
   IF NOT FOUND THEN
     RETURN;
   END IF;
+  scan := fenceq.screen_conditional(scan);
   IF scan.met_expired THEN
     scan := fenceq.screen_expired(scan);
   END IF;
@@ -2645,9 +3101,9 @@ BEGIN
     scan.locked := ARRAY(
       SELECT j.ctid FROM fenceq.live_job j
       WHERE j.ctid = ANY (ARRAY(SELECT k.first FROM fenceq.idle_watched_keys(q.name) k WHERE k.parked))
-        AND j.state = 'pending' AND (scan.kinds IS NULL OR j.kind = ANY (scan.kinds))
+        AND j.state <> 'running' AND (scan.kinds IS NULL OR j.kind = ANY (scan.kinds))
       FOR UPDATE SKIP LOCKED);
-    scan := fenceq.admit_by_key(scan, q);
+    scan := fenceq.admit_by_key(fenceq.screen_conditional(scan), q);
   END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.pick_by_key IS
@@ -2749,7 +3205,7 @@ CREATE OR REPLACE FUNCTION fenceq.new_scan(
 RETURNS fenceq.line_scan LANGUAGE sql IMMUTABLE
 RETURN ROW(queue, kinds, NULL, NULL,
            coalesce(after_priority, -101), coalesce(after_run_at, 'infinity'), after_id,
-           false, '{}', '{}', false, max_suspects, 0, '{}', NULL)::fenceq.line_scan;
+           false, '{}', '{}', false, false, max_suspects, 0, '{}', NULL)::fenceq.line_scan;
 COMMENT ON FUNCTION fenceq.new_scan IS
   'Internal. A scan that starts after that position, or at the head of the line if it is NULL.';
 -- +goose StatementEnd
@@ -2759,7 +3215,7 @@ COMMENT ON FUNCTION fenceq.new_scan IS
 CREATE OR REPLACE FUNCTION fenceq.worth_locking(
   job fenceq.live_job, clock timestamptz, max_suspects int, full_keys jsonb, share int)
 RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN fenceq.may_run((job).state, (job).run_at, (job).lease_until, clock)
+RETURN fenceq.may_run(job, clock)
    AND (max_suspects > 0 OR NOT fenceq.is_suspect((job).state, (job).attempt, (job).max_attempts))
    AND CASE WHEN share IS NULL THEN true
             WHEN (job).id / 64 % 128 = share THEN true -- runs of 64 ids, which lie on few pages
@@ -2819,6 +3275,9 @@ BEGIN
   IF starving_kind IS NOT NULL THEN
     PERFORM fenceq.mark_wanted(scan, starving_kind);
   END IF;
+  IF scan.met_conditional THEN
+    scan := fenceq.screen_conditional(scan);
+  END IF;
   IF scan.met_expired THEN
     scan := fenceq.screen_expired(scan);
   END IF;
@@ -2833,11 +3292,12 @@ CREATE OR REPLACE FUNCTION fenceq.lock_in_one_kind(INOUT scan fenceq.line_scan, 
 LANGUAGE plpgsql AS $$
 BEGIN
   SELECT coalesce(array_agg(c.job), '{}'),
-         scan.met_expired OR bool_or(c.state = 'running') IS TRUE,
+         scan.met_expired OR bool_or(c.state = 'running') IS TRUE, bool_or(c.conditional),
          CASE WHEN count(*) = want THEN max(c.run_at) ELSE 'infinity' END,
          (array_agg(c.id))[want]
-  INTO scan.locked, scan.met_expired, scan.run_at, scan.id
-  FROM (SELECT j.ctid AS job, j.run_at, j.id, j.state FROM fenceq.live_job j
+  INTO scan.locked, scan.met_expired, scan.met_conditional, scan.run_at, scan.id
+  FROM (SELECT j.ctid AS job, j.run_at, j.id, j.state, fenceq.is_conditional(j) AS conditional
+        FROM fenceq.live_job j
         WHERE fenceq.in_line(j, scan.queue)
           AND fenceq.is_of_kind(j, scan.kind_hashes[1], scan.kinds[1])
           AND j.priority = scan.priority
@@ -2890,13 +3350,16 @@ BEGIN
   END IF;
 
   SELECT coalesce(array_agg(c.job), '{}') AS jobs, bool_or(c.state = 'running') AS expired,
+         bool_or(c.conditional) AS conditional,
          max(c.run_at) AS run_at, (array_agg(c.id))[want] AS id
   INTO got
-  FROM (SELECT j.ctid AS job, j.run_at, j.id, j.state FROM fenceq.live_job j
-        WHERE j.ctid = ANY (seen) AND fenceq.may_run(j.state, j.run_at, j.lease_until, scan.clock)
+  FROM (SELECT j.ctid AS job, j.run_at, j.id, j.state, fenceq.is_conditional(j) AS conditional
+        FROM fenceq.live_job j
+        WHERE j.ctid = ANY (seen) AND fenceq.may_run(j, scan.clock)
         ORDER BY j.run_at, j.id LIMIT want FOR UPDATE SKIP LOCKED) c;
   scan.locked := got.jobs;
   scan.met_expired := scan.met_expired OR got.expired IS TRUE;
+  scan.met_conditional := got.conditional;
   IF cardinality(got.jobs) = want THEN
     scan.run_at := got.run_at;
     scan.id := got.id;
@@ -3092,7 +3555,7 @@ DECLARE
   clock timestamptz := clock_timestamp();
   job_id bigint;
 BEGIN
-  IF spec.unique_key IS NOT NULL OR spec.depends_on IS NOT NULL THEN
+  IF num_nonnulls(spec.unique_key, spec.depends_on, spec.parent_id) > 0 THEN
     RETURN NULL;
   END IF;
   SELECT s.* INTO spec FROM fenceq.with_defaults(spec) s WHERE fenceq.check_spec(spec);
@@ -3107,7 +3570,7 @@ BEGIN
   RETURN job_id;
 END $$;
 COMMENT ON FUNCTION fenceq.add_plain_job IS
-  'Internal. add_jobs for one job with no unique key and no dependencies. NULL for any other.';
+  'Internal. add_jobs for one job with no unique key, dependency or parent. NULL for any other.';
 -- +goose StatementEnd
 
 -- From functions/internal/shortcuts.sql
@@ -3140,18 +3603,20 @@ BEGIN
     AND NOT EXISTS (SELECT FROM fenceq.queue_setting s
                     WHERE s.name = queue AND (s.paused OR s.limited OR s.changed))
     AND NOT EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = queue AND j.hidden_until <= clock)
+    AND NOT EXISTS (SELECT FROM fenceq.notice n WHERE n.queue = queue AND n.due_at <= clock)
     AND NOT EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock)
     AND NOT EXISTS (SELECT FROM fenceq.uncounted_dependency u WHERE u.job_id > 0);
   IF NOT FOUND OR last.kind <> ALL (kinds) OR last.unique_while = 'pending' THEN
     RETURN NULL;
   END IF;
 
-  -- Only the general path can take a job over, so an expired one leaves a NULL.
+  -- A job that only the general path can judge leaves a NULL.
   jobs := ARRAY(
-    SELECT CASE WHEN j.state = 'pending' AND j.kind = last.kind THEN j.ctid END
+    SELECT CASE WHEN j.state <> 'running' AND j.kind = last.kind AND NOT fenceq.is_conditional(j)
+                THEN j.ctid END
     FROM fenceq.live_job j
     WHERE fenceq.in_line(j, queue) AND hashtext(j.kind) = last.hash AND j.priority = last.priority
-      AND j.run_at <= clock AND fenceq.may_run(j.state, j.run_at, j.lease_until, clock)
+      AND j.run_at <= clock AND fenceq.may_run(j, clock)
     ORDER BY j.run_at, j.id LIMIT max_jobs FOR UPDATE SKIP LOCKED);
   IF array_position(jobs, NULL) IS NOT NULL THEN
     RETURN NULL;
@@ -3176,7 +3641,7 @@ BEGIN
   DELETE FROM fenceq.live_job j
   WHERE j.id = job_id AND j.epoch = epoch AND j.state = 'running'
     -- In this form the planner cannot take it for the condition of live_job_line, and scan that.
-    AND num_nonnulls(j.awaited, j.concurrency_key, j.hidden_until) = 0
+    AND num_nonnulls(j.awaited, j.concurrency_key, j.hidden_until, j.parent_id) = 0
   RETURNING j.* INTO job;
   IF NOT FOUND THEN
     RETURN false;
@@ -3263,7 +3728,8 @@ BEGIN ATOMIC
          (spec).concurrency_key,
          (spec).depends_on,
          (spec).delay,
-         coalesce((spec).run_regardless, false);
+         coalesce((spec).run_regardless, false),
+         (spec).parent_id;
 END;
 COMMENT ON FUNCTION fenceq.with_defaults IS
   'Internal. One row: the job with a default for each NULL that has one.';
@@ -3276,7 +3742,7 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
   known CONSTANT text[] := ARRAY[
     'kind', 'queue', 'run_at', 'priority', 'max_attempts', 'unique_key', 'unique_while',
-    'concurrency_key', 'depends_on', 'delay', 'run_regardless'];
+    'concurrency_key', 'depends_on', 'delay', 'run_regardless', 'parent_id'];
   bad record;
 BEGIN
   -- The options are read by printing them, so their size is checked first.
@@ -3315,7 +3781,7 @@ BEGIN
   FOR field IN
     SELECT j.n, f.key, f.value
     FROM jsonb_array_elements(jobs) WITH ORDINALITY AS j (job, n), jsonb_each(j.job) f
-    WHERE f.key IN ('run_at', 'priority', 'max_attempts', 'depends_on', 'delay', 'run_regardless')
+    WHERE f.key NOT IN ('args', 'metadata')
   LOOP
     BEGIN
       PERFORM jsonb_populate_record(
@@ -3412,6 +3878,36 @@ COMMENT ON FUNCTION fenceq.store_checkpoints IS
 
 -- From functions/internal/states.sql
 -- +goose StatementBegin
+-- running -> running
+CREATE OR REPLACE FUNCTION fenceq.store_steps(jobs tid[], names text[], results jsonb[], status text)
+RETURNS timestamptz LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+  earliest timestamptz;
+BEGIN
+  -- Unlike extend_leases, this leaves a job in the line: a HOT update, for workflows of quick steps.
+  WITH renewed AS (
+    UPDATE fenceq.live_job j
+    SET steps = coalesce(j.steps, 0) + 1, attempt = 1,
+        lease_until = greatest(j.lease_until, clock + j.lease),
+        hidden_until = CASE WHEN j.hidden_until IS NOT NULL
+                            THEN greatest(j.lease_until, clock + j.lease) END
+    FROM unnest(jobs, names, results) AS i (job, name, result) WHERE j.ctid = i.job
+    RETURNING j.id, j.steps, j.lease_until, i.name, i.result
+  ), saved AS (
+    INSERT INTO fenceq.saved_step (job_id, saved_at, position, step, status, result)
+    SELECT r.id, clock, r.steps, r.name, status, r.result FROM renewed r)
+  SELECT min(r.lease_until) INTO earliest FROM renewed r;
+  RETURN earliest;
+END $$;
+COMMENT ON FUNCTION fenceq.store_steps IS
+  'Internal. Saves for each job the step beside it, forgives its failures so far and renews its '
+  'lease. Returns the earliest of their deadlines.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
 -- running -> running, with the lease over
 CREATE OR REPLACE FUNCTION fenceq.cut_lease(job tid) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -3434,7 +3930,7 @@ CREATE OR REPLACE FUNCTION fenceq.end_claims(jobs tid[], outcome text, error tex
 RETURNS tid[] LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
-  refund int := CASE WHEN outcome = 'released' THEN 1 ELSE 0 END;
+  refund int := CASE WHEN outcome IN ('released', 'suspended') THEN 1 ELSE 0 END;
   queues text[];
 BEGIN
   PERFORM fenceq.record_claims(jobs, outcome, error);
@@ -3456,6 +3952,42 @@ COMMENT ON FUNCTION fenceq.end_claims IS
 
 -- From functions/internal/states.sql
 -- +goose StatementBegin
+-- pending -> waiting
+CREATE OR REPLACE FUNCTION fenceq.suspend_job(job tid, step text, deadline timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  -- With a deadline it stands in the line like a scheduled job, so that a mere claim fires it.
+  UPDATE fenceq.live_job j
+  SET state = 'waiting', waiting_step = step, run_at = coalesce(deadline, j.run_at),
+      hidden_until = CASE WHEN deadline IS NULL THEN timestamptz 'infinity' END
+  WHERE j.ctid = job;
+END $$;
+COMMENT ON FUNCTION fenceq.suspend_job IS
+  'Internal. Makes a job whose claim has ended wait in that step, until the deadline if it has one.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
+-- waiting -> pending
+CREATE OR REPLACE FUNCTION fenceq.resume_jobs(jobs tid[]) RETURNS tid[]
+LANGUAGE plpgsql AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  queues text[];
+BEGIN
+  WITH due AS (
+    UPDATE fenceq.live_job j
+    SET state = 'pending', waiting_step = NULL, run_at = clock, hidden_until = NULL, parked = NULL
+    WHERE j.ctid = ANY (jobs) RETURNING j.ctid, j.queue)
+  SELECT array_agg(d.ctid), array_agg(DISTINCT d.queue) INTO jobs, queues FROM due d;
+  PERFORM fenceq.wake(q) FROM unnest(queues) q;
+  RETURN jobs;
+END $$;
+COMMENT ON FUNCTION fenceq.resume_jobs IS 'Internal. Makes suspended jobs due now.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
 -- pending -> pending
 CREATE OR REPLACE FUNCTION fenceq.make_due(job tid, keep_checkpoint boolean) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -3464,7 +3996,8 @@ DECLARE
 BEGIN
   UPDATE fenceq.live_job j
   SET run_at = least(j.run_at, clock_timestamp()),
-      checkpoint = CASE WHEN keep_checkpoint THEN j.checkpoint END
+      checkpoint = CASE WHEN keep_checkpoint THEN j.checkpoint END,
+      steps = CASE WHEN keep_checkpoint THEN j.steps END
   WHERE j.ctid = job RETURNING j.queue INTO job_queue;
   PERFORM fenceq.wake(job_queue);
 END $$;
@@ -3513,6 +4046,8 @@ DECLARE
   xact xid8 := pg_current_xact_id();
   awaited bigint[];
   blocking bigint[];
+  parents bigint[];
+  cancelled bigint[];
   queues text[];
 BEGIN
   WITH gone AS (
@@ -3531,10 +4066,18 @@ BEGIN
     FROM gone g)
   SELECT array_agg(g.id) FILTER (WHERE g.awaited),
          array_agg(g.id) FILTER (WHERE g.blocks_key),
+         array_agg(g.parent_id) FILTER (WHERE g.parent_id IS NOT NULL),
+         array_agg(g.id) FILTER (WHERE state = 'cancelled'),
          array_agg(DISTINCT g.queue)
            FILTER (WHERE g.hidden_until IS NOT NULL OR g.concurrency_key IS NOT NULL)
-  INTO awaited, blocking, queues FROM gone g;
+  INTO awaited, blocking, parents, cancelled, queues FROM gone g;
 
+  IF parents IS NOT NULL THEN
+    PERFORM fenceq.count_children(parents, state, 1);
+  END IF;
+  IF cancelled IS NOT NULL THEN
+    PERFORM fenceq.doom_children(cancelled);
+  END IF;
   -- Under a limit, the end of one job lets another start.
   IF blocking IS NOT NULL THEN
     PERFORM fenceq.watch_keys_of(blocking);
@@ -3555,25 +4098,154 @@ COMMENT ON FUNCTION fenceq.move_to_history IS
 -- failed or cancelled -> pending
 CREATE OR REPLACE FUNCTION fenceq.move_from_history(job_id bigint, keep_checkpoint boolean) RETURNS void
 LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
 DECLARE
+  parent_id bigint := (SELECT c.parent_id FROM fenceq.child_job c WHERE c.job_id = job_id);
   job_queue text;
 BEGIN
+  IF parent_id IS NOT NULL THEN
+    PERFORM fenceq.count_children(ARRAY[parent_id], j.state, -1)
+    FROM fenceq.ended_job j WHERE j.id = job_id;
+  END IF;
   -- The epoch and its outcome stay: the next epoch is greater, and the last claim keeps its verdict.
   WITH gone AS (DELETE FROM fenceq.ended_job j WHERE j.id = job_id RETURNING j.*)
   INSERT INTO fenceq.live_job AS j (
     id, created_at, max_attempts, priority, queue, kind, args, metadata, unique_key, unique_while,
     concurrency_key, run_regardless, last_error, outcome, epoch,
-    run_at, state, attempt, checkpoint, awaited)
+    run_at, state, attempt, checkpoint, parent_id, steps, awaited)
   SELECT g.id, g.created_at, g.max_attempts, g.priority, g.queue, g.kind, g.args, g.metadata,
          g.unique_key, g.unique_while, g.concurrency_key, g.run_regardless, g.last_error,
          g.outcome, g.epoch,
          clock_timestamp(), 'pending', 0, CASE WHEN keep_checkpoint THEN g.checkpoint END,
+         parent_id,
+         (SELECT max(s.position) FROM fenceq.saved_step s WHERE s.job_id = g.id AND keep_checkpoint),
          (SELECT true FROM fenceq.dependency d WHERE d.depends_on = g.id AND d.open LIMIT 1)
   FROM gone g RETURNING j.queue INTO job_queue;
   PERFORM fenceq.wake(job_queue);
 END $$;
 COMMENT ON FUNCTION fenceq.move_from_history IS
   'Internal. Moves an ended job back to live_job, due now and with fresh attempts.';
+-- +goose StatementEnd
+
+-- From functions/internal/steps.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.step_verdict(job tid, step text, saved_before int) RETURNS text
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN (
+    SELECT CASE WHEN coalesce(j.steps, 0) < saved_before THEN 'rewound'
+                WHEN j.steps IS NULL THEN 'accepted'
+                WHEN (SELECT true FROM fenceq.saved_step s WHERE s.job_id = j.id AND s.step = step)
+                  THEN 'saved'
+                WHEN j.steps >= 10000 THEN 'full'
+                ELSE 'accepted'
+           END
+    FROM fenceq.live_job j WHERE j.ctid = job);
+END $$;
+COMMENT ON FUNCTION fenceq.step_verdict IS
+  'Internal. Whether a job that has passed the fence may save that step, or else why not.';
+-- +goose StatementEnd
+
+-- From functions/internal/steps.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.refuse_step(job_id bigint, step text, verdict text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  IF verdict = 'saved' THEN
+    RAISE USING ERRCODE = 'QF004', HINT = 'That commit stands. get_steps returns its result.',
+      MESSAGE = format('job %s has already saved the step %L', job_id, step);
+  ELSIF verdict = 'rewound' THEN
+    RAISE USING ERRCODE = 'QF001', DETAIL = verdict, HINT = 'Stop, and drop the work.',
+      MESSAGE = format('the lease on job %s is lost: the database lacks steps that it saved', job_id);
+  END IF;
+  RAISE program_limit_exceeded USING
+    MESSAGE = format('job %s has reached the limit of 10000 steps', job_id);
+END $$;
+COMMENT ON FUNCTION fenceq.refuse_step IS 'Internal. Raises for a verdict of step_verdict.';
+-- +goose StatementEnd
+
+-- From functions/internal/steps.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.add_step(
+  job tid, job_id bigint, step text, status text, result jsonb, saved_before int)
+RETURNS timestamptz LANGUAGE plpgsql AS $$
+DECLARE
+  verdict text := fenceq.step_verdict(job, step, saved_before);
+BEGIN
+  IF verdict <> 'accepted' THEN
+    PERFORM fenceq.refuse_step(job_id, step, verdict);
+  END IF;
+  RETURN fenceq.store_steps(ARRAY[job], ARRAY[step], ARRAY[result], status);
+END $$;
+COMMENT ON FUNCTION fenceq.add_step IS
+  'Internal. Saves a step of a job that has passed the fence, or raises. Returns its deadline.';
+-- +goose StatementEnd
+
+-- From functions/internal/steps.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.open_wait AS
+SELECT w.job_id, w.step, w.waits_for, w.signal, w.deadline,
+       (CASE w.waits_for
+          WHEN 'signal' THEN (SELECT true FROM fenceq.unread_signal s
+                              WHERE s.job_id = w.job_id AND s.signal = w.signal LIMIT 1) IS TRUE
+          WHEN 'children' THEN (
+            SELECT coalesce(sum(CASE c.event WHEN 'added' THEN c.children ELSE -c.children END), 0)
+            FROM fenceq.child_count c WHERE c.parent_id = w.job_id) = 0
+          ELSE false
+        END)::boolean AS is_over
+FROM fenceq.job_wait w;
+COMMENT ON VIEW fenceq.open_wait IS 'Private. job_wait, and whether each wait is worth a replay.';
+COMMENT ON COLUMN fenceq.open_wait.is_over IS 'True if its signal has come or its children have ended.';
+SELECT fenceq.copy_comments('fenceq.open_wait', 'fenceq.job_wait');
+-- +goose StatementEnd
+
+-- From functions/internal/steps.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.begin_wait(job tid, wait fenceq.job_wait) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  -- Waits that a job has begun and left count too, or fresh names would pile up for ever.
+  IF (SELECT coalesce(j.steps, 0) FROM fenceq.live_job j WHERE j.ctid = job)
+     + (SELECT count(*) FROM fenceq.job_wait w WHERE w.job_id = wait.job_id) >= 10000 THEN
+    PERFORM fenceq.refuse_step(wait.job_id, wait.step, 'full');
+  END IF;
+  INSERT INTO fenceq.job_wait SELECT (wait).*;
+  job := (fenceq.end_claims(ARRAY[job], 'suspended', NULL))[1];
+  PERFORM fenceq.suspend_job(job, wait.step, wait.deadline),
+          fenceq.forget_old_claims(wait.job_id, 'suspended');
+  IF wait.waits_for <> 'timer' THEN
+    PERFORM fenceq.leave_notice(wait.job_id);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.begin_wait IS
+  'Internal. Ends the claim on a job that has passed the fence, and suspends the job.';
+-- +goose StatementEnd
+
+-- From functions/internal/steps.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.delete_steps(job_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  DELETE FROM fenceq.saved_step s WHERE s.job_id = ANY (job_ids);
+  DELETE FROM fenceq.job_wait w WHERE w.job_id = ANY (job_ids);
+END $$;
+COMMENT ON FUNCTION fenceq.delete_steps IS 'Internal. Deletes the steps and waits of locked jobs.';
+-- +goose StatementEnd
+
+-- From functions/internal/steps.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.delete_workflows(job_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM fenceq.delete_steps(job_ids);
+  DELETE FROM fenceq.unread_signal s WHERE s.job_id = ANY (job_ids);
+  DELETE FROM fenceq.signal_key k WHERE k.job_id = ANY (job_ids);
+  DELETE FROM fenceq.child_count c WHERE c.parent_id = ANY (job_ids);
+  DELETE FROM fenceq.child_job c WHERE c.job_id = ANY (job_ids);
+END $$;
+COMMENT ON FUNCTION fenceq.delete_workflows IS
+  'Internal. Deletes what the tables of workflows hold of jobs that have been deleted.';
 -- +goose StatementEnd
 
 -- From functions/internal/unique_keys.sql
@@ -3777,6 +4449,20 @@ END $$;
 COMMENT ON FUNCTION fenceq.seen_queues IS
   'Internal. That queue, or for NULL those that the caller may see, where NULL is every queue. '
   'Raises 42501 for a queue that it may not see.';
+-- +goose StatementEnd
+
+-- From functions/internal/views.sql
+-- +goose StatementBegin
+-- A view runs functions with its reader's rights, so this repeats may_run in place of calling it.
+CREATE OR REPLACE VIEW fenceq.job_timing AS
+SELECT j.id, j.queue, j.kind, j.state, j.run_at, j.lease_until, j.waiting_step,
+       (j.run_at <= statement_timestamp()
+        AND (j.state = 'pending'
+             OR j.state = 'waiting' AND (j.hidden_until IS NULL OR j.parked IS TRUE)))::boolean AS is_due
+FROM fenceq.live_job j;
+COMMENT ON VIEW fenceq.job_timing IS 'Private. Live jobs, and whether their time has come.';
+COMMENT ON COLUMN fenceq.job_timing.is_due IS 'True if its run_at or its wait''s deadline has come.';
+SELECT fenceq.copy_comments('fenceq.job_timing', 'fenceq.live_job');
 -- +goose StatementEnd
 
 -- From functions/internal/waking.sql
@@ -4282,9 +4968,32 @@ COMMENT ON FUNCTION fenceq.finish_jobs IS
 SELECT fenceq.publish('{worker}', 'finish_jobs');
 -- +goose StatementEnd
 
+-- From functions/public/claim.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.claim_row AS
+SELECT 0::bigint AS job_id, 0::bigint AS epoch, ''::text AS queue, ''::text AS kind,
+       '{}'::jsonb AS args, '{}'::jsonb AS metadata, NULL::jsonb AS checkpoint,
+       0::int AS attempt, 0::int AS max_attempts, now()::timestamptz AS lease_until,
+       0::int AS priority, now()::timestamptz AS run_at, false::boolean AS suspect,
+       0::int AS steps, NULL::bigint AS parent_id, now()::timestamptz AS created_at
+WHERE false;
+COMMENT ON VIEW fenceq.claim_row IS
+  'Always empty. Names the columns that claim_job and claim_jobs return.';
+COMMENT ON COLUMN fenceq.claim_row.job_id IS 'The job.';
+COMMENT ON COLUMN fenceq.claim_row.epoch IS
+  'Greater than any epoch that the job has had. Every write for the job must show it.';
+COMMENT ON COLUMN fenceq.claim_row.metadata IS 'An object that travels beside args.';
+COMMENT ON COLUMN fenceq.claim_row.suspect IS
+  'True if this is the last attempt and the one before it ran out of lease: the job may be what '
+  'kills its workers.';
+COMMENT ON COLUMN fenceq.claim_row.steps IS
+  'How many steps it has saved. If none, there is no need to call get_steps.';
+SELECT fenceq.copy_comments('fenceq.claim_row', 'fenceq.live_job');
+-- +goose StatementEnd
+
 -- From functions/internal/states.sql
 -- +goose StatementBegin
--- pending -> running, and running -> running for a takeover
+-- pending -> running; running -> running for a takeover; waiting -> running at a wait's deadline
 CREATE OR REPLACE FUNCTION fenceq.start_jobs(q fenceq.queue_setting, jobs tid[], owner text, lease interval)
 RETURNS SETOF fenceq.claim_row LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
@@ -4302,6 +5011,7 @@ BEGIN
       -- that started_at does not give the epoch away.
       epoch = greatest(j.epoch + 1, (date_part('epoch', clock_timestamp()) * 1e6::float8)::bigint),
       started_at = clock, lease_until = deadline, lease = lease, parked = NULL,
+      waiting_step = NULL,
       -- Limits count the hidden leases. Elsewhere no indexed column changes: a HOT update.
       hidden_until = CASE WHEN q.limited THEN deadline END,
       last_error = CASE WHEN j.state = 'running' THEN fenceq.expiry_error() ELSE j.last_error END
@@ -4310,7 +5020,8 @@ BEGIN
             coalesce(j.metadata, '{}'), j.checkpoint, j.attempt, j.max_attempts, j.lease_until,
             j.priority, j.run_at,
             j.attempt = j.max_attempts AND j.attempt > 1
-              AND fenceq.last_claim_expired(j.id) AS suspect;
+              AND fenceq.last_claim_expired(j.id) AS suspect,
+            coalesce(j.steps, 0), j.parent_id, j.created_at;
 END $$;
 COMMENT ON FUNCTION fenceq.start_jobs IS
   'Internal. Gives each job a lease and a new epoch, and returns the claims.';
@@ -4963,12 +5674,13 @@ CREATE OR REPLACE FUNCTION fenceq.enqueue_job(
   kind text, args jsonb = '{}', queue text = 'default', run_at timestamptz = NULL,
   priority int = 0, max_attempts int = 20, unique_key text = NULL, metadata jsonb = '{}',
   unique_while text = 'unfinished', concurrency_key text = NULL, depends_on bigint[] = NULL,
-  delay interval = NULL, run_regardless boolean = false)
+  delay interval = NULL, run_regardless boolean = false, parent_id bigint = NULL)
 RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   spec fenceq.job_spec := (kind, args, queue, run_at, priority, max_attempts, unique_key, metadata,
-                           unique_while, concurrency_key, depends_on, delay, run_regardless);
+                           unique_while, concurrency_key, depends_on, delay, run_regardless,
+                           parent_id);
 BEGIN
   RETURN coalesce(fenceq.add_plain_job(spec), (fenceq.add_jobs(ARRAY[spec])).holders[1]);
 END $$;
@@ -5004,7 +5716,8 @@ SELECT fenceq.publish('{producer}', 'enqueue_jobs');
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.enqueue_each(
   kind text, args jsonb, queue text = 'default', run_at timestamptz = NULL, priority int = 0,
-  max_attempts int = 20, metadata jsonb = '{}', concurrency_key text = NULL, delay interval = NULL)
+  max_attempts int = 20, metadata jsonb = '{}', concurrency_key text = NULL, delay interval = NULL,
+  parent_id bigint = NULL)
 RETURNS bigint[]
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -5021,25 +5734,52 @@ BEGIN
   -- The first job is checked and given its defaults like any other. The rest are copies of it.
   first := fenceq.enqueue_job(kind, args -> 0, queue, run_at, priority, max_attempts,
                               metadata => metadata, concurrency_key => concurrency_key,
-                              delay => delay);
+                              delay => delay, parent_id => parent_id);
   SELECT * INTO job FROM fenceq.live_job j WHERE j.id = first;
   WITH added AS (
     INSERT INTO fenceq.live_job AS j (
       id, args, run_at, created_at, max_attempts, priority, queue, kind, metadata,
-      concurrency_key, state, attempt)
+      concurrency_key, state, attempt, parent_id)
     SELECT nextval('fenceq.job_id_seq'), a.value, job.run_at, job.created_at, job.max_attempts,
            job.priority, job.queue, job.kind, job.metadata, job.concurrency_key, job.state,
-           job.attempt
+           job.attempt, job.parent_id
     FROM (SELECT jsonb_array_elements(args) AS value OFFSET 1) a
     WHERE fenceq.check_size('args', a.value)
     RETURNING j.id)
   SELECT ARRAY(SELECT a.id FROM added a) INTO others;
+  IF parent_id IS NOT NULL THEN
+    PERFORM fenceq.add_children(others, array_fill(parent_id, ARRAY[cardinality(others)]));
+  END IF;
   RETURN first || others;
 END $$;
 COMMENT ON FUNCTION fenceq.enqueue_each IS
   'Adds a job for each of up to 10,000 elements of the JSON array args, all or none, and returns '
   'their ids in that order. Faster than enqueue_jobs for jobs that differ only in their args.';
 SELECT fenceq.publish('{producer}', 'enqueue_each');
+-- +goose StatementEnd
+
+-- From functions/public/explain.sql
+COMMENT ON COLUMN fenceq.reason_row.reason IS NULL;
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.reason_row AS
+SELECT ''::text AS reason,
+       ''::text AS detail,
+       NULL::bigint AS other_job_id,
+       NULL::timestamptz AS until,
+       NULL::int AS backend_pid,
+       NULL::int AS blocker_pid
+WHERE false;
+COMMENT ON VIEW fenceq.reason_row IS 'Always empty. Names the columns that explain_job returns.';
+COMMENT ON COLUMN fenceq.reason_row.reason IS
+  'row_held, uncertain, waiting, not_due, paused, at_limit, behind, expired, ready, key_taken, '
+  'dependency_failed or parent_cancelled. More may be added.';
+COMMENT ON COLUMN fenceq.reason_row.detail IS 'The reason in words, for people. Holds no payload.';
+COMMENT ON COLUMN fenceq.reason_row.other_job_id IS 'The job that is in the way, if any.';
+COMMENT ON COLUMN fenceq.reason_row.until IS 'When time alone ends the reason, if it does.';
+COMMENT ON COLUMN fenceq.reason_row.backend_pid IS
+  'The backend that holds the job''s row, if known.';
+COMMENT ON COLUMN fenceq.reason_row.blocker_pid IS
+  'The backend that keeps that one waiting, directly or through others.';
 -- +goose StatementEnd
 
 -- From functions/internal/explain.sql
@@ -5051,6 +5791,8 @@ DECLARE
   row_held fenceq.reason_row;
   seconds_left numeric;
   held_back boolean;
+  wait fenceq.open_wait;
+  parent bigint := fenceq.cancelled_parent(job.id);
 BEGIN
   IF holder.held THEN
     row_held.reason := 'row_held';
@@ -5078,24 +5820,57 @@ BEGIN
   SELECT r.* FROM awaited a, fenceq.reason('waiting', format('waiting for job %s', a.id), a.id) r;
 
   seconds_left := ceil(extract(epoch FROM job.run_at) - extract(epoch FROM clock_timestamp()));
-  IF seconds_left > 0 THEN
+  SELECT * INTO wait FROM fenceq.open_wait w WHERE w.job_id = job.id AND w.step = job.waiting_step;
+  IF FOUND THEN
+    IF NOT wait.is_over AND NOT fenceq.may_run(job, clock_timestamp()) THEN
+      RETURN NEXT fenceq.explain_wait(wait);
+    END IF;
+  ELSIF seconds_left > 0 THEN
     RETURN NEXT fenceq.reason(
       'not_due', 'not due for another ' || justify_hours(seconds_left * interval '1 s'),
       until => job.run_at);
   END IF;
 
   RETURN QUERY SELECT * FROM fenceq.explain_limits(job);
-  held_back := FOUND OR holder.held;
+  held_back := FOUND OR holder.held OR parent IS NOT NULL;
+  IF parent IS NOT NULL THEN
+    RETURN NEXT fenceq.explain_orphan(parent);
+  END IF;
 
   IF job.state = 'running' THEN
     RETURN NEXT fenceq.reason('expired', 'its lease is over, and no worker has taken it over yet');
-  ELSIF NOT held_back AND fenceq.may_run(job.state, job.run_at, NULL, clock_timestamp()) THEN
+  ELSIF NOT held_back AND (wait.is_over OR fenceq.may_run(job, clock_timestamp())) THEN
     RETURN NEXT fenceq.reason(
       'ready', 'nothing holds it back: it waits for a free worker of its queue and kind');
   END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.explain_live IS
   'Internal. The reasons of explain_job for a job that has not ended.';
+-- +goose StatementEnd
+
+-- From functions/internal/explain.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.explain_wait(wait fenceq.open_wait) RETURNS fenceq.reason_row
+LANGUAGE sql STABLE
+RETURN fenceq.reason(
+  'waiting',
+  format('waiting in step %L for %s', (wait).step, CASE (wait).waits_for
+    WHEN 'timer' THEN 'its timer'
+    WHEN 'signal' THEN format('the signal %L', (wait).signal)
+    ELSE 'its children'
+  END),
+  until => (wait).deadline);
+COMMENT ON FUNCTION fenceq.explain_wait IS 'Internal. The reason of explain_job for a suspended job.';
+-- +goose StatementEnd
+
+-- From functions/internal/explain.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.explain_orphan(parent_id bigint) RETURNS fenceq.reason_row
+LANGUAGE sql STABLE
+RETURN fenceq.reason(
+  'parent_cancelled', format('its parent, job %s, is cancelled', parent_id), parent_id);
+COMMENT ON FUNCTION fenceq.explain_orphan IS
+  'Internal. The reason of explain_job for the child of a cancelled job.';
 -- +goose StatementEnd
 
 -- From functions/internal/explain.sql
@@ -5184,6 +5959,10 @@ BEGIN
       'dependency_failed', format('it needs job %s, which ended as %s', needed.id, needed.state),
       other_job_id => needed.id);
   END LOOP;
+
+  RETURN QUERY
+  SELECT r.* FROM fenceq.cancelled_parent(job.id) parent, fenceq.explain_orphan(parent) r
+  WHERE parent IS NOT NULL;
 END $$;
 COMMENT ON FUNCTION fenceq.explain_ended IS
   'Internal. The reasons of explain_job for a job that has ended: why retry_job would refuse it.';
@@ -5303,16 +6082,45 @@ BEGIN
   PERFORM fenceq.check_delay('delay', delay);
   job := fenceq.fence(job_id, epoch);
   PERFORM fenceq.end_claims(ARRAY[job], 'released', NULL, nullif(delay, '0'));
-  -- Releases cost no attempt, so nothing else bounds their history.
-  DELETE FROM fenceq.past_claim c
-  WHERE c.job_id = job_id AND c.outcome = 'released' AND c.epoch <= (
-    SELECT o.epoch FROM fenceq.past_claim o WHERE o.job_id = job_id AND o.outcome = 'released'
-    ORDER BY o.epoch DESC OFFSET 20 LIMIT 1);
+  PERFORM fenceq.forget_old_claims(job_id, 'released');
 END $$;
 COMMENT ON FUNCTION fenceq.release_job IS
   'Hands the job back, due after delay, at no cost in attempts. Its last 20 releases are kept in '
   'attempts. Raises QF001 if the lease is lost.';
 SELECT fenceq.publish('{worker}', 'release_job');
+-- +goose StatementEnd
+
+-- From functions/public/fence.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.check_row AS
+SELECT ''::text AS verdict, NULL::jsonb AS checkpoint, 0::int AS steps WHERE false;
+COMMENT ON VIEW fenceq.check_row IS 'Always empty. Names the columns that check_job returns.';
+COMMENT ON COLUMN fenceq.check_row.verdict IS
+  'accepted, expired, cancelled, finished, released, superseded or unknown.';
+COMMENT ON COLUMN fenceq.check_row.checkpoint IS 'The job''s checkpoint, as committed.';
+COMMENT ON COLUMN fenceq.check_row.steps IS 'How many steps the job has saved. 0 once it has ended.';
+-- +goose StatementEnd
+
+-- From functions/public/fence.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_job(job_id bigint, epoch bigint) RETURNS SETOF fenceq.check_row
+LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  answer fenceq.check_row;
+BEGIN
+  BEGIN
+    answer.verdict := (fenceq.lock_claim(job_id, epoch)).verdict;
+    answer.checkpoint := (SELECT j.checkpoint FROM fenceq.any_job j WHERE j.id = job_id);
+    answer.steps := coalesce((SELECT j.steps FROM fenceq.live_job j WHERE j.id = job_id), 0);
+    RAISE SQLSTATE 'QF999'; -- rolls this block back, which gives up the row lock
+  EXCEPTION WHEN SQLSTATE 'QF999' THEN
+    RETURN NEXT answer;
+  END;
+END $$;
+COMMENT ON FUNCTION fenceq.check_job IS
+  'Waits out any open write by the claim, and says how the claim stands. Changes nothing and keeps '
+  'no lock. Settles a lost COMMIT reply.';
+SELECT fenceq.publish('{worker}', 'check_job');
 -- +goose StatementEnd
 
 -- From functions/internal/find.sql
@@ -5329,7 +6137,8 @@ DECLARE
 BEGIN
   ids := ARRAY(
     WITH within_budget AS (
-      SELECT j.id, j.queue, j.kind, j.state, j.run_at, j.lease_until FROM fenceq.live_job j
+      SELECT j.id, j.queue, j.kind, j.state, j.run_at, j.lease_until, j.is_due
+      FROM fenceq.job_timing j
       WHERE j.id < before_id
       ORDER BY j.id DESC LIMIT budget
     )
@@ -5338,7 +6147,7 @@ BEGIN
       AND (kind IS NULL OR j.kind = kind)
       AND CASE coalesce(state, 'unfinished')
             WHEN 'unfinished' THEN true
-            WHEN 'due' THEN j.state = 'pending' AND j.run_at <= clock
+            WHEN 'due' THEN j.is_due
             WHEN 'scheduled' THEN j.state = 'pending' AND j.run_at > clock
             WHEN 'expired' THEN j.lease_until <= clock
             ELSE j.state = state
@@ -5600,12 +6409,12 @@ BEGIN
   IF live.job IS NULL THEN
     RETURN false;
   END IF;
-  PERFORM fenceq.cancel_locked(ARRAY[live.job]);
+  PERFORM fenceq.cancel_with_descendants(ARRAY[job_id], ARRAY[live.job]);
   RETURN true;
 END $$;
 COMMENT ON FUNCTION fenceq.cancel_job IS
-  'Ends the job as cancelled, at once and also if it is running: its worker can commit nothing '
-  'more. Waits for an accepted write. False if the job had ended or is unknown.';
+  'Ends the job and its descendants as cancelled, at once and also if it is running: its worker '
+  'can commit nothing more. Waits for an accepted write. False if the job had ended or is unknown.';
 SELECT fenceq.publish('{operator}', 'cancel_job');
 -- +goose StatementEnd
 
@@ -5622,7 +6431,7 @@ BEGIN
   cancelled := ARRAY(SELECT (SELECT j.id FROM fenceq.live_job j WHERE j.ctid = job)
                      FROM unnest(jobs) job);
   IF cancelled <> '{}' THEN
-    PERFORM fenceq.cancel_locked(jobs);
+    PERFORM fenceq.cancel_with_descendants(cancelled, jobs);
   END IF;
   RETURN cancelled;
 END $$;
@@ -5653,6 +6462,27 @@ SELECT fenceq.publish('{operator}', 'expire_lease');
 
 -- From functions/public/operators.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.expire_wait(job_id bigint) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  live record := fenceq.lock_job(job_id);
+BEGIN
+  UPDATE fenceq.job_wait w SET deadline = least(w.deadline, clock_timestamp())
+  WHERE w.job_id = job_id AND w.step = live.waiting_step AND w.deadline IS NOT NULL;
+  IF NOT FOUND THEN
+    RETURN false;
+  END IF;
+  PERFORM fenceq.resume_jobs(ARRAY[live.job]);
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.expire_wait IS
+  'Makes the timer or timeout of a suspended job run out now. False if it waits for neither.';
+SELECT fenceq.publish('{operator}', 'expire_wait');
+-- +goose StatementEnd
+
+-- From functions/public/operators.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.retry_job(job_id bigint, keep_checkpoint boolean = true) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -5660,18 +6490,26 @@ DECLARE
 BEGIN
   keep_checkpoint := coalesce(keep_checkpoint, true);
   IF live.job IS NULL THEN
-    RETURN fenceq.revive_job(job_id, keep_checkpoint);
-  END IF;
-  IF live.state <> 'pending' THEN
+    IF NOT fenceq.revive_job(job_id, keep_checkpoint) THEN
+      RETURN false;
+    END IF;
+  ELSIF live.state = 'pending' THEN
+    PERFORM fenceq.make_due(live.job, keep_checkpoint);
+  ELSIF live.waiting_step IS NOT NULL THEN
+    PERFORM fenceq.make_due((fenceq.resume_jobs(ARRAY[live.job]))[1], keep_checkpoint);
+  ELSE
     RETURN false;
   END IF;
-  PERFORM fenceq.make_due(live.job, keep_checkpoint);
+  IF NOT keep_checkpoint THEN
+    PERFORM fenceq.delete_steps(ARRAY[job_id]);
+  END IF;
   RETURN true;
 END $$;
 COMMENT ON FUNCTION fenceq.retry_job IS
-  'Makes a pending job due now, and gives a failed or cancelled one fresh attempts. False in any '
-  'other state, if another job has taken its unique key, or if a job that it needs is still failed '
-  'or cancelled.';
+  'Makes a pending or suspended job due now, and gives a failed or cancelled one fresh attempts. '
+  'Without keep_checkpoint it forgets its checkpoint and steps. False in any other state, if another '
+  'job has its unique key, if its parent is cancelled, or if a job that it needs is still failed or '
+  'cancelled.';
 SELECT fenceq.publish('{operator}', 'retry_job');
 -- +goose StatementEnd
 
@@ -5762,9 +6600,37 @@ SELECT ''::text AS task,
 WHERE false;
 COMMENT ON VIEW fenceq.task_row IS 'Always empty. Names the columns that maintain returns.';
 COMMENT ON COLUMN fenceq.task_row.task IS
-  'prune_jobs, prune_wakeups and, if any are left over, settle_dependents. More may be added.';
+  'prune_jobs, prune_wakeups and, if there is such work, settle_dependents and read_notices. More '
+  'may be added.';
 COMMENT ON COLUMN fenceq.task_row.count IS 'About how many rows the task dealt with.';
 COMMENT ON COLUMN fenceq.task_row.more IS 'True if the task was cut short, and can go on at once.';
+-- +goose StatementEnd
+
+-- From functions/internal/notices.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.read_all_notices() RETURNS fenceq.task_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  notices tid[];
+  task fenceq.task_row := ('read_notices'::text, 0::bigint, false);
+BEGIN
+  WHILE task.count < 5000 LOOP
+    notices := ARRAY(
+      SELECT n.ctid FROM fenceq.notice n WHERE fenceq.is_readable(n, clock)
+      ORDER BY n.queue, n.due_at LIMIT 1000 FOR UPDATE SKIP LOCKED);
+    EXIT WHEN notices = '{}';
+    task.count := task.count + fenceq.read_notices(notices);
+    EXIT WHEN fenceq.out_of_time();
+  END LOOP;
+  -- Reading leaves further notices, which only the next transaction may read.
+  task.more := task.count > 0 AND (
+    SELECT true FROM fenceq.notice n WHERE n.due_at <= clock_timestamp()
+    ORDER BY n.queue, n.due_at LIMIT 1) IS NOT NULL;
+  RETURN task;
+END $$;
+COMMENT ON FUNCTION fenceq.read_all_notices IS
+  'Internal. The task of maintain that reads the notices of every queue.';
 -- +goose StatementEnd
 
 -- From functions/internal/retention.sql
@@ -5857,12 +6723,17 @@ CREATE OR REPLACE FUNCTION fenceq.maintain() RETURNS SETOF fenceq.task_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   settled bigint;
+  notices fenceq.task_row;
 BEGIN
   -- Each task takes at least one step, even if those before it have used up the time.
   settled := fenceq.settle_leftovers('infinity', 5000);
   IF settled > 0 THEN
     RETURN NEXT ('settle_dependents'::text, settled,
                  EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock_timestamp()));
+  END IF;
+  notices := fenceq.read_all_notices();
+  IF notices.count > 0 THEN
+    RETURN NEXT notices;
   END IF;
   RETURN NEXT fenceq.prune_jobs();
   RETURN NEXT fenceq.prune_wakeups();
@@ -6075,20 +6946,203 @@ COMMENT ON FUNCTION fenceq.resume_schedule IS
 SELECT fenceq.publish('{operator}', 'resume_schedule');
 -- +goose StatementEnd
 
+-- From functions/public/steps.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.save_step(
+  job_id bigint, epoch bigint, step text, result jsonb = NULL, saved_before int = NULL)
+RETURNS timestamptz
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  ok boolean := fenceq.check_name('step', step) AND fenceq.check_size('result', result);
+BEGIN
+  RETURN fenceq.add_step(fenceq.fence(job_id, epoch), job_id, step, 'done', result, saved_before);
+END $$;
+COMMENT ON FUNCTION fenceq.save_step IS
+  'Saves a step''s result, renews the lease and returns its deadline. Call it in the transaction '
+  'that writes the step''s effect. Raises QF004 if the step is saved already, and QF001 if the lease '
+  'is lost or fewer than saved_before steps are stored, as after a failover that lost commits.';
+SELECT fenceq.publish('{worker}', 'save_step');
+-- +goose StatementEnd
+
+-- From functions/public/steps.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.save_steps(
+  job_ids bigint[], epochs bigint[], steps text[], results jsonb[] = NULL, saved_before int[] = NULL)
+RETURNS SETOF fenceq.renewal_row
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  claims record;
+BEGIN
+  PERFORM fenceq.check_that(
+            cardinality(steps) = cardinality(job_ids)
+              AND (results IS NULL OR cardinality(results) = cardinality(job_ids))
+              AND (saved_before IS NULL OR cardinality(saved_before) = cardinality(job_ids)),
+            'job_ids, steps, results and saved_before must be arrays of one length'),
+          fenceq.check_count('job_ids', cardinality(job_ids));
+  PERFORM fenceq.check_that(count(id) = count(DISTINCT id), 'job_ids must not name a job twice')
+  FROM unnest(job_ids) id;
+  PERFORM fenceq.check_name('the step of job ' || i.id, i.step),
+          fenceq.check_size('the result of job ' || i.id, i.result)
+  FROM unnest(job_ids, steps, results) AS i (id, step, result);
+
+  claims := fenceq.lock_claims(job_ids, epochs);
+  SELECT array_agg(c.verdict), array_agg(CASE WHEN c.verdict = 'accepted' THEN c.job END)
+  INTO claims.verdicts, claims.jobs
+  FROM (SELECT i.job, CASE WHEN i.job IS NULL THEN i.verdict
+                           ELSE fenceq.step_verdict(i.job, i.step, i.before) END AS verdict
+        FROM unnest(claims.jobs, claims.verdicts, steps, saved_before)
+             AS i (job, verdict, step, before)
+        OFFSET 0) c;
+  PERFORM fenceq.store_steps(claims.jobs, steps, results, 'done'),
+          fenceq.mark_if_accepted(claims.verdicts);
+  RETURN QUERY
+  SELECT i.id, i.verdict,
+         (SELECT j.lease_until FROM fenceq.live_job j WHERE j.id = i.id AND i.verdict = 'accepted')
+  FROM unnest(job_ids, claims.verdicts) AS i (id, verdict);
+END $$;
+COMMENT ON FUNCTION fenceq.save_steps IS
+  'save_step for one step each of many jobs. Returns a verdict for each input, in input order, '
+  'which may also be saved, full or rewound. A refusal does not raise, so a write in the same '
+  'transaction must depend on the verdict.';
+SELECT fenceq.publish('{worker}', 'save_steps');
+-- +goose StatementEnd
+
+-- From functions/public/steps.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.step_row AS
+SELECT ''::text AS step, NULL::jsonb AS result, ''::text AS status WHERE false;
+COMMENT ON VIEW fenceq.step_row IS 'Always empty. Names the columns that get_steps returns.';
+SELECT fenceq.copy_comments('fenceq.step_row', 'fenceq.saved_step');
+-- +goose StatementEnd
+
+-- From functions/public/steps.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.get_steps(job_id bigint, epoch bigint) RETURNS SETOF fenceq.step_row
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  job record;
+  verdict text;
+BEGIN
+  -- It locks nothing, so it is no fence, and its transaction has no commit to wait for.
+  SELECT j.queue, j.epoch, j.outcome, j.lease_until INTO job
+  FROM fenceq.any_job j WHERE j.id = job_id AND fenceq.check_access('worker', j.queue);
+  verdict := CASE WHEN NOT FOUND THEN 'unknown'
+                  ELSE fenceq.verdict(epoch, job.epoch, job.outcome, job.lease_until,
+                                      clock_timestamp()) END;
+  IF verdict <> 'accepted' THEN
+    PERFORM fenceq.check_claim(job_id, epoch);
+    PERFORM fenceq.accept(job_id, epoch, NULL, verdict); -- raises
+  END IF;
+  RETURN QUERY
+  SELECT s.step COLLATE "default", s.result, s.status FROM fenceq.saved_step s
+  WHERE s.job_id = job_id ORDER BY s.position;
+END $$;
+COMMENT ON FUNCTION fenceq.get_steps IS
+  'The steps that the job has saved, in order. Raises QF001 if the lease is lost.';
+SELECT fenceq.publish('{worker}', 'get_steps');
+-- +goose StatementEnd
+
+-- From functions/public/steps.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.steps AS
+SELECT s.job_id::bigint AS job_id,
+       s.step::text AS step,
+       (CASE WHEN (SELECT reads_all FROM fenceq.caller_sight)
+               OR s.queue = ANY ((SELECT reads FROM fenceq.caller_sight)::text[])
+             THEN s.result END)::jsonb AS result,
+       s.saved_at::timestamptz AS saved_at,
+       s.status::text AS status,
+       s.position::int AS position,
+       s.queue::text AS queue
+FROM (
+  SELECT t.*, (SELECT j.queue FROM fenceq.any_job j WHERE j.id = t.job_id LIMIT 1) AS queue
+  FROM fenceq.saved_step t
+) s
+WHERE (SELECT sees_all FROM fenceq.caller_sight)
+   OR s.queue = ANY ((SELECT sees FROM fenceq.caller_sight)::text[]);
+COMMENT ON VIEW fenceq.steps IS
+  'The saved steps of live and ended jobs, keyed by job_id and step. For a monitor, result is NULL.';
+COMMENT ON COLUMN fenceq.steps.queue IS 'The job''s queue.';
+SELECT fenceq.copy_comments('fenceq.steps', 'fenceq.saved_step');
+SELECT fenceq.publish('{monitor,reader,operator}', 'steps');
+-- +goose StatementEnd
+
 -- From functions/public/views.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.jobs AS
+SELECT j.id::bigint AS id,
+       j.queue::text AS queue,
+       j.kind::text AS kind,
+       j.state::text AS state,
+       (CASE WHEN j.readable THEN j.args END)::jsonb AS args,
+       (CASE WHEN j.readable THEN coalesce(j.metadata, '{}') END)::jsonb AS metadata,
+       j.priority::int AS priority,
+       j.attempt::int AS attempt,
+       j.max_attempts::int AS max_attempts,
+       (CASE WHEN j.readable THEN j.unique_key END)::text AS unique_key,
+       j.run_at::timestamptz AS run_at,
+       j.owner::text AS owner,
+       j.lease_until::timestamptz AS lease_until,
+       (CASE WHEN j.readable THEN j.checkpoint END)::jsonb AS checkpoint,
+       (CASE WHEN j.readable THEN j.result END)::jsonb AS result,
+       (CASE WHEN j.readable THEN j.last_error END)::text AS last_error,
+       j.created_at::timestamptz AS created_at,
+       j.finished_at::timestamptz AS finished_at,
+       j.started_at::timestamptz AS started_at,
+       j.unique_while::text AS unique_while,
+       (CASE WHEN j.readable THEN j.concurrency_key END)::text AS concurrency_key,
+       ARRAY(SELECT d.depends_on FROM fenceq.dependency d
+             WHERE d.job_id = j.id ORDER BY d.depends_on)::bigint[] AS depends_on,
+       (SELECT c.parent_id FROM fenceq.child_job c WHERE c.job_id = j.id)::bigint AS parent_id
+FROM (
+  SELECT a.*,
+         (SELECT reads_all FROM fenceq.caller_sight)
+           OR a.queue = ANY ((SELECT reads FROM fenceq.caller_sight)::text[]) AS readable
+  FROM fenceq.any_job a
+) j
+WHERE (SELECT sees_all FROM fenceq.caller_sight)
+   OR j.queue = ANY ((SELECT sees FROM fenceq.caller_sight)::text[]);
+COMMENT ON VIEW fenceq.jobs IS
+  'Live and ended jobs alike. For a monitor, args, metadata, the keys, checkpoint, result and '
+  'last_error are NULL.';
+COMMENT ON COLUMN fenceq.jobs.id IS 'The job''s id. Opaque.';
+COMMENT ON COLUMN fenceq.jobs.metadata IS
+  'An object that travels beside args. Keys that start with fenceq are reserved.';
+COMMENT ON COLUMN fenceq.jobs.unique_key IS
+  'The key that makes other jobs of its kind duplicates, if any.';
+COMMENT ON COLUMN fenceq.jobs.owner IS
+  'The label of the claim that is running the job, or finished it.';
+COMMENT ON COLUMN fenceq.jobs.depends_on IS 'The jobs that it waits, or waited, for.';
+COMMENT ON COLUMN fenceq.jobs.parent_id IS 'The job whose child it is, if any.';
+SELECT fenceq.copy_comments('fenceq.jobs', 'fenceq.any_job');
+SELECT fenceq.publish('{monitor,reader,operator}', 'jobs');
+-- +goose StatementEnd
+
+-- From functions/public/views.sql
+COMMENT ON COLUMN fenceq.queues.due IS NULL;
+COMMENT ON COLUMN fenceq.queues.waiting IS NULL;
 -- +goose StatementBegin
 CREATE OR REPLACE VIEW fenceq.queues AS
 WITH live AS (
   SELECT j.queue,
-    count(*) FILTER (WHERE j.state = 'pending' AND j.run_at <= statement_timestamp()) AS due,
+    count(*) FILTER (WHERE j.is_due) AS due,
     count(*) FILTER (WHERE j.state = 'pending' AND j.run_at > statement_timestamp()) AS scheduled,
     count(*) FILTER (WHERE j.lease_until > statement_timestamp()) AS running,
     count(*) FILTER (WHERE j.lease_until <= statement_timestamp()) AS expired,
-    count(*) FILTER (WHERE j.state = 'waiting') AS waiting,
+    count(*) FILTER (WHERE j.state = 'waiting' AND NOT j.is_due) AS waiting,
     count(*) FILTER (WHERE j.state = 'uncertain') AS uncertain,
-    min(j.run_at) FILTER (WHERE j.state = 'pending' AND j.run_at <= statement_timestamp())
-      AS oldest_due_at
-  FROM fenceq.live_job j
+    min(j.run_at) FILTER (WHERE j.is_due) AS oldest_due_at
+  FROM fenceq.job_timing j
+  GROUP BY j.queue
+), woken AS (
+  -- Suspended jobs that the next claim will resume.
+  SELECT j.queue, count(*) AS jobs, min(n.due_at) AS since
+  FROM (SELECT job_id, min(due_at) AS due_at FROM fenceq.notice GROUP BY job_id) n, LATERAL (
+    SELECT t.queue FROM fenceq.job_timing t
+    WHERE t.id = n.job_id AND NOT t.is_due
+      AND (SELECT w.is_over FROM fenceq.open_wait w WHERE w.job_id = t.id AND w.step = t.waiting_step)
+    OFFSET 0) j
   GROUP BY j.queue
 ), names AS (
   -- The names pass through an array, which the planner takes for short. Otherwise it expects
@@ -6101,14 +7155,14 @@ WITH live AS (
 )
 SELECT n.queue::text AS queue,
        coalesce(s.paused, false)::boolean AS paused,
-       coalesce(l.due, 0)::bigint AS due,
+       (coalesce(l.due, 0) + coalesce(w.jobs, 0))::bigint AS due,
        coalesce(l.scheduled, 0)::bigint AS scheduled,
        coalesce(l.running, 0)::bigint AS running,
        coalesce(l.expired, 0)::bigint AS expired,
        (SELECT count(*) FROM fenceq.ended_job e
         WHERE e.queue = n.queue AND e.state = 'failed')::bigint AS failed,
-       l.oldest_due_at::timestamptz AS oldest_due_at,
-       coalesce(l.waiting, 0)::bigint AS waiting,
+       least(l.oldest_due_at, w.since)::timestamptz AS oldest_due_at,
+       (coalesce(l.waiting, 0) - coalesce(w.jobs, 0))::bigint AS waiting,
        coalesce(l.uncertain, 0)::bigint AS uncertain,
        s.max_running,
        s.max_running_per_key,
@@ -6117,13 +7171,14 @@ SELECT n.queue::text AS queue,
        coalesce(s.ordered, false)::boolean AS ordered
 FROM names n
 LEFT JOIN live l ON l.queue = n.queue
+LEFT JOIN woken w ON w.queue = n.queue
 LEFT JOIN fenceq.queue_setting s ON s.name = n.queue
 WHERE (SELECT sees_all FROM fenceq.caller_sight)
    OR n.queue = ANY ((SELECT sees FROM fenceq.caller_sight)::text[]);
 COMMENT ON VIEW fenceq.queues IS
   'Each queue that has jobs or settings, with exact counts. It reads every live job.';
 COMMENT ON COLUMN fenceq.queues.queue IS 'The queue.';
-COMMENT ON COLUMN fenceq.queues.due IS 'Pending jobs whose time has come.';
+COMMENT ON COLUMN fenceq.queues.due IS 'Pending jobs whose time has come, and jobs whose waits are over.';
 COMMENT ON COLUMN fenceq.queues.scheduled IS
   'Pending jobs whose time is still to come, retries among them.';
 COMMENT ON COLUMN fenceq.queues.running IS 'Jobs with a live lease.';
@@ -6131,7 +7186,7 @@ COMMENT ON COLUMN fenceq.queues.expired IS
   'Jobs whose lease is over and that nobody has taken over yet.';
 COMMENT ON COLUMN fenceq.queues.failed IS 'Dead letters.';
 COMMENT ON COLUMN fenceq.queues.oldest_due_at IS 'The earliest run_at among the due jobs.';
-COMMENT ON COLUMN fenceq.queues.waiting IS 'Jobs that wait for other jobs.';
+COMMENT ON COLUMN fenceq.queues.waiting IS 'Jobs that wait for other jobs, a timer or a signal.';
 COMMENT ON COLUMN fenceq.queues.uncertain IS 'Deliveries that wait for resolve_delivery.';
 SELECT fenceq.copy_comments('fenceq.queues', 'fenceq.queue_setting');
 SELECT fenceq.publish('{monitor,reader,operator}', 'queues');
@@ -6154,6 +7209,234 @@ COMMENT ON FUNCTION fenceq.get_job IS
   'The job''s row in the view jobs, or no row if it is unknown or pruned. Raises 42501 if it is '
   'in a queue that the caller may not see.';
 SELECT fenceq.publish('{producer,monitor,reader,operator}', 'get_job');
+-- +goose StatementEnd
+
+-- From functions/public/waits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.await_row AS SELECT ''::text AS status, NULL::jsonb AS result WHERE false;
+COMMENT ON VIEW fenceq.await_row IS
+  'Always empty. Names the columns that await_timer, await_signal and await_children return.';
+COMMENT ON COLUMN fenceq.await_row.status IS
+  'done or timed_out, which a replay gets again; or suspended: stop, the job will be claimed anew.';
+COMMENT ON COLUMN fenceq.await_row.result IS 'The signal''s payload, or the counts of get_progress.';
+-- +goose StatementEnd
+
+-- From functions/internal/steps.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.await(
+  job_id bigint, epoch bigint, step text, waits_for text, signal text, timeout interval)
+RETURNS fenceq.await_row LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  job tid;
+  wait fenceq.job_wait;
+  answer fenceq.await_row;
+BEGIN
+  PERFORM fenceq.check_name('step', step);
+  job := fenceq.fence(job_id, epoch);
+  SELECT s.status, s.result INTO answer FROM fenceq.saved_step s
+  WHERE s.job_id = job_id AND s.step = step;
+  IF FOUND THEN
+    RETURN answer;
+  END IF;
+
+  -- The step's first call fixes its deadline.
+  DELETE FROM fenceq.job_wait w WHERE w.job_id = job_id AND w.step = step RETURNING w.* INTO wait;
+  wait.deadline := CASE WHEN timeout IS NOT NULL
+                        THEN coalesce(wait.deadline, clock_timestamp() + timeout) END;
+  wait := (job_id, wait.deadline, step, waits_for, signal);
+
+  answer := fenceq.answer_wait(wait);
+  IF answer.status = 'suspended' THEN
+    PERFORM fenceq.begin_wait(job, wait);
+  ELSE
+    PERFORM fenceq.add_step(job, job_id, step, answer.status, answer.result, NULL);
+  END IF;
+  RETURN answer;
+END $$;
+COMMENT ON FUNCTION fenceq.await IS
+  'Internal. A fenced wait. It saves its answer as a step, or suspends the job.';
+-- +goose StatementEnd
+
+-- From functions/public/waits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.await_timer(job_id bigint, epoch bigint, step text, duration interval)
+RETURNS SETOF fenceq.await_row
+LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM fenceq.check_that(duration IS NOT NULL, 'duration must not be NULL'),
+          fenceq.check_delay('duration', duration);
+  RETURN NEXT fenceq.await(job_id, epoch, step, 'timer', NULL, duration);
+END $$;
+COMMENT ON FUNCTION fenceq.await_timer IS
+  'Waits until duration after the step''s first call. Raises QF001 if the lease is lost.';
+SELECT fenceq.publish('{worker}', 'await_timer');
+-- +goose StatementEnd
+
+-- From functions/public/waits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.await_signal(
+  job_id bigint, epoch bigint, step text, signal text, timeout interval = NULL)
+RETURNS SETOF fenceq.await_row
+LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM fenceq.check_name('signal', signal), fenceq.check_delay('timeout', timeout);
+  RETURN NEXT fenceq.await(job_id, epoch, step, 'signal', signal, timeout);
+END $$;
+COMMENT ON FUNCTION fenceq.await_signal IS
+  'Takes the oldest unread signal of that name, or waits for one until timeout after the step''s '
+  'first call. Raises QF001 if the lease is lost.';
+SELECT fenceq.publish('{worker}', 'await_signal');
+-- +goose StatementEnd
+
+-- From functions/public/waits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.await_children(
+  job_id bigint, epoch bigint, step text, timeout interval = NULL)
+RETURNS SETOF fenceq.await_row
+LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM fenceq.check_delay('timeout', timeout);
+  RETURN NEXT fenceq.await(job_id, epoch, step, 'children', NULL, timeout);
+END $$;
+COMMENT ON FUNCTION fenceq.await_children IS
+  'Waits until the job has no unfinished child, or until timeout after the step''s first call. '
+  'Raises QF001 if the lease is lost.';
+SELECT fenceq.publish('{worker}', 'await_children');
+-- +goose StatementEnd
+
+-- From functions/public/waits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.send_signal(
+  job_id bigint, signal text, payload jsonb = NULL, unique_key text = NULL)
+RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  job record;
+BEGIN
+  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL'),
+          fenceq.check_name('signal', signal),
+          fenceq.check_size('payload', payload),
+          unique_key IS NULL OR fenceq.check_name('unique_key', unique_key);
+  -- The job's row is not locked, so an open sender costs the job nothing. See notices.sql.
+  SELECT j.queue, j.finished_at INTO job FROM fenceq.any_job j WHERE j.id = job_id;
+  IF NOT FOUND THEN
+    RETURN false;
+  END IF;
+  PERFORM fenceq.check_access('producer', job.queue);
+  IF job.finished_at IS NOT NULL THEN
+    RETURN false;
+  END IF;
+
+  IF unique_key IS NOT NULL THEN
+    INSERT INTO fenceq.signal_key VALUES (job_id, unique_key) ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN
+      RETURN false;
+    END IF;
+  END IF;
+  IF (SELECT count(*) FROM fenceq.unread_signal s WHERE s.job_id = job_id) >= 10000 THEN
+    RAISE program_limit_exceeded USING
+      MESSAGE = format('job %s has reached the limit of 10000 unread signals', job_id);
+  END IF;
+  INSERT INTO fenceq.unread_signal (job_id, signal, payload, sent_at)
+  VALUES (job_id, signal, payload, clock_timestamp());
+  PERFORM fenceq.leave_notice(job_id);
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.send_signal IS
+  'Sends the job a signal, in the caller''s transaction. It is kept until a wait takes it. False if '
+  'the job has ended or is unknown, or has had a signal with that unique_key.';
+SELECT fenceq.publish('{producer}', 'send_signal');
+-- +goose StatementEnd
+
+-- From functions/public/waits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.progress_row AS
+SELECT 0::bigint AS unfinished, 0::bigint AS done, 0::bigint AS failed, 0::bigint AS cancelled
+WHERE false;
+COMMENT ON VIEW fenceq.progress_row IS 'Always empty. Names the columns that get_progress returns.';
+COMMENT ON COLUMN fenceq.progress_row.unfinished IS 'Children that have not ended.';
+COMMENT ON COLUMN fenceq.progress_row.done IS 'Children that are done.';
+COMMENT ON COLUMN fenceq.progress_row.failed IS 'Children that have failed for good.';
+COMMENT ON COLUMN fenceq.progress_row.cancelled IS 'Children that were cancelled.';
+-- +goose StatementEnd
+
+-- From functions/internal/children.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.progress_of(job_id bigint) RETURNS fenceq.progress_row
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  progress fenceq.progress_row;
+BEGIN
+  SELECT coalesce(sum(CASE c.event WHEN 'added' THEN c.children ELSE -c.children END), 0),
+         coalesce(sum(c.children) FILTER (WHERE c.event = 'done'), 0),
+         coalesce(sum(c.children) FILTER (WHERE c.event = 'failed'), 0),
+         coalesce(sum(c.children) FILTER (WHERE c.event = 'cancelled'), 0)
+  INTO progress FROM fenceq.child_count c WHERE c.parent_id = job_id;
+  RETURN progress;
+END $$;
+COMMENT ON FUNCTION fenceq.progress_of IS 'Internal. Adds up the job''s rows of child_count.';
+-- +goose StatementEnd
+
+-- From functions/internal/steps.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.answer_wait(wait fenceq.job_wait) RETURNS fenceq.await_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  -- Read first, so that nothing which commits before the deadline is missed below.
+  time_is_up boolean := wait.deadline <= clock_timestamp();
+  progress fenceq.progress_row;
+  result jsonb;
+BEGIN
+  IF wait.waits_for = 'timer' AND time_is_up THEN
+    RETURN ('done'::text, NULL::jsonb);
+  ELSIF wait.waits_for = 'signal' THEN
+    -- A signal that was sent after the deadline is late, however long the workers were away.
+    DELETE FROM fenceq.unread_signal s
+    WHERE s.ctid = (SELECT f.ctid FROM fenceq.unread_signal f
+                    WHERE f.job_id = wait.job_id AND f.signal = wait.signal ORDER BY f.seq LIMIT 1)
+      AND (wait.deadline IS NULL OR s.sent_at <= wait.deadline)
+    RETURNING s.payload INTO result;
+    IF FOUND THEN
+      RETURN ('done'::text, result);
+    END IF;
+  ELSIF wait.waits_for = 'children' THEN
+    progress := fenceq.progress_of(wait.job_id);
+    result := to_jsonb(progress);
+    IF progress.unfinished = 0 THEN
+      RETURN ('done'::text, result);
+    END IF;
+  END IF;
+  IF time_is_up THEN
+    RETURN ('timed_out'::text, result);
+  END IF;
+  RETURN ('suspended'::text, NULL::jsonb);
+END $$;
+COMMENT ON FUNCTION fenceq.answer_wait IS
+  'Internal. How the wait of a locked job stands. It consumes the signal that it returns.';
+-- +goose StatementEnd
+
+-- From functions/public/waits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.get_progress(job_id bigint) RETURNS SETOF fenceq.progress_row
+LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  job_queue text := (SELECT j.queue FROM fenceq.any_job j WHERE j.id = job_id LIMIT 1);
+BEGIN
+  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL');
+  IF job_queue IS NULL THEN
+    RETURN;
+  END IF;
+  IF NOT EXISTS (SELECT FROM fenceq.caller_grant a
+                 WHERE a.queue IS NULL OR a.queue = job_queue COLLATE "C") THEN
+    PERFORM fenceq.check_access('monitor', job_queue); -- raises, and names the least access that helps
+  END IF;
+  RETURN NEXT fenceq.progress_of(job_id);
+END $$;
+COMMENT ON FUNCTION fenceq.get_progress IS
+  'Counts the job''s children by state, pruned ones too. No row if the job is unknown or pruned.';
+SELECT fenceq.publish('{producer,worker,monitor,reader,operator}', 'get_progress');
 -- +goose StatementEnd
 
 -- From functions/public/waking.sql
@@ -6182,6 +7465,7 @@ BEGIN
      FROM unnest(fenceq.kind_hashes(queue, kinds), kinds) k (hash, kind)),
     (SELECT j.hidden_until FROM fenceq.live_job j
      WHERE j.queue = queue AND j.hidden_until < 'infinity' ORDER BY j.hidden_until LIMIT 1),
+    (SELECT min(n.due_at) FROM fenceq.notice n WHERE n.queue = queue),
     (SELECT min(u.due_at) FROM fenceq.unsettled_job u),
     (SELECT clock_timestamp() + interval '100 ms' FROM fenceq.uncounted_dependency u
      WHERE u.job_id > 0 LIMIT 1));
@@ -6221,7 +7505,8 @@ BEGIN
     OR EXISTS (SELECT FROM fenceq.live_job j WHERE kinds IS NULL AND j.queue = queue AND j.parked)
     OR EXISTS (SELECT FROM fenceq.live_job j
                WHERE j.queue = queue AND j.parked AND j.kind = ANY (kinds))
-    -- Dependents that the next claims will make due.
+    -- Jobs that the next claims may make due.
+    OR EXISTS (SELECT FROM fenceq.notice n WHERE n.queue = queue AND n.due_at <= clock)
     OR EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock));
 END $$;
 COMMENT ON FUNCTION fenceq.queue_busy IS
@@ -6252,16 +7537,27 @@ BEGIN
   FOREACH milliseconds IN ARRAY ARRAY[50, 50, 100, 100, 200, 400, 800] LOOP
     BEGIN
       PERFORM set_config('lock_timeout', milliseconds::text, true);
+      ALTER VIEW fenceq.steps RESET (check_option); -- only locks it
       ALTER VIEW fenceq.shared_dependent RESET (check_option); -- only locks it
       ALTER VIEW fenceq.queues RESET (check_option); -- only locks it
       ALTER VIEW fenceq.prune_candidate RESET (check_option); -- only locks it
       ALTER VIEW fenceq.task_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.job_timing RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.job_part RESET (check_option); -- only locks it
       ALTER VIEW fenceq.history_group RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.step_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.progress_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.jobs RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.open_wait RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.reason_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.finding_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.claim_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.renewal_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.check_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.caller_sight RESET (check_option); -- only locks it
       ALTER VIEW fenceq.caller_grant RESET (check_option); -- only locks it
       ALTER VIEW fenceq.held_access RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.await_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.line_scan RESET (check_option); -- only locks it
       LOCK TABLE fenceq.live_job IN ACCESS EXCLUSIVE MODE;
       RETURN;
@@ -6276,22 +7572,40 @@ END $$;
 -- +goose StatementEnd
 
 -- From functions/down.sql
--- Schema 18 gives newer jobs other idempotency keys. That matters for a job that may have been
--- sent, and may be sent again.
+-- Refuse to lose data without consent. internal/migrate/losses.go reads this message.
 -- +goose StatementBegin
 DO $$
 DECLARE
-  keys bigint := (
-    SELECT count(*) FROM fenceq.delivery d JOIN fenceq.any_job j ON j.id = d.job_id
-    WHERE (d.in_doubt OR d.open_epoch IS NOT NULL) AND j.state <> 'done'
-      AND j.id > (SELECT min(raw_keys_up_to) FROM fenceq.installation));
+  losses text;
 BEGIN
-  IF keys > 0 AND current_setting('fenceq.drop_data', true) IS DISTINCT FROM 'on'
-              AND current_setting('fenceq.drop_jobs', true) IS DISTINCT FROM 'on' THEN
-    RAISE 'set fenceq.drop_data to on to lose idempotency keys of unfinished deliveries: %', keys;
+  SELECT string_agg(l.what || ': ' || l.count, ', ') INTO losses
+  FROM (VALUES
+    -- Schema 18 gives newer jobs other keys. That matters for a job that may have been sent, and
+    -- may be sent again.
+    ('idempotency keys of unfinished deliveries', (
+      SELECT count(*) FROM fenceq.delivery d JOIN fenceq.any_job j ON j.id = d.job_id
+      WHERE (d.in_doubt OR d.open_epoch IS NOT NULL) AND j.state <> 'done'
+        AND j.id > (SELECT min(raw_keys_up_to) FROM fenceq.installation))),
+    ('saved steps', (SELECT count(*) FROM fenceq.saved_step)),
+    ('waits', (SELECT count(*) FROM fenceq.job_wait)),
+    ('unread signals', (SELECT count(*) FROM fenceq.unread_signal)),
+    ('links from children to parents', (SELECT count(*) FROM fenceq.child_job))
+  ) AS l (what, count)
+  WHERE l.count > 0;
+  IF losses IS NOT NULL AND current_setting('fenceq.drop_data', true) IS DISTINCT FROM 'on'
+                        AND current_setting('fenceq.drop_jobs', true) IS DISTINCT FROM 'on' THEN
+    RAISE 'set fenceq.drop_data to on to lose %', losses;
   END IF;
 END $$;
 -- +goose StatementEnd
+
+-- Workflows become plain jobs. One that waits is due when its timer or timeout would run out.
+UPDATE fenceq.live_job SET state = 'pending', hidden_until = NULL, parked = NULL, waiting_step = NULL
+WHERE id IN (SELECT job_id FROM fenceq.job_wait) AND waiting_step IS NOT NULL;
+UPDATE fenceq.live_job SET steps = NULL, parent_id = NULL
+WHERE id IN (SELECT job_id FROM fenceq.saved_step UNION SELECT job_id FROM fenceq.child_job);
+TRUNCATE fenceq.notice, fenceq.child_count, fenceq.child_job, fenceq.signal_key,
+         fenceq.unread_signal, fenceq.job_wait, fenceq.saved_step;
 
 -- Schema 18 reads grants from role_access.
 INSERT INTO fenceq.role_access (grantee, access, queues)
@@ -6299,18 +7613,38 @@ SELECT a.grantee, a.access, a.queues FROM fenceq.held_access a JOIN pg_roles r O
 ON CONFLICT DO NOTHING;
 DELETE FROM fenceq.access_grant;
 
+DROP FUNCTION fenceq.worth_locking;
+DROP FUNCTION fenceq.start_jobs;
 DROP FUNCTION fenceq.settle_dependents;
 DROP FUNCTION fenceq.screen_expired;
+DROP FUNCTION fenceq.read_all_notices;
 DROP FUNCTION fenceq.prune_wakeups;
 DROP FUNCTION fenceq.prune_jobs;
 DROP FUNCTION fenceq.pick_jobs;
 DROP FUNCTION fenceq.next_in_line;
+DROP FUNCTION fenceq.may_run;
 DROP FUNCTION fenceq.maintain;
 DELETE FROM fenceq.public_object WHERE name = 'maintain';
 DROP VIEW fenceq.task_row;
 DROP FUNCTION fenceq.lock_job;
 DROP FUNCTION fenceq.hold_dependencies;
+DROP FUNCTION fenceq.get_job;
+DELETE FROM fenceq.public_object WHERE name = 'get_job';
+DROP VIEW fenceq.jobs;
+DELETE FROM fenceq.public_object WHERE name = 'jobs';
 DROP FUNCTION fenceq.enter_queue;
+DROP FUNCTION fenceq.enqueue_job;
+DELETE FROM fenceq.public_object WHERE name = 'enqueue_job';
+DROP FUNCTION fenceq.enqueue_each;
+DELETE FROM fenceq.public_object WHERE name = 'enqueue_each';
+DROP FUNCTION fenceq.claim_jobs;
+DELETE FROM fenceq.public_object WHERE name = 'claim_jobs';
+DROP FUNCTION fenceq.claim_job;
+DELETE FROM fenceq.public_object WHERE name = 'claim_job';
+DROP VIEW fenceq.claim_row;
+DROP FUNCTION fenceq.check_job;
+DELETE FROM fenceq.public_object WHERE name = 'check_job';
+DROP VIEW fenceq.check_row;
 DROP FUNCTION fenceq.apply_new_limits;
 DROP FUNCTION fenceq.admit_by_key;
 
@@ -6496,7 +7830,7 @@ BEGIN
   IF tick IS NOT NULL THEN -- lock_timeout keeps a wait for unique_key from holding up the other schedules
     job := (fenceq.add_jobs(ARRAY[(due.kind, due.args, due.queue, NULL, due.priority, due.max_attempts, due.unique_key,
                                    due.metadata || fenceq.tick_metadata(name, tick), due.unique_while, due.concurrency_key,
-                                   NULL, NULL, NULL)::fenceq.job_spec], access)).holders[1];
+                                   NULL, NULL, NULL, NULL)::fenceq.job_spec], access)).holders[1];
   END IF;
   UPDATE fenceq.timetable s
   SET next_tick = next_tick, due_at = next_tick, last_tick = coalesce(tick, s.last_tick), last_job_id = coalesce(job, s.last_job_id),
@@ -6727,6 +8061,43 @@ COMMENT ON FUNCTION fenceq.check_grant IS 'Internal. True, or raises unless the 
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.check_row AS
+ SELECT ''::text AS verdict,
+    NULL::jsonb AS checkpoint
+  WHERE false;
+COMMENT ON VIEW fenceq.check_row IS 'Always empty. Names the columns that check_job returns.';
+COMMENT ON COLUMN fenceq.check_row.verdict IS 'accepted, expired, cancelled, finished, released, superseded or unknown.';
+COMMENT ON COLUMN fenceq.check_row.checkpoint IS 'The job''s checkpoint, as committed.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_job(job_id bigint, epoch bigint)
+ RETURNS SETOF fenceq.check_row
+ LANGUAGE plpgsql
+ SECURITY DEFINER ROWS 1
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+DECLARE
+  answer fenceq.check_row;
+BEGIN
+  BEGIN
+    answer.verdict := (fenceq.lock_claim(job_id, epoch)).verdict;
+    answer.checkpoint := (SELECT j.checkpoint FROM fenceq.any_job j WHERE j.id = job_id);
+    RAISE SQLSTATE 'QF999'; -- rolls this block back, which gives up the row lock
+  EXCEPTION WHEN SQLSTATE 'QF999' THEN
+    RETURN NEXT answer;
+  END;
+END $function$;
+COMMENT ON FUNCTION fenceq.check_job IS 'Waits out any open write by the claim, and says how the claim stands. Changes nothing and keeps no lock. Settles a lost COMMIT reply.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.check_job_access(access text, VARIADIC job_ids bigint[])
  RETURNS boolean
  LANGUAGE plpgsql
@@ -6853,6 +8224,38 @@ BEGIN
   RETURN fenceq.extend_leases(ARRAY[job], NULL);
 END $function$;
 COMMENT ON FUNCTION fenceq.checkpoint_job IS 'Stores progress for later attempts, renews the lease and returns its deadline. Raises QF001 if the lease is lost.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.claim_row AS
+ SELECT (0)::bigint AS job_id,
+    (0)::bigint AS epoch,
+    ''::text AS queue,
+    ''::text AS kind,
+    '{}'::jsonb AS args,
+    '{}'::jsonb AS metadata,
+    NULL::jsonb AS checkpoint,
+    0 AS attempt,
+    0 AS max_attempts,
+    now() AS lease_until,
+    0 AS priority,
+    now() AS run_at,
+    false AS suspect
+  WHERE false;
+COMMENT ON VIEW fenceq.claim_row IS 'Always empty. Names the columns that claim_job and claim_jobs return.';
+COMMENT ON COLUMN fenceq.claim_row.job_id IS 'The job.';
+COMMENT ON COLUMN fenceq.claim_row.epoch IS 'Greater than any epoch that the job has had. Every write for the job must show it.';
+COMMENT ON COLUMN fenceq.claim_row.queue IS 'The queue that workers claim the job from.';
+COMMENT ON COLUMN fenceq.claim_row.kind IS 'Names the handler.';
+COMMENT ON COLUMN fenceq.claim_row.args IS 'The handler''s input.';
+COMMENT ON COLUMN fenceq.claim_row.metadata IS 'An object that travels beside args.';
+COMMENT ON COLUMN fenceq.claim_row.checkpoint IS 'The progress that checkpoint_job last committed.';
+COMMENT ON COLUMN fenceq.claim_row.attempt IS 'Attempts used, the running one included.';
+COMMENT ON COLUMN fenceq.claim_row.max_attempts IS 'The attempt after which a failure is final.';
+COMMENT ON COLUMN fenceq.claim_row.lease_until IS 'The deadline of the running claim.';
+COMMENT ON COLUMN fenceq.claim_row.priority IS '-100 to 100. Smaller runs first.';
+COMMENT ON COLUMN fenceq.claim_row.run_at IS 'When the job is, or was, due.';
+COMMENT ON COLUMN fenceq.claim_row.suspect IS 'True if this is the last attempt and the one before it ran out of lease: the job may be what kills its workers.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -7307,7 +8710,7 @@ CREATE OR REPLACE FUNCTION fenceq.enqueue_job(kind text, args jsonb DEFAULT '{}'
 AS $function$
 BEGIN
   RETURN (fenceq.add_jobs(ARRAY[(kind, args, queue, run_at, priority, max_attempts, unique_key, metadata, unique_while,
-                                 concurrency_key, depends_on, delay, run_regardless)::fenceq.job_spec])).holders[1];
+                                 concurrency_key, depends_on, delay, run_regardless, NULL)::fenceq.job_spec])).holders[1];
 END $function$;
 COMMENT ON FUNCTION fenceq.enqueue_job IS 'Adds a job in the caller''s transaction and returns its id, or the id of the job of that kind that holds unique_key.';
 -- +goose StatementEnd
@@ -7401,6 +8804,24 @@ BEGIN
   RETURN true;
 END $function$;
 COMMENT ON FUNCTION fenceq.expire_lease IS 'Moves a running job''s deadline into the past, which evicts its worker and costs the attempt. Waits for an accepted write. False if the job is not running.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.reason_row AS
+ SELECT ''::text AS reason,
+    ''::text AS detail,
+    NULL::bigint AS other_job_id,
+    NULL::timestamp with time zone AS until,
+    NULL::integer AS backend_pid,
+    NULL::integer AS blocker_pid
+  WHERE false;
+COMMENT ON VIEW fenceq.reason_row IS 'Always empty. Names the columns that explain_job returns.';
+COMMENT ON COLUMN fenceq.reason_row.reason IS 'row_held, uncertain, waiting, not_due, paused, at_limit, behind, expired, ready, key_taken or dependency_failed. More may be added.';
+COMMENT ON COLUMN fenceq.reason_row.detail IS 'The reason in words, for people. Holds no payload.';
+COMMENT ON COLUMN fenceq.reason_row.other_job_id IS 'The job that is in the way, if any.';
+COMMENT ON COLUMN fenceq.reason_row.until IS 'When time alone ends the reason, if it does.';
+COMMENT ON COLUMN fenceq.reason_row.backend_pid IS 'The backend that holds the job''s row, if known.';
+COMMENT ON COLUMN fenceq.reason_row.blocker_pid IS 'The backend that keeps that one waiting, directly or through others.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -7777,6 +9198,109 @@ BEGIN
           WHERE j.concurrency_key = concurrency_key AND j.queue >= queue ORDER BY j.queue, j.id LIMIT 1);
 END $function$;
 COMMENT ON FUNCTION fenceq.first_of_key IS 'Internal. The oldest job with that key that has not ended: in an ordered queue, the only one that may run.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.jobs AS
+ SELECT j.id,
+    j.queue,
+    j.kind,
+    j.state,
+        CASE
+            WHEN j.readable THEN j.args
+            ELSE NULL::jsonb
+        END AS args,
+        CASE
+            WHEN j.readable THEN COALESCE(j.metadata, '{}'::jsonb)
+            ELSE NULL::jsonb
+        END AS metadata,
+    j.priority,
+    j.attempt,
+    j.max_attempts,
+        CASE
+            WHEN j.readable THEN j.unique_key
+            ELSE NULL::text
+        END AS unique_key,
+    j.run_at,
+    j.owner,
+    j.lease_until,
+        CASE
+            WHEN j.readable THEN j.checkpoint
+            ELSE NULL::jsonb
+        END AS checkpoint,
+        CASE
+            WHEN j.readable THEN j.result
+            ELSE NULL::jsonb
+        END AS result,
+        CASE
+            WHEN j.readable THEN j.last_error
+            ELSE NULL::text
+        END AS last_error,
+    j.created_at,
+    j.finished_at,
+    j.started_at,
+    j.unique_while,
+        CASE
+            WHEN j.readable THEN j.concurrency_key
+            ELSE NULL::text
+        END AS concurrency_key,
+    ARRAY( SELECT d.depends_on
+           FROM fenceq.dependency d
+          WHERE (d.job_id = j.id)
+          ORDER BY d.depends_on) AS depends_on
+   FROM ( SELECT a.id,
+            a.queue,
+            a.kind,
+            a.state,
+            a.args,
+            a.metadata,
+            a.priority,
+            a.attempt,
+            a.max_attempts,
+            a.unique_key,
+            a.run_at,
+            a.owner,
+            a.lease_until,
+            a.checkpoint,
+            a.result,
+            a.last_error,
+            a.created_at,
+            a.finished_at,
+            a.started_at,
+            a.unique_while,
+            a.concurrency_key,
+            a.epoch,
+            a.outcome,
+            (( SELECT caller_sight.reads_all
+                   FROM fenceq.caller_sight) OR (a.queue = ANY (( SELECT caller_sight.reads
+                   FROM fenceq.caller_sight)::text[]))) AS readable
+           FROM fenceq.any_job a) j
+  WHERE (( SELECT caller_sight.sees_all
+           FROM fenceq.caller_sight) OR (j.queue = ANY (( SELECT caller_sight.sees
+           FROM fenceq.caller_sight)::text[])));
+COMMENT ON VIEW fenceq.jobs IS 'Live and ended jobs alike. For a monitor, args, metadata, the keys, checkpoint, result and last_error are NULL.';
+COMMENT ON COLUMN fenceq.jobs.id IS 'The job''s id. Opaque.';
+COMMENT ON COLUMN fenceq.jobs.queue IS 'The queue that workers claim the job from.';
+COMMENT ON COLUMN fenceq.jobs.kind IS 'Names the handler.';
+COMMENT ON COLUMN fenceq.jobs.state IS 'pending, running, waiting, uncertain, done, failed or cancelled. More may be added.';
+COMMENT ON COLUMN fenceq.jobs.args IS 'The handler''s input.';
+COMMENT ON COLUMN fenceq.jobs.metadata IS 'An object that travels beside args. Keys that start with fenceq are reserved.';
+COMMENT ON COLUMN fenceq.jobs.priority IS '-100 to 100. Smaller runs first.';
+COMMENT ON COLUMN fenceq.jobs.attempt IS 'Attempts used, the running one included.';
+COMMENT ON COLUMN fenceq.jobs.max_attempts IS 'The attempt after which a failure is final.';
+COMMENT ON COLUMN fenceq.jobs.unique_key IS 'The key that makes other jobs of its kind duplicates, if any.';
+COMMENT ON COLUMN fenceq.jobs.run_at IS 'When the job is, or was, due.';
+COMMENT ON COLUMN fenceq.jobs.owner IS 'The label of the claim that is running the job, or finished it.';
+COMMENT ON COLUMN fenceq.jobs.lease_until IS 'The deadline of the running claim.';
+COMMENT ON COLUMN fenceq.jobs.checkpoint IS 'The progress that checkpoint_job last committed.';
+COMMENT ON COLUMN fenceq.jobs.result IS 'What finish_job was given.';
+COMMENT ON COLUMN fenceq.jobs.last_error IS 'Why the last unsuccessful attempt ended.';
+COMMENT ON COLUMN fenceq.jobs.created_at IS 'When the job was enqueued.';
+COMMENT ON COLUMN fenceq.jobs.finished_at IS 'When the job ended.';
+COMMENT ON COLUMN fenceq.jobs.started_at IS 'When the latest claim began. NULL if there was none since the enqueue or a manual retry.';
+COMMENT ON COLUMN fenceq.jobs.unique_while IS 'How long it holds unique_key: pending, unfinished or retained.';
+COMMENT ON COLUMN fenceq.jobs.concurrency_key IS 'Groups jobs for a queue''s per-key limit and order.';
+COMMENT ON COLUMN fenceq.jobs.depends_on IS 'The jobs that it waits, or waited, for.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -8177,6 +9701,15 @@ BEGIN
   RETURN NEXT ('prune_wakeups'::text, pruned::bigint);
 END $function$;
 COMMENT ON FUNCTION fenceq.maintain IS 'Does one batch of housekeeping for all queues, at most 10,000 rows a task, and says how much. Safe from any number of callers at any time. Call it again at once while a count is large.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.may_run(state text, run_at timestamp with time zone, lease_until timestamp with time zone, clock timestamp with time zone)
+ RETURNS boolean
+ LANGUAGE sql
+ IMMUTABLE
+RETURN ((COALESCE(lease_until, run_at) <= clock) AND (state = ANY (ARRAY['pending'::text, 'running'::text])));
+COMMENT ON FUNCTION fenceq.may_run IS 'Internal. Whether a job is due, or its lease is over.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -9442,6 +10975,15 @@ COMMENT ON FUNCTION fenceq.unwatch_keys IS 'Internal. Stops watching the keys th
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.verdict(epoch bigint, latest bigint, outcome text, lease_until timestamp with time zone, clock timestamp with time zone)
+ RETURNS text
+ LANGUAGE sql
+ IMMUTABLE
+RETURN CASE WHEN (epoch IS DISTINCT FROM latest) THEN 'superseded'::text WHEN (outcome = ANY (ARRAY['failed'::text, 'held'::text])) THEN 'released'::text WHEN (outcome IS NOT NULL) THEN outcome WHEN (lease_until > clock) THEN 'accepted'::text ELSE 'expired'::text END;
+COMMENT ON FUNCTION fenceq.verdict IS 'Internal. The fence''s predicate: how the claim with that epoch stands, given its job''s row. It holds only if the row was locked before the clock was read.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.wake(queue text)
  RETURNS void
  LANGUAGE plpgsql
@@ -9468,7 +11010,7 @@ RETURN (fenceq.may_run((job).state, (job).run_at, (job).lease_until, clock) AND 
 COMMENT ON FUNCTION fenceq.worth_locking IS 'Internal. Whether a claim stops at a job in the line. Of the pending jobs of full_keys it stops only at one share of 64, to park it. A share is made of runs of ids, which lie on few pages.';
 -- +goose StatementEnd
 
-SELECT fenceq.publish('{monitor,reader,operator}', 'diagnose', 'explain_job', 'find_jobs', 'get_retention', 'queue_activity', 'queues');
+SELECT fenceq.publish('{monitor,reader,operator}', 'diagnose', 'explain_job', 'find_jobs', 'jobs', 'get_retention', 'queue_activity', 'queues');
 
 SELECT fenceq.publish('{operator}', 'cancel_job', 'expire_lease', 'pause_queue', 'pause_schedule', 'resolve_delivery', 'resume_queue', 'resume_schedule', 'retry_job', 'set_queue_limits', 'set_retention', 'set_schedule');
 
@@ -9478,7 +11020,7 @@ SELECT fenceq.publish('{producer}', 'enqueue_each', 'enqueue_job', 'enqueue_jobs
 
 SELECT fenceq.publish('{worker,operator}', 'advance_schedule', 'due_schedules', 'maintain');
 
-SELECT fenceq.publish('{worker}', 'begin_delivery', 'checkpoint_job', 'claim_job', 'claim_jobs', 'dependency_results', 'fail_job', 'finish_job', 'finish_jobs', 'hold_delivery', 'next_due', 'queue_busy', 'release_job', 'renew_jobs');
+SELECT fenceq.publish('{worker}', 'begin_delivery', 'check_job', 'checkpoint_job', 'claim_job', 'claim_jobs', 'dependency_results', 'fail_job', 'finish_job', 'finish_jobs', 'hold_delivery', 'next_due', 'queue_busy', 'release_job', 'renew_jobs');
 
 SELECT fenceq.publish('{}', 'grant_access', 'revoke_access');
 
@@ -9491,25 +11033,39 @@ DROP FUNCTION fenceq.watch_keys;
 DROP FUNCTION fenceq.wait_for_dependents;
 DROP FUNCTION fenceq.undo_key_limits;
 DROP FUNCTION fenceq.try_lock;
-DROP FUNCTION fenceq.trim_claims;
+DROP FUNCTION fenceq.trim_job;
 DROP FUNCTION fenceq.tell_dependents;
 DROP FUNCTION fenceq.take_turn;
 DROP FUNCTION fenceq.take_keys;
 DROP FUNCTION fenceq.table_locks;
+DROP FUNCTION fenceq.suspend_job;
 DROP FUNCTION fenceq.stored_bytes;
+DROP FUNCTION fenceq.store_steps;
 DROP FUNCTION fenceq.store_schedule;
 DROP FUNCTION fenceq.store_grant;
 DROP FUNCTION fenceq.store_checkpoints;
+DROP VIEW fenceq.steps;
+DELETE FROM fenceq.public_object WHERE name = 'steps';
+DROP FUNCTION fenceq.step_verdict;
 DROP FUNCTION fenceq.stalled_kinds;
 DROP FUNCTION fenceq.silent_commit_ahead;
 DROP VIEW fenceq.shared_dependent;
 DROP FUNCTION fenceq.settle_leftovers;
 DROP FUNCTION fenceq.settle_grants;
 DROP FUNCTION fenceq.sequences_behind;
+DROP FUNCTION fenceq.send_signal;
+DELETE FROM fenceq.public_object WHERE name = 'send_signal';
+DROP FUNCTION fenceq.screen_conditional;
 DROP FUNCTION fenceq.scheduler_access;
+DROP FUNCTION fenceq.save_steps;
+DELETE FROM fenceq.public_object WHERE name = 'save_steps';
+DROP FUNCTION fenceq.save_step;
+DELETE FROM fenceq.public_object WHERE name = 'save_step';
 DROP FUNCTION fenceq.save_bookmark;
 DROP FUNCTION fenceq.sample_events;
 DROP FUNCTION fenceq.return_expired;
+DROP FUNCTION fenceq.resume_jobs;
+DROP FUNCTION fenceq.resume_if_ready;
 DROP FUNCTION fenceq.require_fence;
 DELETE FROM fenceq.public_object WHERE name = 'require_fence';
 DROP FUNCTION fenceq.repair_sequences;
@@ -9517,12 +11073,15 @@ DROP FUNCTION fenceq.repair_records;
 DROP FUNCTION fenceq.repair_duplicate_ids;
 DROP FUNCTION fenceq.repair;
 DELETE FROM fenceq.public_object WHERE name = 'repair';
+DROP FUNCTION fenceq.refuse_step;
+DROP FUNCTION fenceq.read_queue_notices;
 DROP FUNCTION fenceq.read_only_cause;
+DROP FUNCTION fenceq.read_notices;
 DROP FUNCTION fenceq.queues_with_history;
 DROP FUNCTION fenceq.public_objects;
 DROP FUNCTION fenceq.prune_step;
 DROP VIEW fenceq.prune_candidate;
-DROP FUNCTION fenceq.stored_rows;
+DROP FUNCTION fenceq.progress_of;
 DROP FUNCTION fenceq.pick_plain_jobs;
 DROP FUNCTION fenceq.pick_in_order;
 DROP FUNCTION fenceq.pick_in_line;
@@ -9531,6 +11090,7 @@ DROP FUNCTION fenceq.pick_by_id;
 DROP FUNCTION fenceq.parked_job_may_run;
 DROP FUNCTION fenceq.park_jobs;
 DROP FUNCTION fenceq.out_of_time;
+DROP FUNCTION fenceq.orphan_error;
 DROP FUNCTION fenceq.next_tick_is_suspect;
 DROP FUNCTION fenceq.next_parked;
 DROP FUNCTION fenceq.next_dependencies;
@@ -9545,25 +11105,46 @@ DROP FUNCTION fenceq.make_due;
 DROP FUNCTION fenceq.lock_jobs;
 DROP FUNCTION fenceq.lock_in_one_kind;
 DROP FUNCTION fenceq.lock_across_kinds;
+DROP FUNCTION fenceq.leave_notice;
 DROP FUNCTION fenceq.last_claim_expired;
 DROP FUNCTION fenceq.lacks_privileges;
 DROP FUNCTION fenceq.kind_hashes;
 DROP FUNCTION fenceq.key_is_held;
+DROP VIEW fenceq.job_timing;
+DROP VIEW fenceq.job_part;
+DROP FUNCTION fenceq.stored_rows;
+DROP FUNCTION fenceq.is_readable;
 DROP FUNCTION fenceq.is_open_transaction;
 DROP FUNCTION fenceq.is_of_kind;
+DROP FUNCTION fenceq.is_conditional;
 DROP FUNCTION fenceq.idle_watched_keys;
 DROP VIEW fenceq.history_group;
 DROP FUNCTION fenceq.hide_leases;
 DROP FUNCTION fenceq.has_plain_grant;
+DROP FUNCTION fenceq.has_children;
 DROP FUNCTION fenceq.grant_faults;
+DROP FUNCTION fenceq.get_steps;
+DELETE FROM fenceq.public_object WHERE name = 'get_steps';
+DROP VIEW fenceq.step_row;
+DROP FUNCTION fenceq.get_progress;
+DELETE FROM fenceq.public_object WHERE name = 'get_progress';
+DROP VIEW fenceq.progress_row;
+DROP FUNCTION fenceq.forget_old_claims;
+DROP FUNCTION fenceq.fold_counts;
 DROP FUNCTION fenceq.finish_plain_job;
 DROP FUNCTION fenceq.fail_expired;
+DROP FUNCTION fenceq.explain_wait;
+DROP VIEW fenceq.open_wait;
+DROP FUNCTION fenceq.explain_orphan;
 DROP FUNCTION fenceq.explain_ended;
+DROP FUNCTION fenceq.expire_wait;
+DELETE FROM fenceq.public_object WHERE name = 'expire_wait';
 DROP FUNCTION fenceq.ended_cursor;
 DROP FUNCTION fenceq.end_hold;
 DROP FUNCTION fenceq.end_claims;
 DROP FUNCTION fenceq.duplicate_ids;
 DROP FUNCTION fenceq.due_in_line;
+DROP FUNCTION fenceq.doom_children;
 DROP FUNCTION fenceq.diagnose_writers;
 DROP FUNCTION fenceq.diagnose_tables;
 DROP FUNCTION fenceq.diagnose_server;
@@ -9573,12 +11154,15 @@ DROP FUNCTION fenceq.diagnose_queue_locks;
 DROP FUNCTION fenceq.diagnose_deliveries;
 DROP FUNCTION fenceq.diagnose_bloat;
 DROP FUNCTION fenceq.describe_holder;
+DROP FUNCTION fenceq.delete_workflows;
+DROP FUNCTION fenceq.delete_steps;
 DROP FUNCTION fenceq.delete_jobs;
 DROP FUNCTION fenceq.damage;
 DROP FUNCTION fenceq.cut_lease;
 DROP FUNCTION fenceq.count_running_jobs;
 DROP FUNCTION fenceq.count_running;
 DROP FUNCTION fenceq.count_off;
+DROP FUNCTION fenceq.count_children;
 DROP FUNCTION fenceq.close_dependencies;
 DROP FUNCTION fenceq.checkpoint_jobs;
 DELETE FROM fenceq.public_object WHERE name = 'checkpoint_jobs';
@@ -9590,19 +11174,34 @@ DROP FUNCTION fenceq.check_ended_state;
 DROP FUNCTION fenceq.check_claimer;
 DROP FUNCTION fenceq.catch_up_dependents;
 DROP FUNCTION fenceq.catch_up;
+DROP FUNCTION fenceq.cancelled_parent;
+DROP FUNCTION fenceq.cancel_with_descendants;
 DROP FUNCTION fenceq.cancel_locked;
 DROP FUNCTION fenceq.cancel_jobs;
 DELETE FROM fenceq.public_object WHERE name = 'cancel_jobs';
+DROP FUNCTION fenceq.cancel_children;
 DROP FUNCTION fenceq.built_version;
 DROP FUNCTION fenceq.begin_waiting;
+DROP FUNCTION fenceq.begin_wait;
 DROP FUNCTION fenceq.begin_hold;
+DROP FUNCTION fenceq.await_timer;
+DELETE FROM fenceq.public_object WHERE name = 'await_timer';
+DROP FUNCTION fenceq.await_signal;
+DELETE FROM fenceq.public_object WHERE name = 'await_signal';
+DROP FUNCTION fenceq.await_children;
+DELETE FROM fenceq.public_object WHERE name = 'await_children';
+DROP FUNCTION fenceq.await;
 DROP VIEW fenceq.caller_grant;
 DROP VIEW fenceq.held_access;
+DROP FUNCTION fenceq.answer_wait;
+DROP VIEW fenceq.await_row;
 DROP FUNCTION fenceq.advance_scan;
 DROP FUNCTION fenceq.admit_from_line;
 DROP VIEW fenceq.line_scan;
+DROP FUNCTION fenceq.add_step;
 DROP FUNCTION fenceq.add_scheduled_job;
 DROP FUNCTION fenceq.add_plain_job;
+DROP FUNCTION fenceq.add_children;
 DROP FUNCTION fenceq.accept;
 
 REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM PUBLIC;
