@@ -12,6 +12,14 @@ func IsLeaseLost(err error) bool { return hasCode(err, "QF001") }
 // not repeat its writes.
 func IsAlreadyFinished(err error) bool { return hasCode(err, "QF002") }
 
+// IsUnfenced says whether err is a guarded table's refusal of a write in a
+// transaction that has not passed the fence (SQLSTATE QF003).
+func IsUnfenced(err error) bool { return hasCode(err, "QF003") }
+
+// IsStepSaved says whether err reports that the job has saved a step of this name
+// before (SQLSTATE QF004). The transaction is aborted, so its writes are not repeated.
+func IsStepSaved(err error) bool { return hasCode(err, "QF004") }
+
 // [Queries.FinishJobs], [Queries.RenewJobs] and [Queries.CheckJob] answer with a
 // verdict instead of an error. Any verdict but these means that the lease is lost.
 const (

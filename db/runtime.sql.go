@@ -44,40 +44,6 @@ func (q *Queries) CheckCheckpoint(ctx context.Context, arg CheckCheckpointParams
 	return i, err
 }
 
-const checkpointsLost = `-- name: CheckpointsLost :many
-SELECT (SELECT c.verdict = 'accepted' AND c.checkpoint IS DISTINCT FROM ($1::jsonb[])[i.n]
-        FROM fenceq.check_job(job_id => i.id, epoch => ($2::bigint[])[i.n]) AS c)::boolean AS lost
-FROM unnest($3::bigint[]) WITH ORDINALITY AS i (id, n)
-ORDER BY i.n
-`
-
-type CheckpointsLostParams struct {
-	Checkpoints []json.RawMessage
-	Epochs      []int64
-	JobIDs      []int64
-}
-
-// CheckpointsLost says of each claim, in input order, whether it is live and yet its job has another checkpoint than the given one.
-func (q *Queries) CheckpointsLost(ctx context.Context, arg CheckpointsLostParams) ([]bool, error) {
-	rows, err := q.db.Query(ctx, checkpointsLost, arg.Checkpoints, arg.Epochs, arg.JobIDs)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var items []bool
-	for rows.Next() {
-		var lost bool
-		if err := rows.Scan(&lost); err != nil {
-			return nil, err
-		}
-		items = append(items, lost)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return items, nil
-}
-
 const claimJobsPromptly = `-- name: ClaimJobsPromptly :many
 SELECT job_id, epoch, queue, kind, args, metadata, checkpoint, attempt, max_attempts, lease_until, priority, run_at, suspect, steps, parent_id, created_at FROM fenceq.claim_jobs(
   owner => CASE WHEN set_config(
@@ -157,6 +123,33 @@ func (q *Queries) ClaimJobsPromptly(ctx context.Context, arg ClaimJobsPromptlyPa
 	return items, nil
 }
 
+const findRewound = `-- name: FindRewound :one
+SELECT fenceq.find_rewound(
+  job_ids => $1::bigint[], epochs => $2::bigint[],
+  checkpoints => $3::jsonb[], steps => $4::int[]
+)::bigint[] AS job_ids
+`
+
+type FindRewoundParams struct {
+	JobIDs      []int64
+	Epochs      []int64
+	Checkpoints []json.RawMessage
+	Steps       []int32
+}
+
+// FindRewound returns the ids of the claimed jobs that have another checkpoint or fewer steps than the given ones.
+func (q *Queries) FindRewound(ctx context.Context, arg FindRewoundParams) ([]int64, error) {
+	row := q.db.QueryRow(ctx, findRewound,
+		arg.JobIDs,
+		arg.Epochs,
+		arg.Checkpoints,
+		arg.Steps,
+	)
+	var job_ids []int64
+	err := row.Scan(&job_ids)
+	return job_ids, err
+}
+
 const getJobResult = `-- name: GetJobResult :one
 SELECT j.state, j.result, coalesce(j.last_error, '')::text AS last_error
 FROM fenceq.get_job(job_id => $1::bigint) AS j
@@ -178,6 +171,33 @@ func (q *Queries) GetJobResult(ctx context.Context, arg GetJobResultParams) (Get
 	var i GetJobResultRow
 	err := row.Scan(&i.State, &i.Result, &i.LastError)
 	return i, err
+}
+
+const isRewound = `-- name: IsRewound :one
+SELECT (cardinality(fenceq.find_rewound(
+  job_ids => ARRAY[$1::bigint], epochs => ARRAY[$2::bigint],
+  checkpoints => ARRAY[$3::jsonb], steps => ARRAY[$4::int]
+)) > 0)::boolean AS rewound
+`
+
+type IsRewoundParams struct {
+	JobID      int64
+	Epoch      int64
+	Checkpoint json.RawMessage
+	Steps      int32
+}
+
+// IsRewound is to FindRewound what SetStepResult is to SetStepResults.
+func (q *Queries) IsRewound(ctx context.Context, arg IsRewoundParams) (bool, error) {
+	row := q.db.QueryRow(ctx, isRewound,
+		arg.JobID,
+		arg.Epoch,
+		arg.Checkpoint,
+		arg.Steps,
+	)
+	var rewound bool
+	err := row.Scan(&rewound)
+	return rewound, err
 }
 
 const prepareSession = `-- name: PrepareSession :one
@@ -237,6 +257,60 @@ func (q *Queries) QueuesDue(ctx context.Context, arg QueuesDueParams) ([]string,
 	return items, nil
 }
 
+const setStepResult = `-- name: SetStepResult :exec
+SELECT fenceq.set_step_results(
+  job_ids => ARRAY[$1::bigint], steps => ARRAY[$2::text], results => ARRAY[$3::jsonb]
+)
+`
+
+type SetStepResultParams struct {
+	JobID  int64
+	Step   string
+	Result json.RawMessage
+}
+
+// SetStepResult is SetStepResults for one step. It takes no arrays, so it works with database/sql too.
+func (q *Queries) SetStepResult(ctx context.Context, arg SetStepResultParams) error {
+	_, err := q.db.Exec(ctx, setStepResult, arg.JobID, arg.Step, arg.Result)
+	return err
+}
+
+const setStepResults = `-- name: SetStepResults :exec
+SELECT fenceq.set_step_results(
+  job_ids => $1::bigint[], steps => $2::text[], results => $3::jsonb[]
+)
+`
+
+type SetStepResultsParams struct {
+	JobIDs  []int64
+	Steps   []string
+	Results []json.RawMessage
+}
+
+// SetStepResults sets the results of steps that this transaction has saved.
+func (q *Queries) SetStepResults(ctx context.Context, arg SetStepResultsParams) error {
+	_, err := q.db.Exec(ctx, setStepResults, arg.JobIDs, arg.Steps, arg.Results)
+	return err
+}
+
+const stepKey = `-- name: StepKey :one
+SELECT fenceq.step_key(job_id => $1::bigint, epoch => $2::bigint, step => $3::text)::text AS key
+`
+
+type StepKeyParams struct {
+	JobID int64
+	Epoch int64
+	Step  string
+}
+
+// StepKey returns the idempotency key of a step of a claimed job.
+func (q *Queries) StepKey(ctx context.Context, arg StepKeyParams) (string, error) {
+	row := q.db.QueryRow(ctx, stepKey, arg.JobID, arg.Epoch, arg.Step)
+	var key string
+	err := row.Scan(&key)
+	return key, err
+}
+
 const storeCheckpoint = `-- name: StoreCheckpoint :exec
 SELECT fenceq.checkpoint_job(
   job_id => $1::bigint, epoch => $2::bigint, checkpoint => $3::jsonb
@@ -270,6 +344,75 @@ type StoreCheckpointsParams struct {
 // StoreCheckpoints is to CheckpointJobs what StoreCheckpoint is to CheckpointJob. It returns the verdicts.
 func (q *Queries) StoreCheckpoints(ctx context.Context, arg StoreCheckpointsParams) ([]string, error) {
 	rows, err := q.db.Query(ctx, storeCheckpoints, arg.JobIDs, arg.Epochs, arg.Checkpoints)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []string
+	for rows.Next() {
+		var verdict string
+		if err := rows.Scan(&verdict); err != nil {
+			return nil, err
+		}
+		items = append(items, verdict)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
+const storeStep = `-- name: StoreStep :exec
+SELECT fenceq.save_step(
+  job_id => $1::bigint, epoch => $2::bigint, step => $3::text,
+  result => $4::jsonb, saved_before => $5::int
+)
+`
+
+type StoreStepParams struct {
+	JobID       int64
+	Epoch       int64
+	Step        string
+	Result      json.RawMessage
+	SavedBefore int32
+}
+
+// StoreStep is to SaveStep what StoreCheckpoint is to CheckpointJob.
+func (q *Queries) StoreStep(ctx context.Context, arg StoreStepParams) error {
+	_, err := q.db.Exec(ctx, storeStep,
+		arg.JobID,
+		arg.Epoch,
+		arg.Step,
+		arg.Result,
+		arg.SavedBefore,
+	)
+	return err
+}
+
+const storeSteps = `-- name: StoreSteps :many
+SELECT s.verdict FROM fenceq.save_steps(
+  job_ids => $1::bigint[], epochs => $2::bigint[], steps => $3::text[],
+  results => $4::jsonb[], saved_before => $5::int[]
+) AS s
+`
+
+type StoreStepsParams struct {
+	JobIDs      []int64
+	Epochs      []int64
+	Steps       []string
+	Results     []json.RawMessage
+	SavedBefore []int32
+}
+
+// StoreSteps is to SaveSteps what StoreCheckpoint is to CheckpointJob. It returns the verdicts.
+func (q *Queries) StoreSteps(ctx context.Context, arg StoreStepsParams) ([]string, error) {
+	rows, err := q.db.Query(ctx, storeSteps,
+		arg.JobIDs,
+		arg.Epochs,
+		arg.Steps,
+		arg.Results,
+		arg.SavedBefore,
+	)
 	if err != nil {
 		return nil, err
 	}

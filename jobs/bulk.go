@@ -115,6 +115,7 @@ func (p *part) send(ctx context.Context, q *db.Queries, answers []Enqueued) ([]E
 	ids, err := q.EnqueueEach(ctx, db.EnqueueEachParams{
 		Kind: job.Kind, Args: jobjson.ArgsArray(p.jobs), Queue: job.Queue, RunAt: job.RunAt, Priority: job.Priority,
 		MaxAttempts: job.MaxAttempts, Metadata: job.Metadata, ConcurrencyKey: job.ConcurrencyKey, Delay: job.Delay,
+		ParentID: job.ParentID,
 	})
 	for _, id := range ids {
 		answers = append(answers, Enqueued{ID: id})

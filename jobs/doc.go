@@ -48,6 +48,6 @@
 // [Middleware] is the one extension point. To cancel, retry, pause or limit,
 // call the SQL functions through package db.
 //
-// [Kind.Schedule] makes a job recur. Package jobstest tests handlers, and package
-// telemetry reports them to OpenTelemetry.
+// [Kind.Schedule] makes a job recur. Package workflow gives a handler steps and
+// waits, package jobstest tests handlers, and package telemetry reports them to OpenTelemetry.
 package jobs

@@ -82,7 +82,7 @@ func (r Request) params(ctx context.Context) (arg db.EnqueueJobParams, err error
 	arg = db.EnqueueJobParams{
 		Kind: r.kind, Args: r.args, Queue: orNull(&s.queue), Delay: orNull(&s.delay),
 		UniqueKey: s.uniqueKey, UniqueWhile: orNull(&s.uniqueWhile), ConcurrencyKey: s.concurrencyKey,
-		DependsOn: s.dependsOn, RunRegardless: orNull(&s.runRegardless),
+		DependsOn: s.dependsOn, RunRegardless: orNull(&s.runRegardless), ParentID: orNull(&s.parentID),
 	}
 	if !s.runAt.IsZero() {
 		arg.RunAt = &s.runAt

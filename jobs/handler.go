@@ -59,7 +59,8 @@ func decoding[T any](fn func(context.Context, *Job[T]) error) func(context.Conte
 func decode[T any](raw *Job[json.RawMessage]) (*Job[T], error) {
 	job := &Job[T]{
 		ID: raw.ID, Kind: raw.Kind, Queue: raw.Queue, Metadata: raw.Metadata,
-		Attempt: raw.Attempt, MaxAttempts: raw.MaxAttempts, Waited: raw.Waited, attemptRef: raw.attemptRef,
+		Attempt: raw.Attempt, MaxAttempts: raw.MaxAttempts, Waited: raw.Waited,
+		EnqueuedAt: raw.EnqueuedAt, ParentID: raw.ParentID, attemptRef: raw.attemptRef,
 	}
 	if err := json.Unmarshal(raw.Args, &job.Args); err != nil {
 		// enqueue_jobs reads null args as the default, {}, which a nil slice must survive.
@@ -105,9 +106,9 @@ func (h Handler) WithBackoff(delay func(attempt int) time.Duration) Handler {
 	return h
 }
 
-// WithGroupCommit returns a handler whose calls of [Job.Finish] and [Job.Checkpoint]
-// may share a transaction with those of its other jobs, which is several times faster
-// for small writes. On an idle queue a write does not wait for company.
+// WithGroupCommit returns a handler whose calls of [Job.Finish] and [Job.Checkpoint],
+// and whose workflow steps, may share a transaction with those of its other jobs. That is
+// several times faster for small writes. On an idle queue a write does not wait for company.
 //
 // The functions of a group run one after another, on a goroutine of the worker's. They
 // share now(), SET LOCAL and locks, and see each other's writes. If one fails, panics or

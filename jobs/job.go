@@ -19,9 +19,11 @@ type Job[T any] struct {
 	Queue       string
 	Args        T
 	Metadata    json.RawMessage
-	Attempt     int // from 1
+	Attempt     int // from 1, as it was at the claim; see workflow.LastTry for a job with steps
 	MaxAttempts int
 	Waited      time.Duration // from the job's run_at to this claim, on the database's clock
+	EnqueuedAt  time.Time     // on the database's clock
+	ParentID    int64         // from the option [ChildOf], or 0
 
 	attemptRef
 }
@@ -31,10 +33,15 @@ type attemptRef = worker.Ref[*worker.Attempt]
 // rawJob returns an attempt's job with its args still as JSON.
 func rawJob(a *worker.Attempt) Job[json.RawMessage] {
 	c := &a.Claim
-	return Job[json.RawMessage]{
+	job := Job[json.RawMessage]{
 		ID: c.JobID, Kind: c.Kind, Queue: c.Queue, Args: c.Args, Metadata: c.Metadata,
-		Attempt: int(c.Attempt), MaxAttempts: int(c.MaxAttempts), Waited: a.Waited(), attemptRef: worker.NewRef(a),
+		Attempt: int(c.Attempt), MaxAttempts: int(c.MaxAttempts), Waited: a.Waited(), EnqueuedAt: c.CreatedAt,
+		attemptRef: worker.NewRef(a),
 	}
+	if c.ParentID != nil {
+		job.ParentID = *c.ParentID
+	}
+	return job
 }
 
 // Epoch is this attempt's fencing token: greater than that of any earlier claim
@@ -118,15 +125,17 @@ func (fn observer) Ended(out worker.Outcome) { fn(Outcome(out)) }
 type Outcome struct {
 	// Status is one of these, and more may be added:
 	//
-	//	done      the job is finished
-	//	retry     the attempt failed, and the job will run again
-	//	failed    the attempt failed, and so has the job
-	//	released  the job was snoozed, or handed back at shutdown
-	//	held      a delivery is held for an operator
-	//	lost      the lease was lost, and this attempt recorded no end
+	//	done       the job is finished
+	//	retry      the attempt failed, and the job will run again
+	//	failed     the attempt failed, and so has the job
+	//	released   the job was snoozed, or handed back at shutdown
+	//	suspended  a workflow waits for a time, a signal or its children
+	//	held       a delivery is held for an operator
+	//	lost       the lease was lost, and this attempt recorded no end
 	Status string
 
 	// Err is the handler's error. For a lost lease it wraps [ErrLeaseLost] and says why.
+	// The error with which a workflow passes its suspension on is left out.
 	Err error
 
 	// Refused says that the fence refused a write of this attempt.

@@ -23,6 +23,7 @@ type settings struct {
 	concurrencyKey *string
 	dependsOn      []int64
 	runRegardless  bool
+	parentID       int64
 	metadata       []func(context.Context) map[string]any
 }
 
@@ -115,4 +116,11 @@ func DependsOn(ids ...int64) Option {
 // RunRegardless runs the job once its dependencies have ended, however they ended.
 func RunRegardless() Option {
 	return func(s *settings) { s.runRegardless = true }
+}
+
+// ChildOf makes the job a child of an unfinished one, which can wait for its children
+// with workflow.AwaitChildren. A cancel of the parent cancels them too. An id of 0, which
+// is the [Job.ParentID] of a job without a parent, means none.
+func ChildOf(parentID int64) Option {
+	return func(s *settings) { s.parentID = parentID }
 }

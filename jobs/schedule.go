@@ -48,6 +48,8 @@ func setSchedule(ctx context.Context, conn db.DBTX, name string, when Timing, r 
 		return err
 	case job.RunAt != nil || job.Delay != nil || job.DependsOn != nil:
 		return errors.New("a job that runs at its tick cannot have the options After, At or DependsOn")
+	case job.ParentID != nil:
+		return errors.New("the jobs of a schedule cannot have the option ChildOf")
 	case when == Timing{}:
 		return errors.New("the Timing is empty; make it with Cron or Every")
 	case when.cron != nil:

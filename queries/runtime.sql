@@ -54,9 +54,46 @@ SELECT c.verdict FROM fenceq.checkpoint_jobs(
   job_ids => sqlc.arg(job_ids)::bigint[], epochs => sqlc.arg(epochs)::bigint[], checkpoints => sqlc.arg(checkpoints)::jsonb[]
 ) AS c;
 
--- name: CheckpointsLost :many
--- CheckpointsLost says of each claim, in input order, whether it is live and yet its job has another checkpoint than the given one.
-SELECT (SELECT c.verdict = 'accepted' AND c.checkpoint IS DISTINCT FROM (sqlc.arg(checkpoints)::jsonb[])[i.n]
-        FROM fenceq.check_job(job_id => i.id, epoch => (sqlc.arg(epochs)::bigint[])[i.n]) AS c)::boolean AS lost
-FROM unnest(sqlc.arg(job_ids)::bigint[]) WITH ORDINALITY AS i (id, n)
-ORDER BY i.n;
+-- name: StoreStep :exec
+-- StoreStep is to SaveStep what StoreCheckpoint is to CheckpointJob.
+SELECT fenceq.save_step(
+  job_id => sqlc.arg(job_id)::bigint, epoch => sqlc.arg(epoch)::bigint, step => sqlc.arg(step)::text,
+  result => sqlc.narg(result)::jsonb, saved_before => sqlc.arg(saved_before)::int
+);
+
+-- name: StoreSteps :many
+-- StoreSteps is to SaveSteps what StoreCheckpoint is to CheckpointJob. It returns the verdicts.
+SELECT s.verdict FROM fenceq.save_steps(
+  job_ids => sqlc.arg(job_ids)::bigint[], epochs => sqlc.arg(epochs)::bigint[], steps => sqlc.arg(steps)::text[],
+  results => sqlc.arg(results)::jsonb[], saved_before => sqlc.arg(saved_before)::int[]
+) AS s;
+
+-- name: SetStepResults :exec
+-- SetStepResults sets the results of steps that this transaction has saved.
+SELECT fenceq.set_step_results(
+  job_ids => sqlc.arg(job_ids)::bigint[], steps => sqlc.arg(steps)::text[], results => sqlc.arg(results)::jsonb[]
+);
+
+-- name: SetStepResult :exec
+-- SetStepResult is SetStepResults for one step. It takes no arrays, so it works with database/sql too.
+SELECT fenceq.set_step_results(
+  job_ids => ARRAY[sqlc.arg(job_id)::bigint], steps => ARRAY[sqlc.arg(step)::text], results => ARRAY[sqlc.arg(result)::jsonb]
+);
+
+-- name: StepKey :one
+-- StepKey returns the idempotency key of a step of a claimed job.
+SELECT fenceq.step_key(job_id => sqlc.arg(job_id)::bigint, epoch => sqlc.arg(epoch)::bigint, step => sqlc.arg(step)::text)::text AS key;
+
+-- name: FindRewound :one
+-- FindRewound returns the ids of the claimed jobs that have another checkpoint or fewer steps than the given ones.
+SELECT fenceq.find_rewound(
+  job_ids => sqlc.arg(job_ids)::bigint[], epochs => sqlc.arg(epochs)::bigint[],
+  checkpoints => sqlc.arg(checkpoints)::jsonb[], steps => sqlc.arg(steps)::int[]
+)::bigint[] AS job_ids;
+
+-- name: IsRewound :one
+-- IsRewound is to FindRewound what SetStepResult is to SetStepResults.
+SELECT (cardinality(fenceq.find_rewound(
+  job_ids => ARRAY[sqlc.arg(job_id)::bigint], epochs => ARRAY[sqlc.arg(epoch)::bigint],
+  checkpoints => ARRAY[sqlc.narg(checkpoint)::jsonb], steps => ARRAY[sqlc.arg(steps)::int]
+)) > 0)::boolean AS rewound;

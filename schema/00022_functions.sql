@@ -93,6 +93,7 @@ SELECT name, accesses::text[] FROM (VALUES
   ('explain_job', '{monitor,reader,operator}'),
   ('fail_job', '{worker}'),
   ('find_jobs', '{monitor,reader,operator}'),
+  ('find_rewound', '{worker}'),
   ('finish_job', '{worker}'),
   ('finish_jobs', '{worker}'),
   ('get_job', '{producer,monitor,reader,operator}'),
@@ -127,6 +128,8 @@ SELECT name, accesses::text[] FROM (VALUES
   ('set_queue_limits', '{operator}'),
   ('set_retention', '{operator}'),
   ('set_schedule', '{operator}'),
+  ('set_step_results', '{worker}'),
+  ('step_key', '{worker}'),
   ('steps', '{monitor,reader,operator}')
 ) o (name, accesses)
 $$;
@@ -6946,6 +6949,100 @@ COMMENT ON FUNCTION fenceq.resume_schedule IS
 SELECT fenceq.publish('{operator}', 'resume_schedule');
 -- +goose StatementEnd
 
+-- From functions/public/step_support.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.set_step_results(job_ids bigint[], steps text[], results jsonb[])
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  ok boolean := fenceq.check_that(
+      cardinality(steps) = cardinality(job_ids) AND cardinality(results) = cardinality(job_ids),
+      'job_ids, steps and results must be arrays of one length')
+    AND fenceq.check_count('job_ids', cardinality(job_ids))
+    AND fenceq.check_job_access('worker', VARIADIC job_ids);
+BEGIN
+  FOR i IN 1 .. cardinality(job_ids) LOOP
+    ok := fenceq.check_size('result', results[i]);
+    -- A row that this transaction wrote has passed the fence, and nobody else has seen it.
+    UPDATE fenceq.saved_step s SET result = results[i]
+    WHERE s.job_id = job_ids[i] AND s.step = steps[i] AND s.xmin = pg_current_xact_id()::xid;
+    IF NOT FOUND THEN
+      RAISE invalid_parameter_value USING
+        MESSAGE = format('this transaction has not saved the step %L of job %s', steps[i], job_ids[i]),
+        HINT = 'Call save_step first, and neither function under a savepoint.';
+    END IF;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.set_step_results IS
+  'Sets the results of steps that this transaction has saved. So save_step can come first, as the '
+  'fence, although the result comes from the step''s writes.';
+SELECT fenceq.publish('{worker}', 'set_step_results');
+-- +goose StatementEnd
+
+-- From functions/public/step_support.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.step_key(job_id bigint, epoch bigint, step text) RETURNS text
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  ok boolean := fenceq.check_name('step', step);
+  job record;
+  verdict text := 'unknown';
+  digest bytea;
+BEGIN
+  -- Like get_steps it locks nothing, so it is no fence.
+  SELECT j.created_at, j.epoch, j.outcome, j.lease_until INTO job
+  FROM fenceq.any_job j WHERE j.id = job_id AND fenceq.check_access('worker', j.queue);
+  IF FOUND THEN
+    verdict := fenceq.verdict(step_key.epoch, job.epoch, job.outcome, job.lease_until,
+                              clock_timestamp());
+  END IF;
+  IF verdict <> 'accepted' THEN
+    PERFORM fenceq.check_claim(job_id, epoch);
+    PERFORM fenceq.accept(job_id, epoch, NULL, verdict); -- raises
+  END IF;
+
+  -- As in begin_delivery, with the step added.
+  SELECT sha256(uuid_send(i.id) || int8send(job_id) || timestamptz_send(job.created_at)
+                || convert_to(step, 'UTF8'))
+  INTO STRICT digest FROM fenceq.installation i;
+  digest := set_byte(digest, 6, get_byte(digest, 6) & 15 | 64);
+  digest := set_byte(digest, 8, get_byte(digest, 8) & 63 | 128);
+  RETURN encode(substr(digest, 1, 16), 'hex')::uuid::text;
+END $$;
+COMMENT ON FUNCTION fenceq.step_key IS
+  'The idempotency key of a step: a UUID that is the same in every attempt, and differs for each '
+  'step, job and database. Raises QF001 if the lease is lost.';
+SELECT fenceq.publish('{worker}', 'step_key');
+-- +goose StatementEnd
+
+-- From functions/public/step_support.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.find_rewound(
+  job_ids bigint[], epochs bigint[], checkpoints jsonb[], steps int[])
+RETURNS bigint[]
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  ok boolean := fenceq.check_that(
+      cardinality(epochs) = cardinality(job_ids) AND cardinality(steps) = cardinality(job_ids)
+        AND cardinality(checkpoints) = cardinality(job_ids),
+      'job_ids, epochs, checkpoints and steps must be arrays of one length')
+    AND fenceq.check_count('job_ids', cardinality(job_ids))
+    AND fenceq.check_job_access('worker', VARIADIC job_ids);
+BEGIN
+  RETURN ARRAY(
+    SELECT i.id FROM unnest(job_ids, epochs, checkpoints, steps) AS i (id, epoch, checkpoint, steps)
+    WHERE (SELECT j.epoch = i.epoch AND j.state = 'running'
+                  AND (coalesce(j.steps, 0) < i.steps
+                       OR i.checkpoint IS NOT NULL AND j.checkpoint IS DISTINCT FROM i.checkpoint)
+           FROM fenceq.live_job j WHERE j.id = i.id));
+END $$;
+COMMENT ON FUNCTION fenceq.find_rewound IS
+  'The ids of the claimed jobs that have another checkpoint or fewer steps than their workers have '
+  'committed, as after a failover that lost commits. A NULL checkpoint or count is not compared. '
+  'Locks nothing and never waits.';
+SELECT fenceq.publish('{worker}', 'find_rewound');
+-- +goose StatementEnd
+
 -- From functions/public/steps.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.save_step(
@@ -11047,11 +11144,15 @@ DROP FUNCTION fenceq.store_checkpoints;
 DROP VIEW fenceq.steps;
 DELETE FROM fenceq.public_object WHERE name = 'steps';
 DROP FUNCTION fenceq.step_verdict;
+DROP FUNCTION fenceq.step_key;
+DELETE FROM fenceq.public_object WHERE name = 'step_key';
 DROP FUNCTION fenceq.stalled_kinds;
 DROP FUNCTION fenceq.silent_commit_ahead;
 DROP VIEW fenceq.shared_dependent;
 DROP FUNCTION fenceq.settle_leftovers;
 DROP FUNCTION fenceq.settle_grants;
+DROP FUNCTION fenceq.set_step_results;
+DELETE FROM fenceq.public_object WHERE name = 'set_step_results';
 DROP FUNCTION fenceq.sequences_behind;
 DROP FUNCTION fenceq.send_signal;
 DELETE FROM fenceq.public_object WHERE name = 'send_signal';
@@ -11132,6 +11233,8 @@ DROP VIEW fenceq.progress_row;
 DROP FUNCTION fenceq.forget_old_claims;
 DROP FUNCTION fenceq.fold_counts;
 DROP FUNCTION fenceq.finish_plain_job;
+DROP FUNCTION fenceq.find_rewound;
+DELETE FROM fenceq.public_object WHERE name = 'find_rewound';
 DROP FUNCTION fenceq.fail_expired;
 DROP FUNCTION fenceq.explain_wait;
 DROP VIEW fenceq.open_wait;

@@ -41,9 +41,10 @@ func NewHead(job *db.EnqueueJobParams) (Head, error) {
 		ConcurrencyKey *string         `json:"concurrency_key,omitempty"`
 		DependsOn      []int64         `json:"depends_on,omitempty"`
 		RunRegardless  *bool           `json:"run_regardless,omitempty"`
+		ParentID       *int64          `json:"parent_id,omitempty"`
 	}{
 		job.Kind, job.Queue, job.RunAt, delay, job.Priority, job.MaxAttempts, job.UniqueKey, job.UniqueWhile,
-		job.Metadata, job.ConcurrencyKey, job.DependsOn, job.RunRegardless,
+		job.Metadata, job.ConcurrencyKey, job.DependsOn, job.RunRegardless, job.ParentID,
 	})
 	if err != nil {
 		return nil, err

@@ -45,6 +45,9 @@ func Conflict(err error) bool { return SerializationFailure(err) || is(err, "40P
 // SerializationFailure means that another transaction changed a row first.
 func SerializationFailure(err error) bool { return is(err, "40001") }
 
+// Aborted means that an earlier statement of the transaction has failed.
+func Aborted(err error) bool { return is(err, "25P02") }
+
 // LockTimeout means that another transaction held a lock for too long.
 func LockTimeout(err error) bool { return is(err, "55P03") }
 

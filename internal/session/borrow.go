@@ -79,6 +79,8 @@ func beyondASCII(arg any) bool {
 		return slices.ContainsFunc(arg, hasHighByte)
 	case string:
 		return hasHighByte(arg)
+	case []string:
+		return slices.ContainsFunc(arg, hasHighByte)
 	case *string:
 		return arg != nil && hasHighByte(*arg)
 	}

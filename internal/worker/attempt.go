@@ -37,6 +37,7 @@ type Attempt struct {
 	phase      phase
 	lease      lease
 	checkpoint checkpoint
+	steps      steps
 	result     json.RawMessage // fixed once the handler is over
 	resultErr  error           // of the last SetResult
 	finishErr  error           // of the last Finish
@@ -53,7 +54,7 @@ type checkpoint struct {
 func newAttempt(q *queue, claim *db.Claim, sent time.Time) *Attempt {
 	a := &Attempt{
 		Claim: *claim, w: q.w, queue: q, handler: q.w.handlers.find(claim.Kind),
-		lease: lease{renewed: sent}, checkpoint: checkpoint{state: claim.Checkpoint},
+		lease: lease{renewed: sent}, checkpoint: checkpoint{state: claim.Checkpoint}, steps: steps{count: claim.Steps},
 	}
 	a.ctx, a.cancel = context.WithCancelCause(q.w.values)
 	if lobby := a.handler.arrivals(claim.Queue); lobby != nil {
@@ -108,18 +109,27 @@ func (a *Attempt) LastCheckpoint() json.RawMessage {
 	return a.checkpoint.state
 }
 
-// Dependencies reads on a connection of the worker's own, since a caller inside
-// Finish may hold the last one of the user's pool.
+// Dependencies returns the state and result of each job that this one depends on.
 func (a *Attempt) Dependencies(ctx context.Context) (rows []db.Dependency, err error) {
+	err = a.read(ctx, "read dependencies", func(ctx context.Context, q *db.Queries) (err error) {
+		rows, err = q.DependencyResults(ctx, db.DependencyResultsParams{JobID: a.Claim.JobID})
+		return err
+	})
+	return rows, err
+}
+
+// read makes a call that changes nothing. It uses a connection of the worker's own,
+// since a caller inside Finish may hold the last one of the user's pool.
+func (a *Attempt) read(ctx context.Context, activity string, fn queryFunc) error {
 	for failures := 1; ; failures++ {
-		err = a.w.conns.callForJob(ctx, func(ctx context.Context, q *db.Queries) (err error) {
-			rows, err = q.DependencyResults(ctx, db.DependencyResultsParams{JobID: a.Claim.JobID})
-			return err
-		})
-		if err == nil || !pgerr.Transient(err) || failures == 5 || ctx.Err() != nil {
-			return rows, err
+		err := a.w.conns.callForJob(ctx, fn)
+		if db.IsLeaseLost(err) {
+			return a.giveUp(err)
 		}
-		a.w.conns.report("read dependencies", err)
+		if err == nil || !pgerr.Transient(err) || failures == 5 || ctx.Err() != nil {
+			return err
+		}
+		a.w.conns.report(activity, err)
 		a.w.pause(ctx, failures)
 	}
 }
@@ -203,5 +213,5 @@ func (a *Attempt) shield(what string, fn func()) {
 func (a *Attempt) log(level slog.Level, msg string, err error) {
 	c := &a.Claim
 	a.w.cfg.Logger.Log(a.w.values, level, "fenceq: "+msg,
-		"job_id", c.JobID, "kind", c.Kind, "queue", c.Queue, "attempt", int(c.Attempt), "error", err)
+		"job_id", c.JobID, "kind", c.Kind, "queue", c.Queue, "attempt", a.Number(), "error", err)
 }

@@ -16,6 +16,8 @@
 //
 //	attempt.go   the handler runs; phase.go says where the attempt stands
 //	fenced.go    the handler writes behind the fence; write.go commits such a write
+//	steps.go     a workflow replays and saves its steps; await.go makes it wait
+//	progress.go  checkpoints and steps are checked against what the database has
 //	end.go       the end is decided, recorded in the database and announced
 //
 // Many jobs can write in one transaction:

@@ -22,21 +22,22 @@ type Outcome struct {
 }
 
 const (
-	statusDone     = "done"
-	statusRetry    = "retry"
-	statusFailed   = "failed"
-	statusReleased = "released"
-	statusHeld     = "held"
-	statusLost     = "lost"
+	statusDone      = "done"
+	statusRetry     = "retry"
+	statusFailed    = "failed"
+	statusReleased  = "released"
+	statusHeld      = "held"
+	statusSuspended = "suspended"
+	statusLost      = "lost"
 )
 
-var errWriteInFlight = errors.New("the handler returned while its Finish or Checkpoint was in flight")
+var errWriteInFlight = errors.New("the handler returned while its Finish or Checkpoint was in flight, or a step was")
 
 // conclude takes what the handler returned, and sees the attempt to its end.
 // Only the first call counts.
 func (a *Attempt) conclude(err error) {
 	a.mu.Lock()
-	was, lost, checkpointed := a.phase, a.lease.lost, a.checkpoint.ours
+	was, lost := a.phase, a.lease.lost
 	ignoredErr := cmp.Or(a.finishErr, a.resultErr)
 	if was.endedByHandler() {
 		a.phase = recorded
@@ -62,9 +63,13 @@ func (a *Attempt) conclude(err error) {
 		out = Outcome{Status: statusDone, Err: err}
 	case was == held:
 		out = Outcome{Status: statusHeld, Err: err}
+	case was == suspended && errors.Is(err, ErrSuspended):
+		out = Outcome{Status: statusSuspended}
+	case was == suspended:
+		out = Outcome{Status: statusSuspended, Err: err}
 	case lost != nil:
 		out = Outcome{Status: statusLost, Err: lost}
-	case err == nil && !checkpointed: // a batch cannot check that checkpoints stand
+	case err == nil:
 		a.w.finisher.add(a)
 		return
 	default:
@@ -108,13 +113,13 @@ func (a *Attempt) outcome(status string, handlerErr, callErr error) Outcome {
 }
 
 // alreadyReleased says that the fence refused a call because this very claim has
-// failed, released or held its job: in an earlier try, whose reply was lost.
+// failed, released, held or suspended its job: in an earlier try, whose reply was lost.
 func alreadyReleased(err error) bool {
 	return db.IsLeaseLost(err) && pgerr.Server(err).Detail == "released"
 }
 
 func (a *Attempt) finishAlone(ctx context.Context, q *db.Queries) error {
-	if err := a.checkpointStands(ctx, q); err != nil {
+	if err := a.progressStands(ctx, q, progress{}); err != nil {
 		return err
 	}
 	return a.finishJob(ctx, q, a.result)
@@ -152,7 +157,7 @@ func (a *Attempt) fail(cause error, r request) (status string, err error) {
 	if alreadyReleased(err) {
 		// The answer was lost, and a role with only worker access cannot read the
 		// job. So infer it, for the log and the observers alone.
-		failed = r.permanent || a.Claim.Attempt >= a.Claim.MaxAttempts
+		failed = r.permanent || a.LastTry()
 	}
 	if failed {
 		return statusFailed, err
@@ -182,7 +187,7 @@ func (a *Attempt) persist(activity string, fn queryFunc) error {
 		// Renewals go on beside a call that the server always cuts off, so the lease would never end it.
 		hopeless := pgerr.Cancelled(err) && failures >= 3 && time.Since(began) > a.w.cfg.Lease
 		switch {
-		case err == nil, db.IsLeaseLost(err), db.IsAlreadyFinished(err):
+		case err == nil, db.IsLeaseLost(err), db.IsAlreadyFinished(err), errors.Is(err, errRewound):
 			return err
 		case !pgerr.Transient(err), hopeless:
 			return &rejected{activity, err}
@@ -220,6 +225,10 @@ func (a *Attempt) logOutcome(out Outcome) {
 	case statusDone:
 		if out.Err != nil {
 			a.log(slog.LevelWarn, "the job is done, but its handler returned an error after finishing it", out.Err)
+		}
+	case statusSuspended:
+		if out.Err != nil {
+			a.log(slog.LevelWarn, "the job is waiting, but its handler went on and returned another error", out.Err)
 		}
 	case statusRetry:
 		a.log(slog.LevelWarn, "attempt failed", out.Err)

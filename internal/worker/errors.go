@@ -11,6 +11,11 @@ import (
 // ErrLeaseLost is jobs.ErrLeaseLost.
 var ErrLeaseLost = errors.New("lease lost")
 
+// ErrSuspended is workflow.ErrSuspended.
+var ErrSuspended = errors.New("suspended until its wait is over")
+
+func (a *Attempt) errSuspended() error { return fmt.Errorf("job %d: %w", a.Claim.JobID, ErrSuspended) }
+
 var errShutdown = errors.New("the worker is shutting down and its grace period is over")
 
 // leaseLost returns an error that wraps ErrLeaseLost and why.
@@ -52,7 +57,7 @@ func (a *Attempt) requestIn(err error) (r request) {
 			r.retryIn = cmp.Or(r.retryIn, f.RetryIn)
 		}
 		if !r.snoozed && r.retryIn == nil && a.handler.Backoff != nil {
-			r.retryIn = new(max(a.handler.Backoff(int(a.Claim.Attempt)), 0))
+			r.retryIn = new(max(a.handler.Backoff(a.Number()), 0))
 		}
 	})
 	return r

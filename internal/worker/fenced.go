@@ -12,7 +12,7 @@ import (
 )
 
 // errPanicked stands as a write's error until the write returns.
-var errPanicked = errors.New("the function given to Finish or Checkpoint panicked")
+var errPanicked = errors.New("the function given to Finish, Checkpoint or Write panicked")
 
 // Finish marks the job done in the transaction that begin opens. jobs.Job.Finish states the contract.
 func (a *Attempt) Finish(ctx context.Context, begin Begin) (err error) {
@@ -42,9 +42,19 @@ func (a *Attempt) endFinish(err error) {
 	a.endWrite(err, finished)
 }
 
-// Checkpoint stores state in the transaction that begin opens, and so renews the
-// lease. jobs.Job.Checkpoint states the contract.
-func (a *Attempt) Checkpoint(ctx context.Context, state json.RawMessage, begin Begin) (err error) {
+// Checkpoint stores state in the transaction that begin opens. jobs.Job.Checkpoint states the contract.
+func (a *Attempt) Checkpoint(ctx context.Context, state json.RawMessage, begin Begin) error {
+	return a.advance(ctx, write{
+		begin:    begin,
+		progress: progress{checkpoint: state},
+		fence: func(ctx context.Context, q *db.Queries) error {
+			return q.StoreCheckpoint(ctx, db.StoreCheckpointParams{JobID: a.Claim.JobID, Epoch: a.Claim.Epoch, Checkpoint: state})
+		},
+	})
+}
+
+// advance commits a write after which the job goes on, and which so renews the lease.
+func (a *Attempt) advance(ctx context.Context, wr write) (err error) {
 	if err := a.beginWrite(writing); err != nil {
 		return err
 	}
@@ -54,47 +64,13 @@ func (a *Attempt) Checkpoint(ctx context.Context, state json.RawMessage, begin B
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		if err == nil {
-			a.checkpoint = checkpoint{state: state, ours: true}
+			a.noteProgress(wr.progress)
 			a.lease.renewed = later(a.lease.renewed, sent)
 		}
 		a.endWrite(err, running)
 	}()
-	id, epoch := a.Claim.JobID, a.Claim.Epoch
-	sent, err = a.commit(ctx, write{
-		begin: begin,
-		fence: func(ctx context.Context, q *db.Queries) error {
-			return q.StoreCheckpoint(ctx, db.StoreCheckpointParams{JobID: id, Epoch: epoch, Checkpoint: state})
-		},
-		checkpoint: state,
-	})
+	sent, err = a.commit(ctx, wr)
 	return err
-}
-
-// checkpointStands gives the lease up if the database has lost a checkpoint of this
-// attempt. An asynchronous failover or a restore can keep a claim and drop its later
-// commits, and a handler that went on would skip their work.
-func (a *Attempt) checkpointStands(ctx context.Context, q *db.Queries) error {
-	last := a.ownCheckpoint()
-	if last == nil {
-		return nil
-	}
-	row, err := q.CheckCheckpoint(ctx, db.CheckCheckpointParams{JobID: a.Claim.JobID, Epoch: a.Claim.Epoch, After: last})
-	if err == nil && row.Verdict == db.VerdictAccepted && !row.IsAfter {
-		return a.giveUp(errRewound)
-	}
-	return err
-}
-
-var errRewound = errors.New("the database no longer has this attempt's last checkpoint")
-
-// ownCheckpoint returns the latest checkpoint if this attempt stored it, or else nil.
-func (a *Attempt) ownCheckpoint() json.RawMessage {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if !a.checkpoint.ours {
-		return nil
-	}
-	return a.checkpoint.state
 }
 
 // A Statement is one fenced call for the attempt with that id and epoch.
@@ -148,18 +124,27 @@ func (a *Attempt) endedByHandler() bool {
 	return a.phase.endedByHandler()
 }
 
+// mayWrite says why no write can begin now, or returns nil. The caller holds a.mu.
+func (a *Attempt) mayWrite() error {
+	switch {
+	case a.phase == suspended:
+		return a.errSuspended()
+	case a.phase.endedByHandler():
+		return fmt.Errorf("job %d: this attempt has already ended the job", a.Claim.JobID)
+	case a.phase.handlerOver():
+		return a.leaseLost(errors.New("the attempt is over"))
+	case a.phase.writeInFlight():
+		return fmt.Errorf("job %d: another Finish or Checkpoint is in flight, or a step is", a.Claim.JobID)
+	}
+	return nil
+}
+
 // beginWrite enters the phase of a write. An attempt has one in flight at a time.
-func (a *Attempt) beginWrite(write phase) (err error) {
+func (a *Attempt) beginWrite(write phase) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	switch {
-	case a.phase.endedByHandler():
-		err = fmt.Errorf("job %d: this attempt has already ended the job", a.Claim.JobID)
-	case a.phase.handlerOver():
-		err = a.leaseLost(errors.New("the attempt is over"))
-	case a.phase.writeInFlight():
-		err = fmt.Errorf("job %d: another Finish or Checkpoint is in flight", a.Claim.JobID)
-	default:
+	err := a.mayWrite()
+	if err == nil {
 		a.phase = write
 	}
 	if write == finishing { // a Finish that is refused has failed like any other

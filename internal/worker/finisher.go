@@ -187,13 +187,12 @@ func finishParams(batch []*Attempt) (arg db.FinishJobsParams) {
 }
 
 func (w *worker) finishJobs(batch []*Attempt, call caller) (rows []db.Verdict, err error) {
-	arg := finishParams(batch)
 	err = call(w.ctx, func(ctx context.Context, q *db.Queries) error {
 		// No lease of the batch can be renewed while the call holds its rows.
 		ctx, cancel := context.WithTimeout(ctx, w.conns.leaseTimeout)
 		defer cancel()
 		sent := time.Now()
-		rows, err = q.FinishJobs(ctx, arg)
+		rows, err = finishUnlessRewound(ctx, q, batch)
 		if len(batch) > 1 || err == nil { // one slow job says nothing about batches
 			w.finisher.limit.note(len(batch), time.Since(sent), err)
 		}
@@ -206,6 +205,8 @@ func (w *worker) takeVerdict(a *Attempt, verdict string) {
 	switch verdict {
 	case db.VerdictAccepted, db.VerdictFinished: // finished: by an earlier try, whose reply was lost
 		a.settle(Outcome{Status: statusDone})
+	case verdictRewound:
+		a.settle(Outcome{Status: statusLost, Err: a.giveUp(errRewound)})
 	case db.VerdictBusy:
 		w.background.Go(func() { w.finishLater(a) })
 	default:

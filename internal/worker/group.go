@@ -108,7 +108,7 @@ func (m *member) call(tx *sharedTx, conn *pgconn.PgConn) (ok bool) {
 	})
 	const inTransaction = 'T'
 	ok = ok && !tx.misused && !conn.IsClosed() && !conn.IsBusy() && conn.TxStatus() == inTransaction
-	return ok && (m.checkpoint != nil || m.a.refusedResult() == nil)
+	return ok && (!m.finishes() || m.a.refusedResult() == nil)
 }
 
 // breakUp frees the other members from one whose function is still running. That function

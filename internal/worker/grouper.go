@@ -67,7 +67,7 @@ func (g *grouper) commit(ctx context.Context, a *Attempt, wr write) (sent time.T
 	}
 	end := onlyOne
 	if !g.startIfIdle() {
-		end = g.join(&member{share: share{a: a, checkpoint: wr.checkpoint}, ctx: ctx, fn: wr.begin.shareable, fate: make(chan fate, 1)})
+		end = g.join(&member{share: share{a: a, progress: wr.progress}, ctx: ctx, fn: wr.begin.shareable, fate: make(chan fate, 1)})
 	}
 	switch end {
 	case committed:

@@ -12,7 +12,7 @@ import (
 // Each time is taken before its request is sent, so the local lease ends no
 // later than the database's.
 type lease struct {
-	renewed         time.Time // the last claim, renewal or checkpoint that was accepted
+	renewed         time.Time // the last claim, renewal, checkpoint or step that was accepted
 	foundLocked     time.Time // the last renewal that found the row locked by the write in flight
 	handlerDeadline time.Time // after which a running handler's lease is not renewed, or zero
 

@@ -16,8 +16,11 @@ func (r Ref[T]) deref() T { return r.target } //nolint:unused // called through 
 
 var errNoAttempt = errors.New("jobs: this Job did not come from Run; test handlers with package jobstest")
 
+// A Job is a *jobs.Job, whatever the type of its args.
+type Job interface{ deref() *Attempt }
+
 // AttemptOf returns the attempt behind a *jobs.Job. It fails for a Job that was made by hand.
-func AttemptOf(job interface{ deref() *Attempt }) (*Attempt, error) {
+func AttemptOf(job Job) (*Attempt, error) {
 	if a := job.deref(); a != nil {
 		return a, nil
 	}

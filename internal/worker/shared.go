@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,36 +14,38 @@ import (
 // Groups and batches both put many jobs' writes in one transaction: fenceShares,
 // then the functions of the accepted jobs, then commitShares.
 
-// A share is one job's part in such a transaction: its finish, or a checkpoint.
+// A share is one job's part in such a transaction: its finish, a checkpoint or a step.
 type share struct {
-	a          *Attempt
-	checkpoint json.RawMessage // nil for a finish
-	verdict    string          // of the latest fence
+	a *Attempt
+	progress
+	verdict string // of the latest fence
 }
-
-// verdictRewound is the worker's own verdict on a job that fails checkpointStands.
-const verdictRewound = "rewound"
 
 // fenceShares gives each share its verdict. Only the accepted ones may write in tx.
 func fenceShares(ctx context.Context, tx *pgxTx, shares []*share) error {
 	q := session.Borrow(tx)
-	if err := findRewound(ctx, q, shares); err != nil {
+	if err := markRewound(ctx, q, shares); err != nil {
 		return err
 	}
-	var finishes, checkpoints []*share
+	var finishes, checkpoints, steps []*share
 	for _, s := range shares {
 		switch {
 		case s.verdict == verdictRewound:
-		case s.checkpoint == nil:
-			finishes = append(finishes, s)
-		default:
+		case s.checkpoint != nil:
 			checkpoints = append(checkpoints, s)
+		case s.step != nil:
+			steps = append(steps, s)
+		default:
+			finishes = append(finishes, s)
 		}
 	}
 	if err := finishShares(ctx, q, finishes); err != nil {
 		return err
 	}
 	if err := checkpointShares(ctx, q, checkpoints); err != nil {
+		return err
+	}
+	if err := stepShares(ctx, q, steps); err != nil {
 		return err
 	}
 	if slices.ContainsFunc(shares, (*share).accepted) && slices.ContainsFunc(shares, (*share).refused) {
@@ -55,28 +56,6 @@ func fenceShares(ctx context.Context, tx *pgxTx, shares []*share) error {
 
 func (s *share) accepted() bool { return s.verdict == db.VerdictAccepted }
 func (s *share) refused() bool  { return !s.accepted() }
-
-// findRewound is checkpointStands for many jobs.
-func findRewound(ctx context.Context, q *db.Queries, shares []*share) error {
-	var arg db.CheckpointsLostParams
-	var asked []*share
-	for _, s := range shares {
-		if last := s.a.ownCheckpoint(); last != nil {
-			asked, arg.Checkpoints = append(asked, s), append(arg.Checkpoints, last)
-		}
-	}
-	if len(asked) == 0 {
-		return nil
-	}
-	arg.JobIDs, arg.Epochs = idsAndEpochs(attemptsOf(asked))
-	lost, err := q.CheckpointsLost(ctx, arg)
-	for i := range lost {
-		if lost[i] {
-			asked[i].verdict = verdictRewound
-		}
-	}
-	return err
-}
 
 func finishShares(ctx context.Context, q *db.Queries, shares []*share) error {
 	if len(shares) == 0 {
@@ -105,6 +84,38 @@ func checkpointShares(ctx context.Context, q *db.Queries, shares []*share) error
 	return err
 }
 
+func stepShares(ctx context.Context, q *db.Queries, shares []*share) error {
+	if len(shares) == 0 {
+		return nil
+	}
+	var arg db.StoreStepsParams
+	arg.JobIDs, arg.Epochs = idsAndEpochs(attemptsOf(shares))
+	for _, s := range shares {
+		arg.Steps, arg.Results = append(arg.Steps, s.step.name), append(arg.Results, s.step.known)
+		arg.SavedBefore = append(arg.SavedBefore, s.a.savedSteps())
+	}
+	verdicts, err := q.StoreSteps(ctx, arg)
+	for i, verdict := range verdicts {
+		shares[i].verdict = verdict
+	}
+	return err
+}
+
+// setStepResults is setStepResult for many jobs.
+func setStepResults(ctx context.Context, q *db.Queries, shares []*share) error {
+	var arg db.SetStepResultsParams
+	for _, s := range shares {
+		if s.step != nil && s.step.computed != nil {
+			arg.JobIDs, arg.Steps = append(arg.JobIDs, s.a.Claim.JobID), append(arg.Steps, s.step.name)
+			arg.Results = append(arg.Results, s.step.computed)
+		}
+	}
+	if len(arg.JobIDs) == 0 {
+		return nil
+	}
+	return q.SetStepResults(ctx, arg)
+}
+
 func attemptsOf(shares []*share) []*Attempt {
 	attempts := make([]*Attempt, len(shares))
 	for i, s := range shares {
@@ -118,6 +129,9 @@ var errCommitUnknown = errors.New("it is unknown whether a COMMIT landed")
 // commitShares commits, and finds out what happened if the reply is lost. After an error
 // nothing was committed, unless it wraps errCommitUnknown. The leases are then given up.
 func commitShares(ctx context.Context, tx *pgxTx, accepted []*share) error {
+	if err := setStepResults(ctx, session.Borrow(tx), accepted); err != nil {
+		return err
+	}
 	commitErr := tx.commit(ctx)
 	if commitErr == nil || !unanswered(commitErr) {
 		return commitErr
@@ -125,7 +139,7 @@ func commitShares(ctx context.Context, tx *pgxTx, accepted []*share) error {
 	// The jobs committed together or not at all, so the first one that can tell speaks for all.
 	why := commitErr
 	for _, s := range accepted {
-		landed, verdict, err := s.a.checkCommit(s.checkpoint)
+		landed, verdict, err := s.a.checkCommit(s.progress)
 		if landed {
 			return nil
 		}

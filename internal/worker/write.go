@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -20,7 +19,7 @@ type write struct {
 	fence queryFunc
 	veto  func() error // if set, may forbid the commit once the handler's function has run
 
-	checkpoint json.RawMessage // that the write stores; nil for a finish
+	progress // that the write stores
 }
 
 // commit carries a write out, in a group if it may. The fence was asked no earlier than sent.
@@ -71,7 +70,7 @@ func (a *Attempt) tryWrite(ctx context.Context, wr write) (again bool, err error
 	defer tx.rollback() //nolint:errcheck // after a commit or a rollback it does nothing
 
 	q := session.Borrow(tx.db)
-	if err := a.checkpointStands(ctx, q); err != nil {
+	if err := a.progressStands(ctx, q, wr.progress); err != nil {
 		return pgerr.Transient(err), err
 	}
 	if err := wr.fence(ctx, q); err != nil {
@@ -91,6 +90,9 @@ func (a *Attempt) tryWrite(ctx context.Context, wr write) (again bool, err error
 			return false, err
 		}
 	}
+	if err := a.setStepResult(ctx, q, wr.step); err != nil {
+		return mayRepeat(err, tx.rollback()), fmt.Errorf("job %d: %w", a.Claim.JobID, err)
+	}
 	if err := tx.commit(); err != nil {
 		return a.commitFailed(wr, err)
 	}
@@ -109,7 +111,7 @@ func unanswered(err error) bool {
 
 // commitError words an error from COMMIT.
 func commitError(err error) error {
-	if errors.Is(err, pgx.ErrTxCommitRollback) {
+	if errors.Is(err, pgx.ErrTxCommitRollback) || pgerr.Aborted(err) {
 		return fmt.Errorf("a statement failed and its error was not returned: %w", err)
 	}
 	return fmt.Errorf("commit: %w", err)
@@ -122,7 +124,7 @@ func (a *Attempt) commitFailed(wr write, err error) (again bool, _ error) {
 		return pgerr.Conflict(err), err
 	}
 
-	landed, verdict, checkErr := a.checkCommit(wr.checkpoint)
+	landed, verdict, checkErr := a.checkCommit(wr.progress)
 	switch {
 	case checkErr != nil: // the handler must not build on a write that may or may not exist
 		return false, a.giveUp(fmt.Errorf("%w: %w", errCommitUnknown, checkErr))
@@ -137,12 +139,12 @@ func (a *Attempt) commitFailed(wr write, err error) (again bool, _ error) {
 
 // checkCommit finds out what became of a COMMIT that got no answer. It goes on
 // after the handler's context has ended, since the answer decides the outcome.
-func (a *Attempt) checkCommit(checkpoint json.RawMessage) (landed bool, verdict string, err error) {
+func (a *Attempt) checkCommit(p progress) (landed bool, verdict string, err error) {
 	w := a.w
 	deadline := time.Now().Add(w.cfg.Lease + w.conns.timeout)
 	for failures := 1; ; failures++ {
 		err = w.conns.callForJob(w.ctx, func(ctx context.Context, q *db.Queries) (err error) {
-			landed, verdict, err = a.landed(ctx, q, checkpoint)
+			landed, verdict, err = a.landed(ctx, q, p)
 			return err
 		})
 		if err == nil || !pgerr.Transient(err) || errors.Is(err, errSameCheckpoint) {
@@ -153,21 +155,4 @@ func (a *Attempt) checkCommit(checkpoint json.RawMessage) (landed bool, verdict 
 			return false, "", err
 		}
 	}
-}
-
-var errSameCheckpoint = errors.New("the stored checkpoint does not tell this write from the previous one")
-
-// landed asks whether that checkpoint is stored, or for nil whether the job is finished, and how the claim stands.
-func (a *Attempt) landed(ctx context.Context, q *db.Queries, checkpoint json.RawMessage) (landed bool, verdict string, err error) {
-	id, epoch := a.Claim.JobID, a.Claim.Epoch
-	if checkpoint == nil {
-		row, err := q.CheckJob(ctx, db.CheckJobParams{JobID: id, Epoch: epoch})
-		return row.Verdict == db.VerdictFinished, row.Verdict, err
-	}
-	row, err := q.CheckCheckpoint(ctx, db.CheckCheckpointParams{JobID: id, Epoch: epoch, Before: a.LastCheckpoint(), After: checkpoint})
-	live := row.Verdict == db.VerdictAccepted
-	if err == nil && live && row.IsBefore == row.IsAfter {
-		return false, "", errSameCheckpoint
-	}
-	return live && row.IsAfter, row.Verdict, err
 }

@@ -3,7 +3,8 @@
 // [NewDatabase] gives a test a database of its own. [RequireEnqueued] and
 // [Enqueued] check what a producer added. [Run] works one job now. [RunStale]
 // and [RunFrozen] work it twice, as a worker that has lost its lease and as its
-// successor, so that a test can check that only one effect landed.
+// successor, so that a test can check that only one effect landed. [Signal] and
+// [ExpireWait] end a workflow's waits.
 //
 // Each of them ends the test with t.Fatalf if it cannot do its work.
 package jobstest

@@ -22,6 +22,9 @@ const lease = time.Hour // outlasts a stop in a debugger
 // Run makes one attempt at a job, with the same runtime as [jobs.Run], and returns
 // once its end is recorded. It does not wait for a delay or a retry's backoff. A
 // handler's error is in the Outcome and does not fail the test.
+//
+// A workflow runs up to its next wait, with the status "suspended". End that wait with
+// [Signal], with [ExpireWait] or by running the job's children, and call Run again.
 func Run(t testing.TB, pool *pgxpool.Pool, handler jobs.Handler, id int64) jobs.Outcome {
 	t.Helper()
 	r := newRunner(t, pool, handler, id)
@@ -166,6 +169,8 @@ func (r runner) claim(ctx context.Context, owner string) (db.Claim, error) {
 		return claim, err
 	case job.State == "pending":
 		return claim, errors.New("its queue is paused or at a limit, or another transaction holds it")
+	case job.State == "waiting":
+		return claim, errors.New("it is waiting; run the jobs that it waits for, or use Signal or ExpireWait")
 	}
 	return claim, fmt.Errorf("it is %s", job.State)
 }

@@ -82,7 +82,7 @@ func Traces(provider trace.TracerProvider) jobs.Middleware {
 		job.OnEnd(func(out jobs.Outcome) {
 			defer span.End()
 			span.SetAttributes(outcomeKey.String(out.Status), attribute.Bool("fenceq.write.refused", out.Refused))
-			if out.Err != nil && out.Status != "done" && out.Status != "released" {
+			if out.Err != nil && out.Status != "done" && out.Status != "released" && out.Status != "suspended" {
 				span.SetAttributes(attribute.String("error.type", errorType(out.Err)))
 				span.SetStatus(codes.Error, strings.ToValidUTF8(out.Err.Error(), "\uFFFD")) // OTLP carries only UTF-8
 			}

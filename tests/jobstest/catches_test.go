@@ -14,6 +14,7 @@ import (
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/jobs"
 	"github.com/fenceq/fenceq/jobs/jobstest"
+	"github.com/fenceq/fenceq/jobs/workflow"
 )
 
 func TestUnfencedHandlersAreCaught(t *testing.T) {
@@ -151,4 +152,22 @@ type spyT struct {
 func (s *spyT) Fatalf(format string, args ...any) {
 	s.message = fmt.Sprintf(format, args...)
 	runtime.Goexit()
+}
+
+func TestAWaitThatCannotBeEndedIsReported(t *testing.T) {
+	t.Parallel()
+	shop := newShop(t, jobstest.NewDatabase(t))
+	id := shop.placeOrder(t, 1)
+	paid := workflow.NewSignal[int]("paid")
+	handler := RenderInvoice.Handle(func(ctx context.Context, job *jobs.Job[Invoice]) error {
+		_, err := paid.Await(ctx, job, "payment", 0)
+		return err
+	})
+	assert.Equal(t, "suspended", jobstest.Run(t, shop.pool, handler, id).Status)
+	assert.Contains(t, failure(t, func(t testing.TB) { jobstest.Run(t, shop.pool, handler, id) }), "use Signal or ExpireWait")
+	assert.Contains(t, failure(t, func(t testing.TB) { jobstest.ExpireWait(t, shop.pool, id) }), "not waiting in a sleep or with a timeout")
+
+	jobstest.Signal(t, shop.pool, paid, id, 1)
+	assert.Equal(t, "done", jobstest.Run(t, shop.pool, handler, id).Status)
+	assert.Contains(t, failure(t, func(t testing.TB) { jobstest.Signal(t, shop.pool, paid, id, 2) }), "has ended")
 }

@@ -29,6 +29,7 @@ import (
 	"github.com/fenceq/fenceq/internal/testkit/testdb"
 	"github.com/fenceq/fenceq/jobs"
 	"github.com/fenceq/fenceq/jobs/telemetry"
+	"github.com/fenceq/fenceq/jobs/workflow"
 )
 
 func TestMain(m *testing.M) {
@@ -262,4 +263,42 @@ func TestAMonitorObservesTheBacklog(t *testing.T) {
 
 	monitor.Close()
 	assert.Empty(t, r.collect(), "without a database there are no stale values, and the collection succeeds")
+}
+
+func TestATraceContinuesAcrossAWaitThatIsNoError(t *testing.T) {
+	r := newRig(t)
+	resumed := workflow.NewSignal[string]("resumed")
+	handler := func(ctx context.Context, job *jobs.Job[string]) error {
+		if job.Args == "child" {
+			return nil
+		}
+		if _, err := resumed.Await(ctx, job, "wait", 0); err != nil {
+			return err
+		}
+		_, err := task.Enqueue(ctx, r.pool, "child", jobs.ChildOf(job.ID))
+		return err
+	}
+	ctx, producer := r.tracers.Tracer("test").Start(t.Context(), "producer")
+	id := r.enqueue(ctx, "workflow")
+	r.drain(handler)
+	before, attrs := r.spanOf(id)
+	assert.Equal(t, "suspended", attrs["fenceq.outcome"])
+	assert.Equal(t, codes.Unset, before.Status.Code)
+	assert.NotContains(t, attrs, attribute.Key("error.type"))
+	r.spans.Reset()
+
+	_, err := resumed.Send(t.Context(), r.pool, id, "")
+	require.NoError(t, err)
+	r.drain(handler)
+	after, attrs := r.spanOf(id)
+	child, _ := r.spanOf(id + 1)
+	assert.Equal(t, "done", attrs["fenceq.outcome"])
+	assert.Equal(t, producer.SpanContext().SpanID(), before.Parent.SpanID())
+	assert.Equal(t, producer.SpanContext().SpanID(), after.Parent.SpanID())
+	assert.Equal(t, after.SpanContext.SpanID(), child.Parent.SpanID())
+	assert.Equal(t, producer.SpanContext().TraceID(), child.SpanContext.TraceID())
+
+	values := r.collect()
+	assert.Equal(t, 1.0, values["fenceq.job.duration.count task suspended default"])
+	assert.Zero(t, values["fenceq.leases.lost task default"])
 }

@@ -1,0 +1,214 @@
+package workflow_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fenceq/fenceq/internal/testkit/testdb"
+	"github.com/fenceq/fenceq/jobs"
+	"github.com/fenceq/fenceq/jobs/jobstest"
+	"github.com/fenceq/fenceq/jobs/workflow"
+)
+
+func TestAWorkerResumesEachSortOfWaitAtNoCostAndLogsNothing(t *testing.T) {
+	pool := newDatabase(t)
+	id := enqueue(t, pool, jobs.MaxAttempts(1))
+	var log strings.Builder
+	cfg := jobs.Config{Concurrency: 1, Poll: never, Logger: slog.New(slog.NewTextHandler(&log, nil))}
+	outcomes := start(t, pool, cfg, child.Handle(func(context.Context, *job) error { return nil }), flow.Handle(func(ctx context.Context, j *job) error {
+		said, err := answer.Await(ctx, j, "answer", 0)
+		if err != nil {
+			return err
+		}
+		_, err = workflow.Write(ctx, j, "child", func(tx pgx.Tx) (int64, error) { return child.Enqueue(ctx, tx, 0, jobs.ChildOf(j.ID)) })
+		if err != nil {
+			return err
+		}
+		if _, err := workflow.AwaitChildren(ctx, j, "children", 0); err != nil {
+			return err
+		}
+		if err := workflow.Sleep(ctx, j, "nap", 50*time.Millisecond); err != nil {
+			return err
+		}
+		return j.SetResult(said)
+	}))
+	assert.Equal(t, jobs.Outcome{Status: "suspended"}, receive(t, outcomes))
+	assert.Equal(t, "waiting", state(t, pool, id))
+	jobstest.Signal(t, pool, answer, id, "yes")
+	assert.Equal(t, map[string]int{"suspended": 2, "done": 2}, statuses(t, outcomes, 4))
+
+	var said string
+	require.NoError(t, jobs.Wait(t.Context(), pool, id, &said))
+	assert.Equal(t, "yes", said)
+	assert.Empty(t, log.String())
+}
+
+func TestAHandlerThatSwallowsItsSuspensionCanDoNothingMore(t *testing.T) {
+	pool := newDatabase(t)
+	for _, returned := range []error{nil, jobs.Permanent(errBroken)} {
+		id := enqueue(t, pool)
+		out := attempt(t, pool, id, "suspended", func(ctx context.Context, j *job) error {
+			assert.ErrorIs(t, workflow.Sleep(ctx, j, "nap", never), workflow.ErrSuspended)
+			assert.ErrorIs(t, context.Cause(ctx), workflow.ErrSuspended)
+
+			ctx = context.WithoutCancel(ctx)
+			effect := func(tx pgx.Tx) error { _, err := insert(ctx, tx, "late"); return err }
+			_, writeErr := write(ctx, j, "write")
+			_, callErr := workflow.Call(ctx, j, "call", func(context.Context, string) (any, error) {
+				t.Error("a call was made after the suspension")
+				return nil, nil
+			})
+			for _, err := range []error{writeErr, callErr, workflow.Sleep(ctx, j, "again", 0), j.Checkpoint(ctx, 1, effect), j.Finish(ctx, effect)} {
+				assert.ErrorIs(t, err, workflow.ErrSuspended)
+			}
+			return returned
+		})
+		if returned != nil {
+			assert.Equal(t, returned, out.Err)
+		}
+		assert.Equal(t, "waiting", state(t, pool, id))
+	}
+	assert.Empty(t, effects(t, pool))
+}
+
+func TestEarlySignalsAreTakenInOrderAndOnce(t *testing.T) {
+	pool := newDatabase(t)
+	id := enqueue(t, pool)
+	for _, send := range []struct {
+		key, payload string
+		sent         bool
+	}{{"1", "first", true}, {"1", "repeat", false}, {"2", "second", true}} {
+		sent, err := answer.SendOnce(t.Context(), pool, id, send.key, send.payload)
+		require.NoError(t, err)
+		assert.Equal(t, send.sent, sent)
+	}
+	_, err := answer.Send(t.Context(), pool, id, "\x00")
+	assert.ErrorContains(t, err, "NUL")
+
+	var heard []string
+	handler := func(ctx context.Context, j *job) error {
+		heard = nil
+		for _, step := range []string{"1", "2", "3"} {
+			said, err := answer.Await(ctx, j, step, never)
+			if err != nil {
+				return err
+			}
+			heard = append(heard, said)
+		}
+		return nil
+	}
+	attempt(t, pool, id, "suspended", handler)
+	jobstest.Signal(t, pool, answer, id, "third")
+	attempt(t, pool, id, "done", handler)
+	assert.Equal(t, []string{"first", "second", "third"}, heard)
+}
+
+func TestATimeoutStandsInAReplayThoughTheSignalHasCome(t *testing.T) {
+	pool := newDatabase(t)
+	id := enqueue(t, pool)
+	handler := func(ctx context.Context, j *job) error {
+		_, err := answer.Await(ctx, j, "answer", never)
+		return err
+	}
+	attempt(t, pool, id, "suspended", handler)
+	jobstest.ExpireWait(t, pool, id)
+	assert.ErrorIs(t, attempt(t, pool, id, "retry", handler).Err, workflow.ErrTimeout)
+	jobstest.Signal(t, pool, answer, id, "late")
+	assert.ErrorIs(t, attempt(t, pool, id, "retry", handler).Err, workflow.ErrTimeout)
+}
+
+func TestATimeThatHasPassedDoesNotSuspend(t *testing.T) {
+	pool := newDatabase(t)
+	attempt(t, pool, enqueue(t, pool), "done", func(ctx context.Context, j *job) error {
+		_, err := answer.Await(ctx, j, "answer", -time.Second)
+		assert.ErrorIs(t, err, workflow.ErrTimeout)
+		return workflow.Sleep(ctx, j, "nap", -time.Second)
+	})
+}
+
+func TestAWaitThatIsRefusedFailsTheAttempt(t *testing.T) {
+	pool := newDatabase(t)
+	out := attempt(t, pool, enqueue(t, pool), "retry", func(ctx context.Context, j *job) error {
+		_, err := workflow.NewSignal[int]("").Await(ctx, j, "answer", 0)
+		return err
+	})
+	assert.ErrorContains(t, out.Err, "signal")
+}
+
+func TestEveryWayToEnqueueMakesChildrenThatAreCounted(t *testing.T) {
+	pool := newDatabase(t)
+	id := enqueue(t, pool)
+	var counts workflow.Progress
+	handler := func(ctx context.Context, j *job) error {
+		assert.Zero(t, j.ParentID)
+		_, err := workflow.Write(ctx, j, "children", func(tx pgx.Tx) (any, error) {
+			mine := jobs.ChildOf(j.ID)
+			_, single := child.Enqueue(ctx, tx, 1, mine)
+			_, alike := jobs.EnqueueMany(ctx, tx, []jobs.Request{child.Request(2, mine), child.Request(3, mine)})
+			_, mixed := jobs.EnqueueMany(ctx, tx, []jobs.Request{child.Request(4, mine), child.Request(5, jobs.ChildOf(j.ParentID))})
+			return nil, errors.Join(single, alike, mixed)
+		})
+		if err == nil {
+			counts, err = workflow.AwaitChildren(ctx, j, "wait", never)
+		}
+		return err
+	}
+	attempt(t, pool, id, "suspended", handler)
+	runChild(t, pool, 1, id, nil)
+	runChild(t, pool, 2, id, errBroken)
+	runChild(t, pool, 5, 0, nil)
+	testdb.Exec(t, pool, "SELECT fenceq.cancel_job($1)", jobstest.RequireEnqueued(t, pool, child, 3).ID)
+
+	jobstest.ExpireWait(t, pool, id)
+	atTimeout := workflow.Progress{Unfinished: 1, Done: 1, Failed: 1, Cancelled: 1}
+	assert.ErrorIs(t, attempt(t, pool, id, "retry", handler).Err, workflow.ErrTimeout)
+	assert.Equal(t, atTimeout, counts)
+
+	runChild(t, pool, 4, id, nil)
+	attempt(t, pool, id, "retry", handler)
+	assert.Equal(t, atTimeout, counts)
+	now, err := workflow.GetProgress(t.Context(), pool, id)
+	require.NoError(t, err)
+	assert.Equal(t, workflow.Progress{Done: 2, Failed: 1, Cancelled: 1}, now)
+
+	assert.ErrorContains(t, child.Schedule(t.Context(), pool, "children", jobs.Every(never), 0, jobs.ChildOf(id)), "ChildOf")
+}
+
+func runChild(t *testing.T, pool *pgxpool.Pool, args int, parentID int64, result error) {
+	enqueued := jobstest.RequireEnqueued(t, pool, child, args)
+	out := jobstest.Run(t, pool, child.Handle(func(_ context.Context, j *job) error {
+		assert.Equal(t, parentID, j.ParentID)
+		assert.True(t, enqueued.CreatedAt.Equal(j.EnqueuedAt))
+		return result
+	}), enqueued.ID)
+	require.Equal(t, result, out.Err)
+}
+
+func TestEachJobOfABatchHasItsOwnStepsAndWaits(t *testing.T) {
+	pool := newDatabase(t)
+	answered, unanswered := enqueue(t, pool), enqueue(t, pool)
+	jobstest.Signal(t, pool, answer, answered, "yes")
+	handler := flow.HandleBatch(2, never, func(ctx context.Context, batch *jobs.Batch[int]) error {
+		for _, j := range batch.Jobs {
+			_, err := write(ctx, j, "a")
+			if err == nil {
+				_, err = answer.Await(ctx, j, "answer", 0)
+			}
+			batch.Fail(j, err)
+		}
+		return batch.Finish(ctx, nil)
+	})
+	assert.Equal(t, []jobs.Outcome{{Status: "suspended"}, {Status: "done"}}, jobstest.RunBatch(t, pool, handler, unanswered, answered))
+	jobstest.Signal(t, pool, answer, unanswered, "yes")
+	assert.Equal(t, []jobs.Outcome{{Status: "done"}}, jobstest.RunBatch(t, pool, handler, unanswered))
+	assert.Equal(t, []string{"a", "a"}, effects(t, pool))
+}
