@@ -11,6 +11,7 @@ import (
 
 	"github.com/fenceq/fenceq/jobs"
 	"github.com/fenceq/fenceq/jobs/delivery/email"
+	"github.com/fenceq/fenceq/jobs/workflow"
 )
 
 type Invoice struct {
@@ -20,50 +21,51 @@ type Invoice struct {
 	Cents    int
 }
 
-type Tally struct {
-	Month     string
-	Customers int
-}
-
 var (
-	StartMonth  = jobs.Define[string]("start_month", jobs.UniqueWhile("retained"))
+	BillMonth   = jobs.Define[string]("bill_month", jobs.UniqueWhile("retained"))
 	MakeInvoice = jobs.Define[Invoice]("make_invoice", jobs.Queue("invoices"))
 	MailInvoice = jobs.Define[Invoice]("mail_invoice", jobs.Queue("mail"))
-	AwaitMail   = jobs.Define[Tally]("await_mail", jobs.RunRegardless())
-	Summarize   = jobs.Define[Tally]("summarize", jobs.RunRegardless())
 )
 
 func handlers(pool *pgxpool.Pool, client *mail.Client) []jobs.Handler {
 	return []jobs.Handler{
-		StartMonth.Handle(startMonth),
+		BillMonth.Handle(billMonth),
 		MakeInvoice.Handle(billing{pool}.makeInvoice),
 		MailInvoice.Handle(email.Deliver(client, composeInvoice)),
-		AwaitMail.Handle(awaitMail),
-		Summarize.Handle(summarize),
 	}
 }
 
-// startMonth fans out inside its finish, so either all the month's jobs exist or none.
-func startMonth(ctx context.Context, job *jobs.Job[string]) error {
-	return job.Finish(ctx, func(tx pgx.Tx) error {
+// billMonth fans out in one step, so either all the month's jobs exist or none.
+func billMonth(ctx context.Context, job *jobs.Job[string]) error {
+	customers, err := workflow.Write(ctx, job, "start", func(tx pgx.Tx) (int, error) {
 		rows, _ := tx.Query(ctx, `SELECT id, email, tenant FROM customers ORDER BY id`)
 		requests, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (jobs.Request, error) {
 			invoice, tenant := Invoice{Month: job.Args}, ""
 			err := row.Scan(&invoice.Customer, &invoice.Email, &tenant)
-			return MakeInvoice.Request(invoice, jobs.ConcurrencyKey(tenant)), err
+			return MakeInvoice.Request(invoice, jobs.ConcurrencyKey(tenant), jobs.ChildOf(job.ID)), err
 		})
 		if err != nil {
-			return err
+			return 0, err
 		}
 		added, err := jobs.EnqueueMany(ctx, tx, requests)
+		return len(added), err
+	})
+	if err != nil {
+		return err
+	}
+	children, err := workflow.AwaitChildren(ctx, job, "invoices and emails", 0)
+	if err != nil {
+		return err
+	}
+	return job.Finish(ctx, func(tx pgx.Tx) error {
+		var invoices, cents int
+		err := tx.QueryRow(ctx, `SELECT count(*), coalesce(sum(cents), 0) FROM invoices WHERE month = $1`, job.Args).Scan(&invoices, &cents)
 		if err != nil {
 			return err
 		}
-		var ids []int64
-		for _, a := range added {
-			ids = append(ids, a.ID)
-		}
-		_, err = AwaitMail.Enqueue(ctx, tx, Tally{Month: job.Args, Customers: len(ids)}, jobs.DependsOn(ids...))
+		report := fmt.Sprintf("%s: %d customers, %d invoices for %s, %d emailed",
+			job.Args, customers, invoices, amount(cents), int(children.Done)-invoices)
+		_, err = tx.Exec(ctx, `INSERT INTO summaries VALUES ($1, $2)`, job.Args, report)
 		return err
 	})
 }
@@ -79,7 +81,7 @@ func (b billing) makeInvoice(ctx context.Context, job *jobs.Job[Invoice]) error 
 		return err
 	}
 	return job.Finish(ctx, func(tx pgx.Tx) error {
-		mailJob, err := MailInvoice.Enqueue(ctx, tx, invoice)
+		mailJob, err := MailInvoice.Enqueue(ctx, tx, invoice, jobs.ChildOf(job.ParentID))
 		if err != nil {
 			return err
 		}
@@ -94,43 +96,6 @@ func composeInvoice(_ context.Context, job *jobs.Job[Invoice], msg *mail.Msg) er
 	msg.Subject("Your invoice for " + invoice.Month)
 	msg.SetBodyString(mail.TypeTextPlain, "Amount due: "+amount(invoice.Cents))
 	return jobs.Permanent(errors.Join(msg.From("billing@example.com"), msg.To(invoice.Email)))
-}
-
-// awaitMail runs once every invoice has ended, which is when the emails' ids are known.
-func awaitMail(ctx context.Context, job *jobs.Job[Tally]) error {
-	return job.Finish(ctx, func(tx pgx.Tx) error {
-		var ids []int64
-		err := tx.QueryRow(ctx, `SELECT array_agg(mail_job) FROM invoices WHERE month = $1`, job.Args.Month).Scan(&ids)
-		if err != nil {
-			return err
-		}
-		_, err = Summarize.Enqueue(ctx, tx, job.Args, jobs.DependsOn(ids...))
-		return err
-	})
-}
-
-func summarize(ctx context.Context, job *jobs.Job[Tally]) error {
-	emails, err := job.Dependencies(ctx)
-	if err != nil {
-		return err
-	}
-	sent := 0
-	for _, e := range emails {
-		if e.State == "done" {
-			sent++
-		}
-	}
-	return job.Finish(ctx, func(tx pgx.Tx) error {
-		var cents int
-		err := tx.QueryRow(ctx, `SELECT coalesce(sum(cents), 0) FROM invoices WHERE month = $1`, job.Args.Month).Scan(&cents)
-		if err != nil {
-			return err
-		}
-		report := fmt.Sprintf("%s: %d customers, %d invoices for %s, %d emailed",
-			job.Args.Month, job.Args.Customers, len(emails), amount(cents), sent)
-		_, err = tx.Exec(ctx, `INSERT INTO summaries VALUES ($1, $2)`, job.Args.Month, report)
-		return err
-	})
 }
 
 func amount(cents int) string { return fmt.Sprintf("%d.%02d", cents/100, cents%100) }

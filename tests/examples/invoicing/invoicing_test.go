@@ -65,8 +65,7 @@ func TestAMonthIsInvoicedOnceThroughARestartABounceAndALostAnswer(t *testing.T) 
 	require.NoError(t, gate.Close(ctx))
 
 	await(`count(*) = 11 FROM fenceq.jobs WHERE kind = 'mail_invoice' AND state IN ('done', 'failed', 'uncertain')`)
-	await(`count(*) = 1 FROM fenceq.jobs WHERE kind = 'summarize'`)
-	assert.True(t, holds(`state = 'waiting' FROM fenceq.jobs WHERE kind = 'summarize'`), "one email is in doubt")
+	await(`state = 'waiting' FROM fenceq.jobs WHERE kind = 'bill_month'`) // one email is in doubt
 	interrupt()
 	require.Error(t, <-stopped)
 	assert.True(t, holds(`fenceq.resolve_delivery(mail_job, delivered => true) FROM invoices WHERE customer = 7`))

@@ -57,7 +57,7 @@ func run(ctx context.Context, databaseURL, month, smtpAddr string, out io.Writer
 	if _, err := pool.Exec(ctx, tables); err != nil {
 		return err
 	}
-	if _, err := StartMonth.Enqueue(ctx, pool, month, jobs.Unique(month)); err != nil {
+	if _, err := BillMonth.Enqueue(ctx, pool, month, jobs.Unique(month)); err != nil {
 		return err
 	}
 
