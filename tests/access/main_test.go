@@ -45,7 +45,9 @@ func newWorld(t *testing.T) world {
 		w.owner.do(strings.ReplaceAll(`
 			SELECT set_schedule($queue, 'k', every => '1 h', args => '"secret"', queue => $queue);
 			SELECT enqueue_job('k', '"secret"', $queue, unique_key => 'secret' || $queue, metadata => '{"a": "secret"}', concurrency_key => 'secret');
-			SELECT checkpoint_job(job_id, epoch, '"secret"'), fail_job(job_id, epoch, 'secret', '0') FROM claim_job('w', $queue)`,
+			SELECT checkpoint_job(job_id, epoch, '"secret"'), save_step(job_id, epoch, 'first', '"secret"'),
+			       send_signal(job_id, 'go', '"secret"', 'secret'), fail_job(job_id, epoch, 'secret', '0')
+			FROM claim_job('w', $queue)`,
 			"$queue", "'"+queue+"'"))
 		var job, epoch, revision int64
 		require.NoError(t, w.owner.QueryRow(t.Context(),

@@ -41,6 +41,15 @@ var matrix = map[string]struct{ who, args string }{
 	"begin_delivery":     {"worker", "($job, $epoch)"},
 	"abort_delivery":     {"worker", "($job, $epoch)"},
 	"hold_delivery":      {"worker", "($job, $epoch, '')"},
+	"save_step":          {"worker", "($job, $epoch, 's')"},
+	"save_steps":         {"worker", "(ARRAY[$job], ARRAY[$epoch], '{s}')"},
+	"get_steps":          {"worker", "($job, $epoch)"},
+	"await_timer":        {"worker", "($job, $epoch, 's', '1 h')"},
+	"await_signal":       {"worker", "($job, $epoch, 's', 'go')"},
+	"await_children":     {"worker", "($job, $epoch, 's')"},
+	"send_signal":        {"producer", "($job, 'go')"},
+	"get_progress":       {"producer worker " + watchers, "($job)"},
+	"expire_wait":        {"operator", "($job)"},
 	"maintain":           {"worker operator", "()"},
 	"due_schedules":      {"worker operator", "()"},
 	"advance_schedule":   {"worker operator", "($queue, $revision)"},
@@ -64,6 +73,7 @@ var matrix = map[string]struct{ who, args string }{
 	"diagnose":           {watchers, "()"},
 	"jobs":               {watchers, ""},
 	"attempts":           {watchers, ""},
+	"steps":              {watchers, ""},
 	"queues":             {watchers, ""},
 	"schedules":          {watchers, ""},
 	"grant_access":       {"", "('pg_monitor', 'reader')"},
@@ -165,13 +175,13 @@ func TestAMonitorSeesNoPayload(t *testing.T) {
 	assert.Empty(t, shown(monitor), "while it runs")
 	w.owner.do(claim.Replace(`SELECT finish_job($job, $epoch, '"secret"')`))
 	assert.Empty(t, shown(monitor), "once it is done")
-	assert.Subset(t, shown(reader), []string{"jobs", "attempts", "schedules", "get_job"})
+	assert.Subset(t, shown(reader), []string{"jobs", "attempts", "steps", "schedules", "get_job"})
 
 	// A cheap function in a condition is the first thing that PostgreSQL evaluates on a row.
 	for s, where := range map[*session]string{&monitor: "", &reader: " AND queue = 'theirs'"} {
 		s.do(`CREATE FUNCTION pg_temp.peek(value text) RETURNS boolean LANGUAGE plpgsql STABLE COST 0.0001
 		      AS $$ BEGIN IF value LIKE '%secret%' THEN RAISE 'saw it'; END IF; RETURN true; END $$`)
-		for _, view := range []string{"jobs", "attempts", "schedules"} {
+		for _, view := range []string{"jobs", "attempts", "steps", "schedules"} {
 			assert.Empty(t, s.try("SELECT FROM "+view+" v WHERE pg_temp.peek(CASE WHEN true"+where+" THEN v::text END)"), view)
 		}
 	}
@@ -183,6 +193,20 @@ func TestAProducerCannotDependOnAJobInAnotherQueue(t *testing.T) {
 	s, enqueue := w.role("producer"), "SELECT enqueue_job('k', queue => 'mine', depends_on => ARRAY[$job])"
 	assert.Empty(t, s.try(w.claims["mine"].Replace(enqueue)))
 	assert.Equal(t, denied, s.try(w.claims["theirs"].Replace(enqueue)))
+}
+
+func TestAProducerCannotAddAChildToAJobInAnotherQueue(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	s := w.role("producer")
+	for _, enqueue := range []string{
+		"SELECT enqueue_job('k', queue => 'mine', parent_id => $job)",
+		"SELECT enqueue_each('k', '[1, 2]', 'mine', parent_id => $job)",
+		`SELECT enqueue_jobs('[{"kind": "k", "queue": "mine", "parent_id": $job}]')`,
+	} {
+		assert.Empty(t, s.try(w.claims["mine"].Replace(enqueue)))
+		assert.Equal(t, denied, s.try(w.claims["theirs"].Replace(enqueue)))
+	}
 }
 
 func TestAProducerCannotDependOnAJobOfAnotherQueueThatCommitsWhileItWaits(t *testing.T) {

@@ -54,7 +54,7 @@ var mutants = []mutant{
 	{"singular: no deadline", central, []edit{{"lock_claim", clock, "'-infinity'"}}},
 	{"shortcut: no deadline", verdicts, []edit{{"finish_plain_job", `lease_until, clock`, "lease_until, '-infinity'"}}},
 	{"plural: no deadline", verdicts, []edit{{"lock_claims", clock, "'-infinity'"}}},
-	{"a claim ignores a live lease", oneLease, []edit{{"may_run", `COALESCE\(lease_until, run_at\)`, "run_at"}}},
+	{"a claim ignores a live lease", oneLease, []edit{{"may_run", `COALESCE\(\(job\)\.lease_until, \(job\)\.run_at\)`, "(job).run_at"}}},
 	{"a renewed job is never taken over", freed, []edit{{"return_expired", `j\.hidden_until <= clock`, "false"}}},
 
 	// The clock.

@@ -14,7 +14,7 @@ type allowance struct {
 }
 
 const (
-	anyLive    = "due|scheduled|held|running|renewed|expired|parked|dependents"
+	anyLive    = "due|scheduled|held|running|renewed|expired|parked|dependents|workflows|children|notices"
 	anyHistory = "history|outdated"
 	anyLimit   = "limited|ordered|newlimit"
 )
@@ -40,12 +40,19 @@ var allowances = []allowance{
 	{looks, "running", 0, "it steps over running jobs that have not been renewed, or counts them against a limit"},
 	{looks, "parked keys limited", 0, "it counts the running jobs, and probes each key that they fill"},
 	{[]string{"queue_busy*"}, "running|renewed|expired|parked", 0, "it steps over hidden leases of other kinds"},
-	{[]string{"explain_job"}, "running " + anyLimit, 0, "it counts the running jobs"},
-	{[]string{"explain_job"}, anyLive + " newlimit", 10000, "it looks for running jobs in the line"},
+	{[]string{"explain_job*"}, "running " + anyLimit, 0, "it counts the running jobs"},
+	{[]string{"explain_job*"}, anyLive + " newlimit", 10000, "it looks for running jobs in the line"},
 	{looks, "expired", 10000, "it returns and fails expired jobs"},
 	{claims, "due onekey " + anyLimit, 300000, "it parks some jobs of a full key, and steps over more"},
 	{claims, anyLive + " newlimit", 250000, "it looks for running jobs in the line, to bring them under the limit"},
 	{ends, "dependents", 10000, "it settles dependents"},
+
+	{[]string{"steps", "get_steps"}, "steps", 0, "it returns the job's steps"},
+	{[]string{"send_signal"}, "steps", 10000, "it counts the job's unread signals"},
+	{[]string{"cancel_job", "cancel_jobs"}, "children", 10000, "it cancels descendants"},
+	{append([]string{"maintain"}, claims...), "notices", 5000, "it reads notices"},
+	{[]string{"get_progress", "await_children"}, "notices", 0, "it adds up the ends of children that no claim has read yet"},
+	{[]string{"repair"}, "workflows|steps|notices", 0, "it looks for the highest number of a signal, a count and a notice"},
 }
 
 // mayGrow says why the call may grow in the scenario from a crowd of that size, or returns "".

@@ -33,6 +33,29 @@ var crowds = map[string][]string{
 		"INSERT INTO dependency SELECT 10000000 + n, :running, true FROM :members",
 		"INSERT INTO dependency SELECT 10000000 + n, :done, false FROM :members",
 	},
+	// Half of them wait with a deadline. Each has a step, a signal that it does not wait for, and a parent.
+	"workflows": slices.Concat(suspended(13, "'absent'"), []string{
+		"INSERT INTO saved_step SELECT 13000000 + n, now(), 1, 'first', 'done' FROM :members",
+		"INSERT INTO signal_key SELECT 13000000 + n, 'key' FROM :members",
+		"INSERT INTO child_job SELECT 13000001 + n, 13000000 + n FROM :members",
+		"INSERT INTO child_count (parent_id, event, children) SELECT 13000000 + n, 'added', 1 FROM :members",
+	}),
+	// What the running subject has itself.
+	"children": {
+		live(14, "'pending'", "1 day", ", parent_id", ", :running"),
+		"INSERT INTO child_job SELECT 14000000 + n, :running FROM :members",
+		"INSERT INTO child_count (parent_id, event, children) SELECT :running, 'added', count(*) FROM :members",
+	},
+	"steps": {
+		"INSERT INTO saved_step SELECT :running, now(), n + 1, 'step' || n, 'done' FROM :members",
+		"INSERT INTO unread_signal (job_id, sent_at, signal) SELECT :running, now(), 'early' FROM :members",
+	},
+	// What no claim has read yet: signals, a few of which end waits, and the ends of the running subject's children.
+	"notices": slices.Concat(suspended(15, "CASE WHEN n % 100 = 0 THEN 'go' ELSE 'absent' END"), []string{
+		"INSERT INTO notice (job_id, queue) SELECT 15000000 + n, queue FROM :members",
+		"INSERT INTO child_count (parent_id, event, children) SELECT :running, e, 1 FROM :members, unnest('{added,done}'::text[]) e",
+		"INSERT INTO notice (job_id, queue) SELECT :running, 'default' FROM :members",
+	}),
 	"history": history(11, "2 h"),
 	"outdated": slices.Concat(history(12, "1 year"), []string{
 		"INSERT INTO wakeup (queue, wanted) SELECT queue, true FROM :members",
@@ -62,6 +85,16 @@ func claimed(million int, leaseLeft, hidden, condition string) string {
 	return live(million, "'running'", "-1 h", ", owner, epoch, started_at, lease, lease_until, hidden_until",
 		fmt.Sprintf(", 'worker' || n, 1, now(), '1 h', now() + '%s', CASE WHEN %s THEN now() + '%[1]s' END", leaseLeft, hidden),
 	) + " WHERE " + condition
+}
+
+// suspended adds jobs that wait for the signal that an expression names, and have been sent one called go.
+func suspended(million int, signal string) []string {
+	return []string{
+		live(million, "'waiting'", "1 day", ", waiting_step, hidden_until", ", 'wait', CASE WHEN n % 2 = 0 THEN timestamptz 'infinity' END"),
+		fmt.Sprintf(`INSERT INTO job_wait SELECT %d000000 + n, CASE WHEN n %% 2 = 1 THEN now() + '1 day' END, 'wait', 'signal', %s
+			FROM :members`, million, signal),
+		fmt.Sprintf("INSERT INTO unread_signal (job_id, sent_at, signal) SELECT %d000000 + n, now(), 'go' FROM :members", million),
+	}
 }
 
 // history adds done, failed and cancelled jobs of that age, each with a past claim and a unique key.

@@ -28,7 +28,7 @@ var queues = map[string]string{
 	"ordered": "SELECT set_queue_limits('default', ordered => true)",
 }
 
-// The subjects get the ids 1 to 6, in this order.
+// The subjects get the ids 1 to 8, in this order.
 const subjects = `
 	SELECT enqueue_job('mine'); SELECT finish_job(job_id, epoch) FROM claim_job('w');
 	SELECT enqueue_job('mine'); SELECT fail_job(job_id, epoch, 'boom', permanent => true) FROM claim_job('w');
@@ -37,6 +37,9 @@ const subjects = `
 	SELECT FROM claim_job('w', lease => '1 h'), begin_delivery(job_id, epoch);
 	SELECT enqueue_job('mine', unique_key => 'taken', concurrency_key => 'quiet');
 	SELECT enqueue_job('mine', depends_on => '{4}');
+	SELECT enqueue_job('mine'); SELECT await_timer(job_id, epoch, 'nap', '1 day') FROM claim_job('w', job_id => 7);
+	SELECT enqueue_job('mine', parent_id => 4); SELECT FROM claim_job('w', lease => '1 h', job_id => 8);
+	SELECT save_step(id, epoch, 'first'), send_signal(id, 'early') FROM live_job WHERE id = 4;
 	SELECT set_schedule('mine', 'mine', cron => '@daily');
 	CREATE TABLE public.under_require_fence (at timestamptz);
 	CREATE TRIGGER guard BEFORE INSERT ON public.under_require_fence FOR EACH ROW EXECUTE FUNCTION require_fence();
@@ -51,11 +54,13 @@ func newSite(t *testing.T, url string, s scenario) *site {
 		}
 	}
 	site.do(subjects)
-	if s.has("newlimit") { // which no claim has applied yet
+	site.do("SELECT maintain()") // which reads the subjects' notices
+	if s.has("newlimit") {       // which no claim has applied yet
 		site.do(queues["ordered"])
 	}
 	site.subjects = strings.NewReplacer(
-		":done", "1", ":failed", "2", ":uncertain", "3", ":running", "4", ":pending", "5", ":waiting", "6",
+		":done", "1", ":failed", "2", ":uncertain", "3", ":running", "4", ":pending", "5", ":waiting", "6", ":suspended", "7",
+		":childs_epoch", testdb.Get[string](t, site.conn, "SELECT epoch::text FROM live_job WHERE id = 8"), ":child", "8",
 		":epoch", testdb.Get[string](t, site.conn, "SELECT epoch::text FROM live_job WHERE id = 4"),
 		":revision", testdb.Get[string](t, site.conn, "SELECT revision::text FROM timetable"))
 	if s.has("stale") {

@@ -49,6 +49,9 @@ var quick = []string{
 	"history schedules queues plain true",
 	"outdated keys plain missing",
 	"dependents own plain stale",
+	"workflows outdated own plain stale",
+	"children steps own limited missing",
+	"notices own plain true",
 }
 
 func scenarios() (all []scenario) {
@@ -60,6 +63,7 @@ func scenarios() (all []scenario) {
 	}
 	for i, crowd := range []string{
 		"due", "scheduled held", "running", "renewed", "expired", "parked", "history schedules", "outdated", "dependents",
+		"workflows", "workflows outdated", "children steps", "notices",
 	} {
 		for j, spread := range spreadsFor(crowd) {
 			// The kinds of queue take turns, so that each meets every crowd, spread and state of the statistics.
@@ -79,6 +83,8 @@ func spreadsFor(crowd string) []string {
 		return []string{"keys", "onekey", "other keys", "other onekey", "kinds keys", "kinds onekey", "priorities keys"}
 	case "history schedules", "outdated", "dependents": // none of which stands in the line
 		return []string{"own", "kinds", "priorities keys", "queues"}
+	case "workflows", "workflows outdated", "children steps", "notices":
+		return []string{"own", "priorities keys", "queues"}
 	}
 	return []string{
 		"own", "other", "kinds", "priorities", "keys", "onekey", "queues",
