@@ -29,7 +29,7 @@ type client struct {
 func start(t *testing.T) *client {
 	t.Parallel()
 	c := connect(t, testdb.URL(t))
-	c.do("CREATE TABLE public.effects (job_id bigint, value text)")
+	c.do("CREATE TABLE public.effects (job_id bigint, value text); ALTER TABLE public.effects REPLICA IDENTITY FULL")
 	return c
 }
 

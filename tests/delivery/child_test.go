@@ -71,7 +71,11 @@ func runChild(encoded string) {
 			return job.Finish(ctx, func(pgx.Tx) error { pause("before finishing"); return nil })
 		})
 	}
-	check(jobs.Run(ctx, pool, jobs.Config{Owner: "child", Lease: spec.Lease, Grace: patience, Logger: quiet}, handler))
+	cfg := jobs.Config{Owner: "child", Lease: spec.Lease, Grace: patience, Logger: quiet}
+	if spec.PauseAt != "" {
+		cfg.Concurrency = 1 // or a claim that it sent before it was frozen could take its own job over
+	}
+	check(jobs.Run(ctx, pool, cfg, handler))
 }
 
 type child struct {

@@ -112,7 +112,7 @@ func TestARetryIsRefusedWhileAnotherJobHoldsTheKey(t *testing.T) {
 
 func TestThreeChangesDuringARunMakeOneMoreRunThatSeesTheLast(t *testing.T) {
 	c := start(t)
-	c.do(`CREATE TABLE doc (version int);
+	c.do(`CREATE TABLE doc (version int PRIMARY KEY);
 		CREATE FUNCTION reindex() RETURNS trigger LANGUAGE plpgsql AS $$
 		BEGIN PERFORM fenceq.enqueue_job('k', unique_key => 'K', unique_while => 'pending'); RETURN NULL; END $$;
 		CREATE TRIGGER reindex AFTER INSERT OR UPDATE ON doc EXECUTE FUNCTION reindex();

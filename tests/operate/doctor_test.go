@@ -31,7 +31,7 @@ func TestDoctorFindsAnOldOrMissingSchema(t *testing.T) {
 }
 
 func TestDoctorNamesAWorkerThatFrozeBeforeItsFence(t *testing.T) {
-	s := newSite(t, "CREATE TABLE account AS SELECT 0 AS balance", enqueue(1, "'k'"), start(1))
+	s := newSite(t, "CREATE TABLE account AS SELECT 0 AS balance; ALTER TABLE account REPLICA IDENTITY FULL", enqueue(1, "'k'"), start(1))
 	const write = "UPDATE account SET balance = balance + 1"
 	_, a := s.hold(write)
 	s.exec("SELECT fenceq.expire_lease(1)", start(1))
