@@ -24,6 +24,8 @@ type action struct {
 	newestFirst bool
 	// apply changes those of the jobs that are in state, or all if it is nil, and returns their ids.
 	apply func(ctx context.Context, q *db.Queries, ids []int64, state *string) ([]int64, error)
+	// remark, if not nil, says what else a user should know of a job that was named by id and changed.
+	remark func(ctx context.Context, q *db.Queries, id int64) ([]string, error)
 
 	wait   time.Duration
 	dryRun bool
@@ -35,10 +37,11 @@ type actionReport struct {
 	Matched int       `json:"matched"`
 	JobIDs  []int64   `json:"job_ids"`
 	Skipped int       `json:"skipped"`
-	Refused []refusal `json:"refused"`
+	Refused []jobNote `json:"refused"`
+	Remarks []jobNote `json:"remarks,omitempty"`
 }
 
-type refusal struct {
+type jobNote struct {
 	JobID  int64  `json:"job_id"`
 	Detail string `json:"detail"`
 }
@@ -89,7 +92,7 @@ func (a *action) run(ctx context.Context, c *console, args []string) error {
 	if err != nil {
 		return err
 	}
-	report := actionReport{DryRun: a.dryRun, Matched: len(ids), JobIDs: []int64{}, Refused: []refusal{}}
+	report := actionReport{DryRun: a.dryRun, Matched: len(ids), JobIDs: []int64{}, Refused: []jobNote{}}
 	if a.dryRun {
 		return a.preview(ctx, c, ids, len(args) > 0, report)
 	}
@@ -103,6 +106,9 @@ func (a *action) run(ctx context.Context, c *console, args []string) error {
 	}
 	progress.clear()
 
+	if err == nil && len(args) > 0 && a.remark != nil {
+		err = a.addRemarks(ctx, c, &report)
+	}
 	for _, r := range report.Refused[:min(len(report.Refused), 20)] {
 		c.note("fenceq: cannot %s job %d: %s", a.verb, r.JobID, r.Detail)
 	}
@@ -121,6 +127,20 @@ func (a *action) run(ctx context.Context, c *console, args []string) error {
 		return exitWith(exitFailed, nil)
 	}
 	return err
+}
+
+func (a *action) addRemarks(ctx context.Context, c *console, report *actionReport) error {
+	for _, id := range report.JobIDs {
+		remarks, err := a.remark(ctx, c.Queries, id)
+		if err != nil {
+			return fmt.Errorf("%s %s, but could not read job %d afterwards: %w", a.past, countOf(len(report.JobIDs), "job"), id, err)
+		}
+		for _, remark := range remarks {
+			report.Remarks = append(report.Remarks, jobNote{id, remark})
+			c.note("fenceq: job %d: %s", id, remark)
+		}
+	}
+	return nil
 }
 
 func (a *action) preview(ctx context.Context, c *console, ids []int64, named bool, report actionReport) error {
@@ -167,7 +187,7 @@ func (a *action) change(ctx context.Context, c *console, ids []int64, state *str
 		return a.change(ctx, c, ids[len(ids)/2:], state, filtered, report)
 	case pgerr.Conflict(err):
 		why := fmt.Sprintf("it conflicted with other transactions %d times: %s", conflictTries, pgerr.Server(err).Message)
-		report.Refused = append(report.Refused, refusal{ids[0], why})
+		report.Refused = append(report.Refused, jobNote{ids[0], why})
 		return nil
 	case held:
 		changed = nil
@@ -186,7 +206,7 @@ func (a *action) change(ctx context.Context, c *console, ids []int64, state *str
 		case filtered && !hindered:
 			report.Skipped++
 		default:
-			report.Refused = append(report.Refused, refusal{id, why})
+			report.Refused = append(report.Refused, jobNote{id, why})
 		}
 	}
 	return nil
@@ -206,10 +226,14 @@ func whyUnchanged(ctx context.Context, c *console, id int64, held bool) (why str
 			return r.Detail, true, nil
 		}
 	}
-	if held {
-		return "it waited too long for a lock: see fenceq doctor", true, err
+	if err != nil || !held {
+		return "it is " + job.State, false, err
 	}
-	return "it is " + job.State, false, err
+	children, err := childrenOf(ctx, c.Queries, id)
+	if children != (db.Progress{}) && c.cmd.Name() == "cancel" {
+		return "it waited too long for a lock, perhaps on one of its descendants: see fenceq doctor", true, err
+	}
+	return "it waited too long for a lock: see fenceq doctor", true, err
 }
 
 // oneByOne makes an action's apply from a function of one job.
