@@ -127,3 +127,51 @@ func (q *Queries) PreviewJobs(ctx context.Context, arg PreviewJobsParams) ([]Pre
 	}
 	return items, nil
 }
+
+const previewSteps = `-- name: PreviewSteps :many
+SELECT s.position, s.step, s.status, s.saved_at,
+       coalesce(left(s.result::text, $1::int), '')::text AS result
+FROM (SELECT job_id, step, result, saved_at, status, position, queue FROM fenceq.steps WHERE job_id = $2::bigint ORDER BY position DESC LIMIT $3::int) s
+ORDER BY s.position DESC
+`
+
+type PreviewStepsParams struct {
+	MaxLength int32
+	JobID     int64
+	MaxSteps  int32
+}
+
+type PreviewStepsRow struct {
+	Position int32
+	Step     string
+	Status   string
+	SavedAt  time.Time
+	Result   string
+}
+
+// PreviewSteps is ListSteps with only the first MaxLength characters of each result.
+func (q *Queries) PreviewSteps(ctx context.Context, arg PreviewStepsParams) ([]PreviewStepsRow, error) {
+	rows, err := q.db.Query(ctx, previewSteps, arg.MaxLength, arg.JobID, arg.MaxSteps)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []PreviewStepsRow
+	for rows.Next() {
+		var i PreviewStepsRow
+		if err := rows.Scan(
+			&i.Position,
+			&i.Step,
+			&i.Status,
+			&i.SavedAt,
+			&i.Result,
+		); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}

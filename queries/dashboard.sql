@@ -12,3 +12,10 @@ FROM fenceq.jobs WHERE id = ANY (sqlc.arg(job_ids)::bigint[]) ORDER BY array_pos
 -- name: LatestAttempts :many
 -- LatestAttempts returns the last of a job's claims that are over, newest first.
 SELECT * FROM fenceq.attempts WHERE job_id = sqlc.arg(job_id)::bigint ORDER BY epoch DESC LIMIT sqlc.arg(max_attempts)::int;
+
+-- name: PreviewSteps :many
+-- PreviewSteps is ListSteps with only the first MaxLength characters of each result.
+SELECT s.position, s.step, s.status, s.saved_at,
+       coalesce(left(s.result::text, sqlc.arg(max_length)::int), '')::text AS result
+FROM (SELECT * FROM fenceq.steps WHERE job_id = sqlc.arg(job_id)::bigint ORDER BY position DESC LIMIT sqlc.arg(max_steps)::int) s
+ORDER BY s.position DESC;

@@ -203,7 +203,7 @@ type button struct{ Verb, Label, Confirm string }
 
 // buttons lists what suits a job in that state, as shownState names it. The database decides.
 func buttons(state string) []button {
-	cancel := button{"cancel", "Cancel", "Cancel this job? Its worker, if it has one, can commit nothing more."}
+	cancel := button{"cancel", "Cancel", "Cancel this job? Its worker can commit nothing more, and any descendants are cancelled too."}
 	switch state {
 	case "done":
 		return nil

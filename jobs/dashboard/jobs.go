@@ -81,6 +81,12 @@ type jobPage struct {
 	Reasons []db.Reason
 	Claims  []claim
 	Cut     bool // there are earlier claims
+	workflow
+}
+
+// Suspended says whether the job waits in a step. Its RunAt then does not say when it will run.
+func (j jobPage) Suspended() bool {
+	return j.State == "waiting" && len(j.Claims) > 0 && j.Claims[len(j.Claims)-1].Outcome == "suspended"
 }
 
 // A claim is a row of the timeline.
@@ -114,6 +120,9 @@ func loadJob(ctx context.Context, q *db.Queries, p *page) error {
 		past = past[:claimsShown]
 	}
 	j.Claims = timeline(j.Job, past, p.Now)
+	if j.workflow, err = loadWorkflow(ctx, q, id); err != nil {
+		return err
+	}
 	p.template, p.Title, p.Tab, p.Live, p.Body = "job", fmt.Sprint("Job ", id), "jobs", j.FinishedAt == nil, j
 	return nil
 }
