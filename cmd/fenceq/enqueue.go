@@ -32,6 +32,7 @@ type enqueueFlags struct {
 	priority, maxAttempts            int
 	uniqueKey, uniqueWhile, groupKey string
 	runRegardless                    bool
+	parent                           int64
 }
 
 func enqueueCommand() *cobra.Command {
@@ -73,7 +74,10 @@ line, in the order of the records.`,
 	flags.StringVar(&f.template.ConcurrencyField, "concurrency-field", "", "take each job's concurrency key from this `FIELD` of its args")
 	flags.Int64SliceVar(&f.template.Job.DependsOn, "depends-on", nil, "wait until the jobs with these `IDS` are done")
 	flags.BoolVar(&f.runRegardless, "run-regardless", false, "run once those jobs have ended, however they ended")
+	flags.Int64Var(&f.parent, "parent", 0, "make it a child of the unfinished job with this `ID`")
+	flags.StringVar(&f.template.ParentField, "parent-field", "", "take the id of each job's parent from this `FIELD` of its args")
 	flags.Lookup("depends-on").DefValue = ""
+	cmd.MarkFlagsMutuallyExclusive("parent", "parent-field")
 	cmd.MarkFlagsMutuallyExclusive("delay", "run-at")
 	cmd.MarkFlagsMutuallyExclusive("unique-key", "unique-field")
 	cmd.MarkFlagsMutuallyExclusive("concurrency-key", "concurrency-field")
@@ -151,6 +155,8 @@ func (f *enqueueFlags) check(cmd *cobra.Command, args []string) error {
 		return errors.New("--unique-key would make every record a duplicate of the first: use --unique-field")
 	case !given("file") && slices.ContainsFunc([]string{"format", "delimiter", "encoding", "skip-rows", "no-quotes"}, given):
 		return errors.New("--format, --delimiter, --encoding, --skip-rows and --no-quotes describe a --file")
+	case given("parent-field") && f.template.ParentField == "":
+		return errors.New("--parent-field is empty")
 	case f.skipRows < 0:
 		return errors.New("--skip-rows must not be negative")
 	case given("unique-while") && !given("unique-key") && f.template.UniqueField == "":
@@ -188,6 +194,9 @@ func (f *enqueueFlags) fillTemplate(cmd *cobra.Command, kind string) error {
 	}
 	if given("concurrency-key") {
 		job.ConcurrencyKey = &f.groupKey
+	}
+	if given("parent") {
+		job.ParentID = &f.parent
 	}
 	if given("run-at") {
 		job.RunAt = new(time.Time)

@@ -43,7 +43,8 @@ func workCommand() *cobra.Command {
 		Long: `Run PROGRAM once for each job, without a shell, and renew the job's lease meanwhile.
 
 The program gets the job's args as JSON on standard input, and FENCEQ_JOB_ID,
-FENCEQ_ATTEMPT, FENCEQ_EPOCH, FENCEQ_KIND and FENCEQ_QUEUE in its environment.
+FENCEQ_ATTEMPT, FENCEQ_EPOCH, FENCEQ_KIND, FENCEQ_QUEUE and FENCEQ_PARENT_ID,
+which is empty if the job has no parent, in its environment.
 Exit 0 finishes the job with standard output as its result: JSON if it parses,
 else a string. Any other exit fails the attempt with the end of standard error.
 If the lease is lost, the program's process group is killed.`,
@@ -167,10 +168,14 @@ type programWorker struct {
 
 func (w *programWorker) handle(ctx context.Context, job *jobs.Job[json.RawMessage]) error {
 	job.OnEnd(w.count)
+	parent := "" // set even then, so that the worker's own value is not inherited
+	if job.ParentID != 0 {
+		parent = fmt.Sprint(job.ParentID)
+	}
 	cmd := exec.Command(w.argv[0], w.argv[1:]...)
 	cmd.Env = append(os.Environ(),
 		fmt.Sprint("FENCEQ_JOB_ID=", job.ID), fmt.Sprint("FENCEQ_ATTEMPT=", job.Attempt), fmt.Sprint("FENCEQ_EPOCH=", job.Epoch()),
-		"FENCEQ_KIND="+job.Kind, "FENCEQ_QUEUE="+job.Queue)
+		"FENCEQ_KIND="+job.Kind, "FENCEQ_QUEUE="+job.Queue, "FENCEQ_PARENT_ID="+parent)
 
 	result, err := program.Call(ctx, cmd, job.Args, w.stderr)
 	switch {

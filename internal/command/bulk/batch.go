@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strconv"
 
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/command/jobfile"
@@ -20,12 +21,15 @@ const (
 type Template struct {
 	Job db.EnqueueJobParams // without its Args
 
-	// The fields of each job's args that hold its keys, or "".
+	// The fields of each job's args that hold its keys and its parent's id, or "".
 	UniqueField      string
 	ConcurrencyField string
+	ParentField      string
 }
 
-func (t *Template) hasKeyFields() bool { return t.UniqueField != "" || t.ConcurrencyField != "" }
+func (t *Template) hasFields() bool {
+	return t.UniqueField != "" || t.ConcurrencyField != "" || t.ParentField != ""
+}
 
 type job struct {
 	jobjson.Job
@@ -64,15 +68,15 @@ func newEncoder(t Template) (*encoder, error) {
 
 func (e *encoder) encode(rec jobfile.Record) (j job, err error) {
 	head := e.blank.Head
-	if e.template.hasKeyFields() {
-		if head, err = e.headWithKeys(rec.Args); err != nil {
+	if e.template.hasFields() {
+		if head, err = e.headWithFields(rec.Args); err != nil {
 			return job{}, &jobfile.Error{Line: rec.Line, Cause: err.Error()}
 		}
 	}
 	return job{jobjson.Job{Head: head, Args: rec.Args}, rec.Line}, nil
 }
 
-func (e *encoder) headWithKeys(args json.RawMessage) (_ jobjson.Head, err error) {
+func (e *encoder) headWithFields(args json.RawMessage) (_ jobjson.Head, err error) {
 	var fields map[string]json.RawMessage
 	_ = json.Unmarshal(args, &fields) // args that are no object have no fields
 	t := e.template
@@ -86,7 +90,25 @@ func (e *encoder) headWithKeys(args json.RawMessage) (_ jobjson.Head, err error)
 			return nil, err
 		}
 	}
+	if t.ParentField != "" {
+		if t.Job.ParentID, err = parentIn(fields, t.ParentField); err != nil {
+			return nil, err
+		}
+	}
 	return jobjson.NewHead(&t.Job)
+}
+
+// parentIn returns the job id that a field holds, as a number or as text.
+func parentIn(fields map[string]json.RawMessage, field string) (*int64, error) {
+	text, err := keyIn(fields, field, "parent_id")
+	if err != nil {
+		return nil, err
+	}
+	id, err := strconv.ParseInt(*text, 10, 64)
+	if err != nil {
+		return nil, fmt.Errorf("the field %q holds %.40q, which is not a job id", field, *text)
+	}
+	return &id, nil
 }
 
 // keyIn returns a field's text, or its number as it is written.
