@@ -144,7 +144,8 @@ func TestMainPathsInABrowser(t *testing.T) {
 	require.NoError(t, err)
 	b.do(chromedp.EmulateViewport(360, 700))
 	s.enqueue("repeat('w', 200), queue => repeat('w', 200)")
-	for _, path := range []string{"job?id=" + id, "jobs", "schedules", ""} {
+	workflow, _ := s.suspendedWorkflow()
+	for _, path := range []string{"job?id=" + id, "job?id=" + workflow, "jobs", "schedules", ""} {
 		b.do(chromedp.Navigate(s.url + path))
 		assert.Equal(t, "360", b.eval("document.documentElement.scrollWidth"), "%q must not scroll sideways", path)
 	}
