@@ -20,6 +20,9 @@ type story struct {
 	jobRow
 	claims []claimRow
 	ledger []entry
+
+	steps   []stepRow
+	errands map[int][]*story // by the step that enqueued them
 }
 
 func (s *story) last() (c claimRow) {
@@ -46,6 +49,20 @@ func check(h *history) findings {
 		s := stories[e.Job]
 		if f.expect(s != nil, "effect", "entry %v has no job", e); s != nil {
 			s.ledger = append(s.ledger, e)
+		}
+	}
+	for _, step := range h.steps {
+		s := stories[step.Job]
+		if f.expect(s != nil, "step", "step %v has no job", step); s != nil {
+			s.steps = append(s.steps, step)
+		}
+	}
+	for _, e := range stories {
+		if s := stories[e.Args.Flow]; s != nil {
+			if s.errands == nil {
+				s.errands = map[int][]*story{}
+			}
+			s.errands[e.Args.AfterStep] = append(s.errands[e.Args.AfterStep], e)
 		}
 	}
 	for _, s := range stories {
@@ -100,7 +117,12 @@ func (f findings) effects(s *story) {
 			final = append(final, e.Epoch)
 		}
 	}
-	f.expect(s.Checkpoint == int64(s.Args.Steps-1), "checkpoint", "job %d of %d steps ended at checkpoint %d", s.ID, s.Args.Steps, s.Checkpoint)
+	if isFlow(s.Kind) {
+		f.steps(s)
+		f.waits(s)
+	} else {
+		f.expect(s.Checkpoint == int64(s.Args.Steps-1), "checkpoint", "job %d of %d steps ended at checkpoint %d", s.ID, s.Args.Steps, s.Checkpoint)
+	}
 	f.expect(slices.Equal(final, []int64{s.last().Epoch}), "effect", "job %d has effects from epochs %v, and its last is %d", s.ID, final, s.last().Epoch)
 }
 

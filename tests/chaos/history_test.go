@@ -90,6 +90,7 @@ type history struct {
 	jobs     []jobRow
 	claims   []claimRow // by epoch
 	ledger   []entry    // in the order written
+	steps    []stepRow  // in the order saved
 	balances []int64    // by account
 }
 
@@ -106,6 +107,14 @@ type claimRow struct {
 	Start, End time.Time
 }
 
+// A stepRow is a saved step or wait. Its Result is an epoch, or how many children were done.
+type stepRow struct {
+	Job          int64
+	Name, Status string
+	Result       int64
+	At           time.Time
+}
+
 type entry struct {
 	Job, Epoch, N                int64
 	Step, Source, Target, Amount int
@@ -120,6 +129,8 @@ func (r *run) history() *history {
 		claims:   read(r, pgx.RowToStructByPos[claimRow], `SELECT job_id, epoch, outcome, started_at, ended_at FROM fenceq.attempts ORDER BY epoch`),
 		ledger:   read(r, pgx.RowToStructByPos[entry], `SELECT job_id, epoch, n, step, source, target, amount FROM chaos.ledger ORDER BY seq`),
 		balances: read(r, pgx.RowTo[int64], `SELECT balance FROM chaos.accounts ORDER BY id`),
+		steps: read(r, pgx.RowToStructByPos[stepRow], `
+			SELECT job_id, step, status, coalesce(result->'done', result, '0')::bigint, saved_at FROM fenceq.steps ORDER BY position`),
 	}
 	j := &r.journal
 	j.with(func() { h.events, h.requests, h.faults = j.events, j.requests, maps.Clone(j.faults) })

@@ -1,6 +1,6 @@
 // Package chaos_test runs real worker processes under faults, and checks what they leave behind.
 //
-// The workload (workload, receiver) runs in a fleet of processes (fleet) while
+// The workload (workload, workflow, receiver) runs in a fleet of processes (fleet) while
 // faults are injected (faults). What was acknowledged and what the database holds
 // make a history (history), which the checker (checker) judges without a database.
 // The long tests have the build tag chaos. See docs/faults.md.

@@ -120,7 +120,7 @@ func (r *run) background(fn func(context.Context)) (stop func()) {
 	return stop
 }
 
-// produce keeps transfers waiting in three queues, and spreads the goal's jobs over its faults as ticks.
+// produce keeps transfers waiting in four queues, and spreads the goal's jobs over its faults as ticks.
 func (r *run) produce() (stop func()) {
 	rng, goal := r.rng(), r.plan.goal
 	return r.background(func(ctx context.Context) {
@@ -130,6 +130,7 @@ func (r *run) produce() (stop func()) {
 			r.topUp(rng, "transfers", 40)
 			r.topUp(rng, "limited", 15)
 			r.topUp(rng, sharedQueue, 30)
+			r.topUp(rng, flowQueue, 20)
 			r.topUp(rng, "ticks", min(max(owed, 10), 1000))
 			return false
 		})
@@ -147,6 +148,8 @@ func (r *run) topUp(rng *mathrand.Rand, queue string, n int) {
 		kind, a, opts := tick, args{N: first + int64(i)}, []jobs.Option{jobs.Queue(queue)}
 		if queue == sharedQueue {
 			kind, a = randomSharedTransfer(rng, a.N)
+		} else if queue == flowQueue {
+			kind, a = randomFlow(rng, a.N)
 		} else if queue != "ticks" {
 			kind, a = transfer, randomTransfer(rng, a.N)
 		}
@@ -218,7 +221,12 @@ func (r *run) verify(h *history) {
 	for _, j := range h.jobs {
 		kinds[fmt.Sprintf("%s/%s/%s", j.Queue, j.Kind, j.State)]++
 	}
-	r.t.Logf("%+v\njobs: %v\nfenced steps: %d\nfaults: %v", h.tally(), kinds, len(h.ledger), h.faults)
+	outcomes := map[string]int{}
+	for _, c := range h.claims {
+		outcomes[c.Outcome]++
+	}
+	r.t.Logf("%+v\njobs: %v\nclaims: %v\nfenced steps: %d\nfaults: %v", h.tally(), kinds, outcomes, len(h.ledger), h.faults)
+	assert.Positive(r.t, outcomes["suspended"], "waits that suspended a workflow")
 	assert.Empty(r.t, check(h))
 	assert.True(r.t, h.tally().reaches(r.plan.goal), "too little happened: the goal is %+v", r.plan.goal)
 }

@@ -20,7 +20,7 @@ var (
 )
 
 func isTransfer(kind string) bool {
-	return slices.Contains([]string{transfer.Name(), grouped.Name(), batched.Name()}, kind)
+	return isFlow(kind) || slices.Contains([]string{transfer.Name(), grouped.Name(), batched.Name()}, kind)
 }
 
 // randomSharedTransfer hardly thinks, so that its writes meet others. Groups lock accounts in

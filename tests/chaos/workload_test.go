@@ -45,12 +45,17 @@ type args struct {
 	Source    int           `json:",omitempty"`
 	Target    int           `json:",omitempty"`
 	Amount    int           `json:",omitempty"` // moved by each step
-	Steps     int           `json:",omitempty"` // all but the last are checkpoints
+	Steps     int           `json:",omitempty"` // all but the last are checkpoints, or the steps of a flow
 	Think     time.Duration `json:",omitempty"` // before each step
 	FenceLast bool          `json:",omitempty"` // finish after writing, so that a refusal has writes to undo
 	Receipt   string        `json:",omitempty"` // the kind of delivery that the finish enqueues
 	Parents   []int64       `json:",omitempty"` // the jobs that it depends on
 	Gate      string        `json:",omitempty"` // wait at this gate of the receiver first
+
+	Waits       []string `json:",omitempty"` // what a flow waits for after each step but the last
+	Flow        int64    `json:",omitempty"` // the job that waits for this errand
+	AfterStep   int      `json:",omitempty"` // the step of that job that it waits after
+	AddsSibling bool     `json:",omitempty"` // the errand's finish enqueues one more child
 }
 
 var (
@@ -110,11 +115,15 @@ func work(config string) error {
 		doomed.Handle(func(context.Context, *jobs.Job[args]) error { return nil }),
 		tick.Handle(func(_ context.Context, job *jobs.Job[args]) error { return job.SetResult(job.Epoch()) }))
 	handlers = append(handlers, w.sharingHandlers()...)
+	handlers = append(handlers, w.flowHandlers()...)
 	// Run may refuse to start while the server is down. Once it has worked it must never return.
 	for ; !worked.Load(); time.Sleep(50 * time.Millisecond) {
 		err = jobs.Run(context.Background(), w.pool, jobs.Config{
-			Queues: map[string]int{"transfers": 4, "limited": 4, "receipts": 4, "ticks": 200, "gated": 1000, backlogQueue: 500, sharedQueue: 12},
-			Lease:  w.Lease, Owner: w.Name, Middleware: []jobs.Middleware{observe},
+			Queues: map[string]int{
+				"transfers": 4, "limited": 4, "receipts": 4, "ticks": 200, "gated": 1000,
+				backlogQueue: 500, sharedQueue: 12, flowQueue: 8, errandQueue: 4,
+			},
+			Lease: w.Lease, Owner: w.Name, Middleware: []jobs.Middleware{observe},
 			Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})),
 		}, handlers...)
 	}
@@ -138,16 +147,22 @@ func (w *worker) transfer(ctx context.Context, job *jobs.Job[args]) error {
 	for step++; ; step++ {
 		time.Sleep(job.Args.Think)
 		err := w.step(ctx, job, step)
-		if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == "QF001" {
-			report(event{refused, job.ID, job.Epoch(), step})
-		}
+		reportStep(job, step, err)
 		if err != nil {
 			return jobs.RetryAfter(50*time.Millisecond, err)
 		}
-		report(event{committed, job.ID, job.Epoch(), step})
 		if step >= job.Args.Steps {
 			return nil
 		}
+	}
+}
+
+// reportStep reports the answer to a step's write, if there was one.
+func reportStep(job *jobs.Job[args], step int, err error) {
+	if err == nil {
+		report(event{committed, job.ID, job.Epoch(), step})
+	} else if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == "QF001" {
+		report(event{refused, job.ID, job.Epoch(), step})
 	}
 }
 
