@@ -108,9 +108,16 @@ COMMENT ON COLUMN fenceq.notice.first_id IS 'See parent_id.';
 COMMENT ON COLUMN fenceq.notice.last_id IS 'See parent_id.';
 COMMENT ON COLUMN fenceq.notice.queue IS 'The job''s queue, whose claims read the notice.';
 
+CREATE TABLE fenceq.half_pruned_job (
+  job_id bigint PRIMARY KEY
+);
+COMMENT ON TABLE fenceq.half_pruned_job IS
+  'Ended jobs that pruning has begun to take steps or signals from. They cannot be retried.';
+COMMENT ON COLUMN fenceq.half_pruned_job.job_id IS 'The job.';
+
 -- +goose Down
 SET LOCAL lock_timeout = '1s';
 
 -- The Down of the functions has emptied these, with consent.
 DROP TABLE fenceq.notice, fenceq.child_count, fenceq.child_job, fenceq.signal_key,
-           fenceq.unread_signal, fenceq.job_wait, fenceq.saved_step;
+           fenceq.unread_signal, fenceq.job_wait, fenceq.saved_step, fenceq.half_pruned_job;

@@ -655,11 +655,14 @@ CREATE OR REPLACE FUNCTION fenceq.cancel_children(notice fenceq.notice) RETURNS 
 LANGUAGE plpgsql AS $$
 DECLARE
   step CONSTANT int := 1000;
+  -- An index scan would not stop at last_id, but read all the parent's later children.
   children bigint[] := ARRAY(
-    SELECT c.job_id FROM fenceq.child_job c
-    WHERE (c.parent_id, c.job_id) BETWEEN (notice.parent_id, notice.first_id)
-                                      AND (notice.parent_id, notice.last_id)
-    ORDER BY c.parent_id, c.job_id LIMIT step);
+    SELECT n.job_id FROM (
+      SELECT c.job_id FROM fenceq.child_job c
+      WHERE (c.parent_id, c.job_id) >= (notice.parent_id, notice.first_id)
+        AND c.parent_id <= notice.parent_id
+      ORDER BY c.parent_id, c.job_id LIMIT least(step - 1, notice.last_id - notice.first_id) + 1) n
+    WHERE n.job_id <= notice.last_id);
   jobs tid[] := ARRAY(
     SELECT j.ctid FROM fenceq.live_job j WHERE j.id = ANY (children) FOR UPDATE SKIP LOCKED);
   affordable tid[] := fenceq.within_bytes(jobs);
@@ -734,9 +737,9 @@ CREATE OR REPLACE FUNCTION fenceq.has_children(job_id bigint) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 BEGIN
-  -- The order leaves the planner no index but child_job_parent.
-  RETURN (SELECT c.parent_id FROM fenceq.child_job c WHERE c.parent_id >= job_id
-          ORDER BY c.parent_id LIMIT 1) IS NOT DISTINCT FROM job_id;
+  -- The order leaves the planner no index but child_job_parent. With = it would drop the order.
+  RETURN (SELECT true FROM fenceq.child_job c WHERE c.parent_id BETWEEN job_id AND job_id
+          ORDER BY c.parent_id LIMIT 1) IS NOT NULL;
 END $$;
 COMMENT ON FUNCTION fenceq.has_children IS 'Internal. Whether any child of the job is stored.';
 -- +goose StatementEnd
@@ -760,25 +763,39 @@ COMMENT ON FUNCTION fenceq.count_children IS
 
 -- From functions/internal/children.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.fold_counts(parent_ids bigint[]) RETURNS void
+CREATE OR REPLACE FUNCTION fenceq.with_many_counts(parent_ids bigint[], few int) RETURNS bigint[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN ARRAY(SELECT id FROM unnest(parent_ids) id
+               WHERE (SELECT true FROM fenceq.child_count c WHERE c.parent_id = id OFFSET few LIMIT 1));
+END $$;
+COMMENT ON FUNCTION fenceq.with_many_counts IS
+  'Internal. Those of the parents that have more than that few rows in child_count.';
+-- +goose StatementEnd
+
+-- From functions/internal/children.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.fold_counts(parent_ids bigint[]) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
-  counts tid[] := ARRAY(
+  counts tid[];
+BEGIN
+  parent_ids := fenceq.with_many_counts(parent_ids, 16); -- fewer are not worth it
+  IF parent_ids = '{}' THEN
+    RETURN parent_ids;
+  END IF;
+  counts := ARRAY(
     SELECT c.ctid FROM unnest(parent_ids) id, LATERAL (
       SELECT c.ctid FROM fenceq.child_count c WHERE c.parent_id = id FOR UPDATE SKIP LOCKED) c
-    -- A few rows are not worth it.
-    WHERE (SELECT true FROM fenceq.child_count n WHERE n.parent_id = id OFFSET 16 LIMIT 1)
     LIMIT 5000);
-BEGIN
-  IF counts = '{}' THEN
-    RETURN;
-  END IF;
   WITH gone AS (DELETE FROM fenceq.child_count c WHERE c.ctid = ANY (counts) RETURNING c.*)
   INSERT INTO fenceq.child_count (parent_id, event, children)
   SELECT g.parent_id, g.event, sum(g.children) FROM gone g GROUP BY g.parent_id, g.event;
+  RETURN fenceq.with_many_counts(parent_ids, 100);
 END $$;
 COMMENT ON FUNCTION fenceq.fold_counts IS
-  'Internal. Replaces rows of child_count by their sums, so that progress_of stays cheap.';
+  'Internal. Replaces up to 5,000 rows of child_count by their sums, so that progress_of stays '
+  'cheap. Returns the parents that still have many.';
 -- +goose StatementEnd
 
 -- From functions/internal/concurrency_keys.sql
@@ -2444,6 +2461,7 @@ DECLARE
   cost int := 0;
   unread tid[] := '{}'::tid[];
   job_ids bigint[];
+  unfolded bigint[];
   deleted bigint[];
 BEGIN
   FOR doomed IN
@@ -2462,8 +2480,10 @@ BEGIN
     DELETE FROM fenceq.notice n WHERE n.ctid = ANY (notices) AND n.ctid <> ALL (unread)
     RETURNING n.job_id)
   SELECT array_agg(DISTINCT g.job_id) INTO job_ids FROM gone g;
-  PERFORM fenceq.fold_counts(job_ids);
-  PERFORM fenceq.resume_if_ready(job_ids);
+  -- A backlog of counts is not added up, but folded in steps, and its parent is looked at later.
+  unfolded := fenceq.fold_counts(job_ids);
+  PERFORM fenceq.leave_notice(id, '100 ms') FROM unnest(unfolded) id;
+  PERFORM fenceq.resume_if_ready(ARRAY(SELECT unnest(job_ids) EXCEPT SELECT unnest(unfolded)));
 
   -- A job may have been pruned while a transaction that signalled it was open.
   deleted := ARRAY(SELECT i FROM unnest(job_ids) i
@@ -2483,20 +2503,23 @@ COMMENT ON FUNCTION fenceq.read_notices IS
 CREATE OR REPLACE FUNCTION fenceq.resume_if_ready(job_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-  ready record;
-  locked tid[];
+  ready bigint[] := ARRAY(
+    SELECT j.id FROM fenceq.live_job j
+    WHERE j.id = ANY (job_ids)
+      AND (SELECT w.is_over FROM fenceq.open_wait w
+           WHERE w.job_id = j.id AND w.step = j.waiting_step));
+  locked record;
 BEGIN
-  SELECT array_agg(j.ctid) AS jobs, array_agg(j.id) AS ids INTO ready
-  FROM fenceq.live_job j
-  WHERE j.id = ANY (job_ids)
-    AND (SELECT w.is_over FROM fenceq.open_wait w WHERE w.job_id = j.id AND w.step = j.waiting_step);
-  IF ready.jobs IS NULL THEN
+  IF ready = '{}' THEN
     RETURN;
   END IF;
-  locked := fenceq.try_lock(ready.jobs);
-  PERFORM fenceq.resume_jobs(locked);
-  PERFORM fenceq.leave_notice(r.id, '100 ms')
-  FROM unnest(ready.jobs, ready.ids) AS r (job, id) WHERE r.job <> ALL (locked);
+  -- A job may have been claimed at its deadline meanwhile, so the lock checks that it still waits.
+  SELECT array_agg(l.ctid) AS jobs, array_agg(l.id) AS ids INTO locked
+  FROM (SELECT j.ctid, j.id FROM fenceq.live_job j
+        WHERE j.id = ANY (ready) AND j.waiting_step IS NOT NULL FOR UPDATE SKIP LOCKED) l;
+  PERFORM fenceq.resume_jobs(locked.jobs);
+  PERFORM fenceq.leave_notice(missed.id, '100 ms')
+  FROM (SELECT unnest(ready) EXCEPT SELECT unnest(locked.ids)) AS missed (id);
 END $$;
 COMMENT ON FUNCTION fenceq.resume_if_ready IS
   'Internal. Resumes those of the jobs whose waits are over. One that is held gets a new notice.';
@@ -2567,7 +2590,7 @@ BEGIN
     RETURN false;
   END IF;
   PERFORM FROM fenceq.ended_job j WHERE j.id = job_id AND j.state <> 'done' FOR UPDATE;
-  IF NOT FOUND THEN
+  IF NOT FOUND OR EXISTS (SELECT FROM fenceq.half_pruned_job h WHERE h.job_id = job_id) THEN
     RETURN false;
   END IF;
 
@@ -2639,7 +2662,7 @@ DECLARE
 BEGIN
   FOR old_id IN SELECT * FROM fenceq.duplicate_ids(false) LOOP
     UPDATE fenceq.ended_job e SET id = nextval('fenceq.job_id_seq') WHERE e.id = old_id
-    RETURNING e.id, e.epoch, e.kind, e.unique_key INTO ended;
+    RETURNING e.id, e.epoch, e.kind, e.unique_key, e.finished_at INTO ended;
 
     -- Epochs follow the clock, so those of the live job are greater.
     UPDATE fenceq.past_claim c SET job_id = ended.id
@@ -2650,6 +2673,14 @@ BEGIN
     WHERE k.kind = ended.kind AND k.unique_key = ended.unique_key AND k.job_id = old_id
       AND NOT EXISTS (SELECT FROM fenceq.live_job j
                       WHERE j.id = old_id AND j.kind = k.kind AND j.unique_key = k.unique_key);
+
+    -- The live job must not skip the ended one's steps, or get its signals or its parent.
+    UPDATE fenceq.saved_step s SET job_id = ended.id
+    WHERE s.job_id = old_id AND s.saved_at <= ended.finished_at;
+    UPDATE fenceq.unread_signal s SET job_id = ended.id
+    WHERE s.job_id = old_id AND s.sent_at <= ended.finished_at;
+    UPDATE fenceq.child_job c SET job_id = ended.id
+    WHERE c.job_id = old_id AND (SELECT j.parent_id FROM fenceq.live_job j WHERE j.id = old_id) IS NULL;
   END LOOP;
 END $$;
 COMMENT ON FUNCTION fenceq.repair_duplicate_ids IS
@@ -2765,6 +2796,11 @@ BEGIN
     parts := parts || part.place;
     rows := rows + part.rows;
   END LOOP;
+  IF last_table <> 'past_claim' THEN
+    -- A retry would repeat the steps that are gone. The write is for one with an older snapshot.
+    INSERT INTO fenceq.half_pruned_job VALUES (locked_id) ON CONFLICT DO NOTHING;
+    UPDATE fenceq.ended_job j SET attempt = j.attempt WHERE j.ctid = job_row;
+  END IF;
   CASE last_table
     WHEN 'past_claim' THEN DELETE FROM fenceq.past_claim p WHERE p.ctid = ANY (parts);
     WHEN 'saved_step' THEN DELETE FROM fenceq.saved_step p WHERE p.ctid = ANY (parts);
@@ -2814,8 +2850,8 @@ COMMENT ON COLUMN fenceq.job_part.rows IS 'What it costs to delete.';
 -- more than 10,000 is kept until enough of them have been pruned.
 CREATE OR REPLACE VIEW fenceq.prune_candidate AS
 SELECT j.ctid::tid AS place, j.queue, j.state, j.finished_at,
-       (CASE WHEN (SELECT true FROM fenceq.child_job c WHERE c.parent_id = j.id
-                   ORDER BY c.parent_id, c.job_id LIMIT 1) THEN true
+       (CASE WHEN (SELECT true FROM fenceq.child_job c WHERE c.parent_id BETWEEN j.id AND j.id
+                   ORDER BY c.parent_id LIMIT 1) THEN true -- has_children, without a call
              WHEN dependents.n = 0 THEN false
              ELSE dependents.n > 10000 OR fenceq.is_needed(j.id) END)::boolean AS kept,
        parts.rows::int AS rows_of_parts,
@@ -4246,6 +4282,7 @@ BEGIN
   DELETE FROM fenceq.signal_key k WHERE k.job_id = ANY (job_ids);
   DELETE FROM fenceq.child_count c WHERE c.parent_id = ANY (job_ids);
   DELETE FROM fenceq.child_job c WHERE c.job_id = ANY (job_ids);
+  DELETE FROM fenceq.half_pruned_job h WHERE h.job_id = ANY (job_ids);
 END $$;
 COMMENT ON FUNCTION fenceq.delete_workflows IS
   'Internal. Deletes what the tables of workflows hold of jobs that have been deleted.';
@@ -7603,7 +7640,7 @@ BEGIN
     OR EXISTS (SELECT FROM fenceq.live_job j
                WHERE j.queue = queue AND j.parked AND j.kind = ANY (kinds))
     -- Jobs that the next claims may make due.
-    OR EXISTS (SELECT FROM fenceq.notice n WHERE n.queue = queue AND n.due_at <= clock)
+    OR EXISTS (SELECT FROM fenceq.notice n WHERE n.queue = queue)
     OR EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock));
 END $$;
 COMMENT ON FUNCTION fenceq.queue_busy IS
@@ -7702,7 +7739,7 @@ WHERE id IN (SELECT job_id FROM fenceq.job_wait) AND waiting_step IS NOT NULL;
 UPDATE fenceq.live_job SET steps = NULL, parent_id = NULL
 WHERE id IN (SELECT job_id FROM fenceq.saved_step UNION SELECT job_id FROM fenceq.child_job);
 TRUNCATE fenceq.notice, fenceq.child_count, fenceq.child_job, fenceq.signal_key,
-         fenceq.unread_signal, fenceq.job_wait, fenceq.saved_step;
+         fenceq.unread_signal, fenceq.job_wait, fenceq.saved_step, fenceq.half_pruned_job;
 
 -- Schema 18 reads grants from role_access.
 INSERT INTO fenceq.role_access (grantee, access, queues)
@@ -11123,6 +11160,7 @@ SELECT fenceq.publish('{}', 'grant_access', 'revoke_access');
 
 DROP FUNCTION fenceq.wrong_records;
 DROP FUNCTION fenceq.within_bytes;
+DROP FUNCTION fenceq.with_many_counts;
 DROP FUNCTION fenceq.with_defaults;
 DROP FUNCTION fenceq.watch_parked_keys;
 DROP FUNCTION fenceq.watch_keys_of;

@@ -31,7 +31,7 @@ WHERE id IN (SELECT job_id FROM fenceq.job_wait) AND waiting_step IS NOT NULL;
 UPDATE fenceq.live_job SET steps = NULL, parent_id = NULL
 WHERE id IN (SELECT job_id FROM fenceq.saved_step UNION SELECT job_id FROM fenceq.child_job);
 TRUNCATE fenceq.notice, fenceq.child_count, fenceq.child_job, fenceq.signal_key,
-         fenceq.unread_signal, fenceq.job_wait, fenceq.saved_step;
+         fenceq.unread_signal, fenceq.job_wait, fenceq.saved_step, fenceq.half_pruned_job;
 
 -- Schema 18 reads grants from role_access.
 INSERT INTO fenceq.role_access (grantee, access, queues)

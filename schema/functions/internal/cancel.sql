@@ -83,11 +83,14 @@ CREATE FUNCTION fenceq.cancel_children(notice fenceq.notice) RETURNS int
 LANGUAGE plpgsql AS $$
 DECLARE
   step CONSTANT int := 1000;
+  -- An index scan would not stop at last_id, but read all the parent's later children.
   children bigint[] := ARRAY(
-    SELECT c.job_id FROM fenceq.child_job c
-    WHERE (c.parent_id, c.job_id) BETWEEN (notice.parent_id, notice.first_id)
-                                      AND (notice.parent_id, notice.last_id)
-    ORDER BY c.parent_id, c.job_id LIMIT step);
+    SELECT n.job_id FROM (
+      SELECT c.job_id FROM fenceq.child_job c
+      WHERE (c.parent_id, c.job_id) >= (notice.parent_id, notice.first_id)
+        AND c.parent_id <= notice.parent_id
+      ORDER BY c.parent_id, c.job_id LIMIT least(step - 1, notice.last_id - notice.first_id) + 1) n
+    WHERE n.job_id <= notice.last_id);
   jobs tid[] := ARRAY(
     SELECT j.ctid FROM fenceq.live_job j WHERE j.id = ANY (children) FOR UPDATE SKIP LOCKED);
   affordable tid[] := fenceq.within_bytes(jobs);

@@ -37,9 +37,9 @@ CREATE FUNCTION fenceq.has_children(job_id bigint) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 BEGIN
-  -- The order leaves the planner no index but child_job_parent.
-  RETURN (SELECT c.parent_id FROM fenceq.child_job c WHERE c.parent_id >= job_id
-          ORDER BY c.parent_id LIMIT 1) IS NOT DISTINCT FROM job_id;
+  -- The order leaves the planner no index but child_job_parent. With = it would drop the order.
+  RETURN (SELECT true FROM fenceq.child_job c WHERE c.parent_id BETWEEN job_id AND job_id
+          ORDER BY c.parent_id LIMIT 1) IS NOT NULL;
 END $$;
 COMMENT ON FUNCTION fenceq.has_children IS 'Internal. Whether any child of the job is stored.';
 
@@ -71,22 +71,33 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.progress_of IS 'Internal. Adds up the job''s rows of child_count.';
 
-CREATE FUNCTION fenceq.fold_counts(parent_ids bigint[]) RETURNS void
+CREATE FUNCTION fenceq.with_many_counts(parent_ids bigint[], few int) RETURNS bigint[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN ARRAY(SELECT id FROM unnest(parent_ids) id
+               WHERE (SELECT true FROM fenceq.child_count c WHERE c.parent_id = id OFFSET few LIMIT 1));
+END $$;
+COMMENT ON FUNCTION fenceq.with_many_counts IS
+  'Internal. Those of the parents that have more than that few rows in child_count.';
+
+CREATE FUNCTION fenceq.fold_counts(parent_ids bigint[]) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
-  counts tid[] := ARRAY(
+  counts tid[];
+BEGIN
+  parent_ids := fenceq.with_many_counts(parent_ids, 16); -- fewer are not worth it
+  IF parent_ids = '{}' THEN
+    RETURN parent_ids;
+  END IF;
+  counts := ARRAY(
     SELECT c.ctid FROM unnest(parent_ids) id, LATERAL (
       SELECT c.ctid FROM fenceq.child_count c WHERE c.parent_id = id FOR UPDATE SKIP LOCKED) c
-    -- A few rows are not worth it.
-    WHERE (SELECT true FROM fenceq.child_count n WHERE n.parent_id = id OFFSET 16 LIMIT 1)
     LIMIT 5000);
-BEGIN
-  IF counts = '{}' THEN
-    RETURN;
-  END IF;
   WITH gone AS (DELETE FROM fenceq.child_count c WHERE c.ctid = ANY (counts) RETURNING c.*)
   INSERT INTO fenceq.child_count (parent_id, event, children)
   SELECT g.parent_id, g.event, sum(g.children) FROM gone g GROUP BY g.parent_id, g.event;
+  RETURN fenceq.with_many_counts(parent_ids, 100);
 END $$;
 COMMENT ON FUNCTION fenceq.fold_counts IS
-  'Internal. Replaces rows of child_count by their sums, so that progress_of stays cheap.';
+  'Internal. Replaces up to 5,000 rows of child_count by their sums, so that progress_of stays '
+  'cheap. Returns the parents that still have many.';

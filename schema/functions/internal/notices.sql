@@ -75,6 +75,7 @@ DECLARE
   cost int := 0;
   unread tid[] := '{}'::tid[];
   job_ids bigint[];
+  unfolded bigint[];
   deleted bigint[];
 BEGIN
   FOR doomed IN
@@ -93,8 +94,10 @@ BEGIN
     DELETE FROM fenceq.notice n WHERE n.ctid = ANY (notices) AND n.ctid <> ALL (unread)
     RETURNING n.job_id)
   SELECT array_agg(DISTINCT g.job_id) INTO job_ids FROM gone g;
-  PERFORM fenceq.fold_counts(job_ids);
-  PERFORM fenceq.resume_if_ready(job_ids);
+  -- A backlog of counts is not added up, but folded in steps, and its parent is looked at later.
+  unfolded := fenceq.fold_counts(job_ids);
+  PERFORM fenceq.leave_notice(id, '100 ms') FROM unnest(unfolded) id;
+  PERFORM fenceq.resume_if_ready(ARRAY(SELECT unnest(job_ids) EXCEPT SELECT unnest(unfolded)));
 
   -- A job may have been pruned while a transaction that signalled it was open.
   deleted := ARRAY(SELECT i FROM unnest(job_ids) i
@@ -111,20 +114,23 @@ COMMENT ON FUNCTION fenceq.read_notices IS
 CREATE FUNCTION fenceq.resume_if_ready(job_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-  ready record;
-  locked tid[];
+  ready bigint[] := ARRAY(
+    SELECT j.id FROM fenceq.live_job j
+    WHERE j.id = ANY (job_ids)
+      AND (SELECT w.is_over FROM fenceq.open_wait w
+           WHERE w.job_id = j.id AND w.step = j.waiting_step));
+  locked record;
 BEGIN
-  SELECT array_agg(j.ctid) AS jobs, array_agg(j.id) AS ids INTO ready
-  FROM fenceq.live_job j
-  WHERE j.id = ANY (job_ids)
-    AND (SELECT w.is_over FROM fenceq.open_wait w WHERE w.job_id = j.id AND w.step = j.waiting_step);
-  IF ready.jobs IS NULL THEN
+  IF ready = '{}' THEN
     RETURN;
   END IF;
-  locked := fenceq.try_lock(ready.jobs);
-  PERFORM fenceq.resume_jobs(locked);
-  PERFORM fenceq.leave_notice(r.id, '100 ms')
-  FROM unnest(ready.jobs, ready.ids) AS r (job, id) WHERE r.job <> ALL (locked);
+  -- A job may have been claimed at its deadline meanwhile, so the lock checks that it still waits.
+  SELECT array_agg(l.ctid) AS jobs, array_agg(l.id) AS ids INTO locked
+  FROM (SELECT j.ctid, j.id FROM fenceq.live_job j
+        WHERE j.id = ANY (ready) AND j.waiting_step IS NOT NULL FOR UPDATE SKIP LOCKED) l;
+  PERFORM fenceq.resume_jobs(locked.jobs);
+  PERFORM fenceq.leave_notice(missed.id, '100 ms')
+  FROM (SELECT unnest(ready) EXCEPT SELECT unnest(locked.ids)) AS missed (id);
 END $$;
 COMMENT ON FUNCTION fenceq.resume_if_ready IS
   'Internal. Resumes those of the jobs whose waits are over. One that is held gets a new notice.';

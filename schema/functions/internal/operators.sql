@@ -57,7 +57,7 @@ BEGIN
     RETURN false;
   END IF;
   PERFORM FROM fenceq.ended_job j WHERE j.id = job_id AND j.state <> 'done' FOR UPDATE;
-  IF NOT FOUND THEN
+  IF NOT FOUND OR EXISTS (SELECT FROM fenceq.half_pruned_job h WHERE h.job_id = job_id) THEN
     RETURN false;
   END IF;
 

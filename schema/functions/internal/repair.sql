@@ -45,7 +45,7 @@ DECLARE
 BEGIN
   FOR old_id IN SELECT * FROM fenceq.duplicate_ids(false) LOOP
     UPDATE fenceq.ended_job e SET id = nextval('fenceq.job_id_seq') WHERE e.id = old_id
-    RETURNING e.id, e.epoch, e.kind, e.unique_key INTO ended;
+    RETURNING e.id, e.epoch, e.kind, e.unique_key, e.finished_at INTO ended;
 
     -- Epochs follow the clock, so those of the live job are greater.
     UPDATE fenceq.past_claim c SET job_id = ended.id
@@ -56,6 +56,14 @@ BEGIN
     WHERE k.kind = ended.kind AND k.unique_key = ended.unique_key AND k.job_id = old_id
       AND NOT EXISTS (SELECT FROM fenceq.live_job j
                       WHERE j.id = old_id AND j.kind = k.kind AND j.unique_key = k.unique_key);
+
+    -- The live job must not skip the ended one's steps, or get its signals or its parent.
+    UPDATE fenceq.saved_step s SET job_id = ended.id
+    WHERE s.job_id = old_id AND s.saved_at <= ended.finished_at;
+    UPDATE fenceq.unread_signal s SET job_id = ended.id
+    WHERE s.job_id = old_id AND s.sent_at <= ended.finished_at;
+    UPDATE fenceq.child_job c SET job_id = ended.id
+    WHERE c.job_id = old_id AND (SELECT j.parent_id FROM fenceq.live_job j WHERE j.id = old_id) IS NULL;
   END LOOP;
 END $$;
 COMMENT ON FUNCTION fenceq.repair_duplicate_ids IS

@@ -117,6 +117,11 @@ BEGIN
     parts := parts || part.place;
     rows := rows + part.rows;
   END LOOP;
+  IF last_table <> 'past_claim' THEN
+    -- A retry would repeat the steps that are gone. The write is for one with an older snapshot.
+    INSERT INTO fenceq.half_pruned_job VALUES (locked_id) ON CONFLICT DO NOTHING;
+    UPDATE fenceq.ended_job j SET attempt = j.attempt WHERE j.ctid = job_row;
+  END IF;
   CASE last_table
     WHEN 'past_claim' THEN DELETE FROM fenceq.past_claim p WHERE p.ctid = ANY (parts);
     WHEN 'saved_step' THEN DELETE FROM fenceq.saved_step p WHERE p.ctid = ANY (parts);
@@ -157,8 +162,8 @@ COMMENT ON COLUMN fenceq.job_part.rows IS 'What it costs to delete.';
 -- more than 10,000 is kept until enough of them have been pruned.
 CREATE VIEW fenceq.prune_candidate AS
 SELECT j.ctid::tid AS place, j.queue, j.state, j.finished_at,
-       (CASE WHEN (SELECT true FROM fenceq.child_job c WHERE c.parent_id = j.id
-                   ORDER BY c.parent_id, c.job_id LIMIT 1) THEN true
+       (CASE WHEN (SELECT true FROM fenceq.child_job c WHERE c.parent_id BETWEEN j.id AND j.id
+                   ORDER BY c.parent_id LIMIT 1) THEN true -- has_children, without a call
              WHEN dependents.n = 0 THEN false
              ELSE dependents.n > 10000 OR fenceq.is_needed(j.id) END)::boolean AS kept,
        parts.rows::int AS rows_of_parts,

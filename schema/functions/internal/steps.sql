@@ -165,6 +165,7 @@ BEGIN
   DELETE FROM fenceq.signal_key k WHERE k.job_id = ANY (job_ids);
   DELETE FROM fenceq.child_count c WHERE c.parent_id = ANY (job_ids);
   DELETE FROM fenceq.child_job c WHERE c.job_id = ANY (job_ids);
+  DELETE FROM fenceq.half_pruned_job h WHERE h.job_id = ANY (job_ids);
 END $$;
 COMMENT ON FUNCTION fenceq.delete_workflows IS
   'Internal. Deletes what the tables of workflows hold of jobs that have been deleted.';
