@@ -119,6 +119,8 @@ func TestG3EveryWriteNeedsTheEpochARunningJobAndALiveLease(t *testing.T) {
 		{"released", "release_job(id, epoch)"},
 		{"released", "fail_job(id, epoch, 'boom')"},
 		{"released", "fail_job(id, epoch, 'boom', permanent => true)"},
+		{"released", "await_timer(id, epoch, 'nap', '1 h')"},
+		{"released", "await_signal(id, epoch, 'listen', 'go')"},
 		{"released", "hold_delivery(id, epoch, 'no reply')"},
 	} {
 		cl := c.running()

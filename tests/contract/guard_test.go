@@ -104,7 +104,7 @@ func TestG12TheGuardCatchesWhatEscapesTheFence(t *testing.T) {
 
 func TestG12ABatchPassesTheGuardOnlyIfEveryVerdictIsAccepted(t *testing.T) {
 	c := guarded(t)
-	for _, call := range []string{"renew_jobs($1, $2)", "finish_jobs($1, $2)", "checkpoint_jobs($1, $2, '{1,2}')"} {
+	for _, call := range []string{"renew_jobs($1, $2)", "finish_jobs($1, $2)", "checkpoint_jobs($1, $2, '{1,2}')", "save_steps($1, $2, '{a,b}')"} {
 		earlier, live, stale := c.running(), c.running(), c.running()
 		c.expire(stale.ID)
 		c.do("BEGIN")

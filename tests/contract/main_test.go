@@ -149,12 +149,17 @@ const (
 	renewMany  write = "SELECT verdict FROM renew_jobs(ARRAY[$1::bigint], ARRAY[$2::bigint])"
 	finishMany write = "SELECT verdict FROM finish_jobs(ARRAY[$1::bigint], ARRAY[$2::bigint])"
 	saveMany   write = "SELECT verdict FROM checkpoint_jobs(ARRAY[$1::bigint], ARRAY[$2::bigint], '{1}')"
+	step       write = "SELECT 'accepted' FROM save_step($1, $2, gen_random_uuid()::text)"
+	stepMany   write = "SELECT verdict FROM save_steps(ARRAY[$1::bigint], ARRAY[$2::bigint], ARRAY[gen_random_uuid()::text])"
+	nap        write = "SELECT 'accepted' FROM await_timer($1, $2, 'nap', '1 h')"
+	listen     write = "SELECT 'accepted' FROM await_signal($1, $2, 'listen', 'go')"
+	gather     write = "SELECT 'accepted' FROM await_children($1, $2, 'gather')"
 	check      write = "SELECT verdict FROM check_job($1, $2)"
 )
 
 var (
-	singular = []write{renew, checkpoint, finish, fail, release, begin, abort, hold}
-	plural   = []write{renewMany, finishMany, saveMany}
+	singular = []write{renew, checkpoint, finish, fail, release, begin, abort, hold, step, nap, listen, gather}
+	plural   = []write{renewMany, finishMany, saveMany, stepMany}
 	writes   = append(append([]write{}, singular...), plural...)
 )
 

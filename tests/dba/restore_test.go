@@ -202,6 +202,30 @@ func TestJobsWhoseIdsWereGivenOutTwiceCanEndAfterARepair(t *testing.T) {
 	assert.Equal(t, []string{"1 again done", "2 k done", "3 k done"}, s.column("SELECT concat_ws(' ', id, kind, state) FROM fenceq.jobs ORDER BY id"))
 }
 
+func TestAJobWhoseIdWasGivenOutTwiceInheritsNoStepsAfterARepair(t *testing.T) {
+	t.Parallel()
+	s := migrated(t)
+	s.exec("SELECT fenceq.enqueue_job('k')",
+		`SELECT fenceq.save_step(job_id, epoch, 'nap'), fenceq.send_signal(job_id, 'go'), fenceq.finish_job(job_id, epoch)
+		 FROM fenceq.claim_job('w')`,
+		"ALTER SEQUENCE fenceq.job_id_seq RESTART", "SELECT fenceq.enqueue_job('again')", "SELECT fenceq.repair()")
+
+	assert.Equal(t, []string{"2"}, s.column("SELECT job_id::text FROM fenceq.steps"))
+	assert.Equal(t, []string{"suspended"}, s.column("SELECT status FROM fenceq.claim_job('w'), fenceq.await_signal(job_id, epoch, 'nap', 'go')"))
+}
+
+func TestWorkflowsGoOnInARestoredDatabase(t *testing.T) {
+	t.Parallel()
+	s, restored := migrated(t), empty(t)
+	const wait = "SELECT status || ' ' || coalesce(result, '0') FROM fenceq.claim_job('w'), fenceq.await_signal(job_id, epoch, 'wait', 'go')"
+	s.exec("CREATE PUBLICATION everything FOR ALL TABLES", "SELECT fenceq.enqueue_job('k')", wait, "SELECT fenceq.send_signal(1, 'go', '7')")
+
+	restored.psql(s.dump())
+
+	restored.finds()
+	assert.Equal(t, []string{"done 7"}, restored.column(wait))
+}
+
 func TestAnUpgradeKeepsOldKeysAndGrantsAndNewKeysAreUUIDs(t *testing.T) {
 	t.Parallel()
 	s, restored := migrated(t), empty(t)

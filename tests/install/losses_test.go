@@ -72,6 +72,37 @@ nothing was changed: pass --drop-jobs to accept the loss
 	mustFenceq(t, url, "migrate", "down", "--to", "0", "--drop-jobs")
 }
 
+func TestARollbackListsWorkflowsAndThenMakesPlainJobsOfThem(t *testing.T) {
+	t.Parallel()
+	url := testdb.URL(t)
+	pool := testdb.Open(t, url)
+	run(t, pool, `
+		SELECT fenceq.enqueue_job(kind) FROM unnest('{timer,signal,parent}'::text[]) kind;
+		SELECT fenceq.enqueue_job('child', parent_id => 3), fenceq.send_signal(1, 'unread');
+		SELECT FROM fenceq.claim_job('w'), fenceq.save_step(job_id, epoch, 'first'), fenceq.await_timer(job_id, epoch, 'wait', '1 h');
+		SELECT fenceq.await_signal(job_id, epoch, 'wait', 'go') FROM fenceq.claim_job('w');
+		SELECT fenceq.await_children(job_id, epoch, 'wait') FROM fenceq.claim_job('w')`)
+
+	out, err := fenceq(t, url, "migrate", "down", "--to", "18")
+	require.EqualError(t, err, "exit status 1")
+	assert.Equal(t, `fenceq: this rollback would lose:
+  saved steps: 1
+  waits: 3
+  unread signals: 1
+  links from children to parents: 1
+nothing was changed: pass --drop-data to accept the loss
+`, out)
+	assert.Len(t, column[int64](t, pool, "SELECT id FROM fenceq.jobs WHERE state = 'waiting'"), 3)
+
+	mustFenceq(t, url, "migrate", "down", "--to", "18", "--drop-data")
+	assert.Equal(t, []int64{2, 3, 4}, column[int64](t, pool, "SELECT fenceq.finish_job(job_id, epoch) FROM fenceq.claim_jobs('w')"))
+	assert.Equal(t, []string{"timer"}, column[string](t, pool, "SELECT kind FROM fenceq.jobs WHERE state = 'pending' AND run_at > now()"))
+
+	mustFenceq(t, url, "migrate")
+	run(t, pool, "SELECT fenceq.retry_job(1)")
+	assert.Equal(t, []int32{0}, column[int32](t, pool, "SELECT steps FROM fenceq.claim_job('w')"))
+}
+
 // notes is a later migration that declares its losses.
 const notes = `-- +goose Up
 CREATE TABLE fenceq.note (pinned boolean);

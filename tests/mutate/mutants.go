@@ -24,8 +24,25 @@ const (
 	guardTakes = "TestG12AGuardedTableTakesWritesOnlyAfterAnAcceptedFence"
 	guardBatch = "TestG12ABatchPassesTheGuardOnlyIfEveryVerdictIsAccepted"
 
-	clock      = `clock_timestamp\(\)`
-	limitWaits = `fenceq\.limit_waits\([a-z.]+\)`
+	savedOnce  = "TestG13AStepIsSavedOnceTogetherWithItsWrites"
+	liveClaim  = "TestG13OnlyTheLiveClaimSavesOrReadsSteps"
+	rewound    = "TestG13AClaimWhoseStepsTheDatabaseLostIsRefused"
+	halfPruned = "TestG13AJobThatHasLostStepsToPruningCannotBeRetried"
+	inOrder    = "TestSignalsOfOneNameAreKeptAndConsumedInOrderEachOnce"
+	timers     = "TestG14AClaimAloneFiresATimerOrATimeout"
+	signalRace = "TestG14ASignalRacesTheStartOfTheWait"
+	heldRow    = "TestG14ASignalReachesAJobWhoseRowIsHeld"
+	shortcut   = "TestG14ASignalGetsPastTheShortcutAndAPause"
+	lastChild  = "TestG14AParentResumesHoweverItsLastChildEnds"
+	lastTwo    = "TestG14TheLastTwoChildrenEndAtOnceAndEachThenClaims"
+	folded     = "TestG11ABacklogOfEndedChildrenIsFoldedBeforeItIsAddedUp"
+	orphans    = "TestNoChildStartsWhileACancelIsCarriedOn"
+
+	noFence     = "(SELECT j.ctid FROM fenceq.live_job j WHERE j.id = job_id)"
+	fence       = `fenceq\.fence\(job_id, epoch\)`
+	leaveNotice = `fenceq\.leave_notice`
+	clock       = `clock_timestamp\(\)`
+	limitWaits  = `fenceq\.limit_waits\([a-z.]+\)`
 )
 
 var mutants = []mutant{
@@ -94,4 +111,28 @@ var mutants = []mutant{
 	{"the mark outlives its transaction", guardTakes, []edit{{"mark_fenced", `END, true\)`, "END, false)"}}},
 	{"one accepted verdict marks a batch", guardBatch, []edit{{"mark_if_accepted", `ALL`, "ANY"}}},
 	{"checkpoint_jobs leaves the mark as it was", guardBatch, []edit{{"checkpoint_jobs", `fenceq\.mark_if_accepted`, "cardinality"}}},
+	{"save_steps leaves the mark as it was", guardBatch, []edit{{"save_steps", `fenceq\.mark_if_accepted`, "cardinality"}}},
+
+	// Steps.
+	{"save_step has no fence", liveClaim, []edit{{"save_step", fence, noFence}}},
+	{"a wait has no fence", liveClaim, []edit{{"await", fence, noFence}}},
+	{"get_steps answers any claim", liveClaim, []edit{{"get_steps", `IF verdict <> 'accepted'`, "IF false"}}},
+	{"save_steps saves refused steps too", savedOnce, []edit{{"save_steps", `WHEN c\.verdict = 'accepted' THEN`, "WHEN true THEN"}}},
+	{"a second save does not raise", savedOnce, []edit{{"add_step", `PERFORM fenceq\.refuse_step\([a-z_, ]+\)`, "RETURN now()"}}},
+	{"lost steps go unnoticed", rewound, []edit{{"step_verdict", `< saved_before`, "< 0"}}},
+	{"a half-pruned job is retried", halfPruned, []edit{{"revive_job", `h\.job_id = job_id`, "false"}}},
+	{"a replayed wait is not answered from its step", inOrder, []edit{{"await", `AND s\.step = step`, "AND false"}}},
+
+	// Wake-ups.
+	{"a deadline hides its job", timers, []edit{{"suspend_job", `WHEN deadline IS NULL`, "WHEN true"}}},
+	{"a replay starts the timer anew", timers, []edit{{"await", `coalesce\(wait\.deadline,`, "coalesce("}}},
+	{"a signal leaves no notice", signalRace, []edit{{"send_signal", leaveNotice, "abs"}}},
+	{"a wait leaves no notice", signalRace, []edit{{"begin_wait", leaveNotice, "abs"}}},
+	{"a child's end leaves no notice", lastChild, []edit{{"count_children", leaveNotice, "abs"}}},
+	{"shortcut: a child's end is not counted", lastChild, []edit{{"finish_plain_job", `, j\.parent_id\)`, ")"}}},
+	{"shortcut: a claim ignores notices", shortcut, []edit{{"pick_plain_jobs", `n\.due_at <= clock`, "false"}}},
+	{"a transaction reads its own notices", lastTwo, []edit{{"is_readable", `pg_current_xact_id_if_assigned\(\)`, "NULL"}}},
+	{"the notice of a held job is dropped", heldRow, []edit{{"resume_if_ready", leaveNotice, "concat"}}},
+	{"the notice of a parent with a backlog is dropped", folded, []edit{{"read_notices", leaveNotice, "concat"}}},
+	{"a claim starts the child of a cancelled job", orphans, []edit{{"screen_conditional", `= 'cancelled'`, "IS NULL AND false"}}},
 }
