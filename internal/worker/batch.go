@@ -113,6 +113,7 @@ func (b *Batch) run(h *Handler) {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("panic: %v\n\n%s", p, debug.Stack())
 		}
+		b.seats[0].a.queue.together.Store(int64(len(b.seats)))
 		for _, s := range b.seats {
 			s.done <- cmp.Or(b.failure(s), err)
 		}

@@ -131,6 +131,7 @@ func (g *group) breakUp(conn *pgconn.PgConn) {
 func (g *group) commit(ctx context.Context, tx *pgxTx) {
 	switch err := commitShares(ctx, tx, sharesOf(g.members)); {
 	case err == nil:
+		g.announceFinishes()
 		dismiss(g.members, committed)
 	case errors.Is(err, errCommitUnknown):
 		dismiss(g.members, inDoubt)
@@ -139,6 +140,17 @@ func (g *group) commit(ctx context.Context, tx *pgxTx) {
 		g.retry(g.members[:half])
 		g.retry(g.members[half:])
 	}
+}
+
+// announceFinishes tells the queue how many slots are about to come free.
+func (g *group) announceFinishes() {
+	q, n := g.members[0].a.queue, int64(0)
+	for _, m := range g.members {
+		if m.a.queue == q && m.checkpoint == nil {
+			n++
+		}
+	}
+	q.together.Store(n)
 }
 
 // retry runs some of the members as a group of their own, by the same deadlines.

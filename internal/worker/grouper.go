@@ -13,6 +13,9 @@ const (
 	// A larger group saves little, as its functions run in turn. And if each makes
 	// a savepoint, more would overflow the server's cache of subtransactions.
 	maxGroup = 64
+	// minGroup is how many writes are worth a group beside those in flight. One group at a
+	// time would leave the server and the worker waiting for each other at every statement.
+	minGroup = 16
 	// groupTime is how long a group's functions should take together. Slower ones
 	// get smaller groups, and so more connections.
 	groupTime = 50 * time.Millisecond
@@ -22,7 +25,7 @@ const (
 
 // A grouper forms the groups of one handler with group commit. A group takes the
 // writes that gathered during the previous one, so the only write of an idle
-// queue does not wait. A full group starts at once, beside the others.
+// queue does not wait. Enough of them start at once, beside the others.
 //
 // Whatever is unusual is left to the plain way of writing: a member that is
 // refused, fails or is slow is sent off to write alone, and finds its error there.
@@ -56,6 +59,7 @@ const (
 func newGrouper(w *worker) *grouper {
 	g := &grouper{w: w}
 	g.init(maxGroup, g.form)
+	g.enough = minGroup
 	return g
 }
 

@@ -11,7 +11,8 @@ import (
 // exactly one goroutine, the host, is on its way to take them.
 type lobby[T comparable] struct {
 	arrivals
-	host func() // decides when to go, and calls take once
+	host   func() // decides when to go, and calls take once
+	enough int    // if set, so many need not wait for their time
 
 	mu      sync.Mutex
 	waiting []guest[T] // in order of arrival
@@ -47,7 +48,7 @@ func (l *lobby[T]) enter(v T) {
 	if !l.hosted {
 		l.hosted = true
 		go l.host()
-	} else if len(l.waiting) == l.size {
+	} else if len(l.waiting) == l.size || len(l.waiting) == l.enough {
 		signal(l.changed)
 	}
 }
@@ -73,7 +74,10 @@ func (l *lobby[T]) await(due func(since time.Time) time.Time) {
 			return
 		}
 		since := l.waiting[0].came
-		end := later(due(since), since)
+		end := since
+		if l.enough == 0 || len(l.waiting) < l.enough {
+			end = later(due(since), since)
+		}
 		l.mu.Unlock()
 		if l.coming.Load() > 0 {
 			end = end.Add(maxGather)

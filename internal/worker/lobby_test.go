@@ -28,3 +28,29 @@ func TestWhoIsLeftOverInALobbyWaitsFromTheirOwnArrival(t *testing.T) {
 		assert.Equal(t, time.Minute, time.Since(came))
 	})
 }
+
+func TestEnoughInALobbyWaitOnlyForThoseWhoAreComing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := lobby[int]{enough: 2}
+		taken, began := make(chan []int, 1), time.Now()
+		l.init(10, func() {
+			l.await(func(since time.Time) time.Time { return since.Add(time.Minute) })
+			taken <- l.take()
+		})
+		enter := func(n int) {
+			l.enter(n)
+			synctest.Wait()
+		}
+		enter(1)
+		enter(2)
+		assert.Equal(t, []int{1, 2}, <-taken)
+
+		l.coming.Add(1)
+		enter(3)
+		enter(4)
+		enter(5)
+		l.arrived()
+		assert.Equal(t, []int{3, 4, 5}, <-taken)
+		assert.Zero(t, time.Since(began))
+	})
+}

@@ -38,6 +38,9 @@ type queue struct {
 	resting   atomic.Bool  // it sleeps for longer than Poll, so pollTogether must ask for it
 	need      atomic.Int64 // free slots that the claimer waits for
 
+	together     atomic.Int64 // handlers that a group or a batch has just let go
+	awaitingPool atomic.Int64 // writes that wait for a connection
+
 	freed chan struct{} // need is met
 	wake  chan struct{} // there may be new work
 
@@ -201,14 +204,25 @@ func (q *queue) awaitSlots(ctx context.Context, lastBatch int64) bool {
 		case <-ctx.Done():
 		}
 	}
-	q.need.Store(lastBatch)
-	for end := time.Now().Add(2 * time.Millisecond); q.free() < lastBatch; {
-		if !q.await(ctx, q.freed, time.Until(end)) {
-			break
-		}
+	// The slots of a large group are worth a claim by themselves, which then overlaps with the other groups.
+	if n := q.together.Swap(0); n >= minGroup {
+		lastBatch = n
 	}
+	q.gatherSlots(ctx, lastBatch, 2*time.Millisecond)
+	// More jobs would only join the writes that wait for a connection, until half of those have had their turn.
+	q.gatherSlots(ctx, (q.free()+q.awaitingPool.Load())/2, maxGather)
 	q.need.Store(q.concurrency + 1) // never met: nobody waits now
 	return ctx.Err() == nil
+}
+
+// gatherSlots waits up to d for n slots to be free.
+func (q *queue) gatherSlots(ctx context.Context, n int64, d time.Duration) {
+	q.need.Store(n)
+	for end := time.Now().Add(d); q.free() < n; {
+		if !q.await(ctx, q.freed, time.Until(end)) {
+			return
+		}
+	}
 }
 
 // await waits up to d for a signal, and says whether it came.

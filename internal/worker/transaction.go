@@ -32,6 +32,8 @@ func (a *Attempt) PgxTx(fn func(pgx.Tx) error) Begin {
 		fn = func(pgx.Tx) error { return nil }
 	}
 	return Begin{shareable: fn, open: func(ctx context.Context) (transaction, error) {
+		a.queue.awaitingPool.Add(1)
+		defer a.queue.awaitingPool.Add(-1)
 		tx, err := acquireTx(ctx, a.Pool())
 		return transaction{
 			db:       tx,
