@@ -146,7 +146,7 @@ func (g *group) commit(ctx context.Context, tx *pgxTx) {
 func (g *group) announceFinishes() {
 	q, n := g.members[0].a.queue, int64(0)
 	for _, m := range g.members {
-		if m.a.queue == q && m.checkpoint == nil {
+		if m.a.queue == q && m.finishes() {
 			n++
 		}
 	}

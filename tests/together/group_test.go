@@ -189,7 +189,21 @@ func TestASlowFunctionDoesNotHoldUpItsGroup(t *testing.T) {
 	}
 }
 
-// The fence checks that a job's last checkpoint stands, which may wait for the job's row.
+func TestASlowFenceDoesNotHoldUpItsGroup(t *testing.T) {
+	pool := newDatabase(t)
+	holder := testdb.Connect(t, urlOf(pool))
+	testdb.Exec(t, holder, `
+		CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NULL; END';
+		CREATE TRIGGER stall AFTER INSERT ON fenceq.ended_job FOR EACH ROW WHEN (NEW.args = '3') EXECUTE FUNCTION stall();
+		SELECT pg_advisory_lock(7)`)
+	l := new(lineup).form(t, pool)
+	l.release()
+	l.expect("done", 1, 2, 4, 5)
+	testdb.Exec(t, holder, "SELECT pg_advisory_unlock(7)")
+	l.expect("done", 3)
+	requireDoneOnce(t, pool, 1, 2, 3, 4, 5)
+}
+
 func TestALockedRowWithACheckpointDoesNotHoldUpItsGroup(t *testing.T) {
 	pool := newDatabase(t)
 	l := &lineup{before: func(ctx context.Context, j *job) error { return j.Checkpoint(ctx, 1, nil) }}
