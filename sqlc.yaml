@@ -57,6 +57,7 @@ sql:
           - { column: fenceq.jobs.last_error, go_type: *maybe_text }
           - { column: fenceq.jobs.lease_until, go_type: *maybe_time }
           - { column: fenceq.jobs.started_at, go_type: *maybe_time }
+          - { column: fenceq.jobs.start_by, go_type: *maybe_time }
           - { column: fenceq.jobs.finished_at, go_type: *maybe_time }
           - { column: fenceq.jobs.parent_id, go_type: { type: int64, pointer: true } }
           - { column: fenceq.attempts.error, go_type: *maybe_text }

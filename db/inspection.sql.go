@@ -86,16 +86,22 @@ func (q *Queries) ExplainJob(ctx context.Context, arg ExplainJobParams) ([]Reaso
 const findJobs = `-- name: FindJobs :one
 SELECT job_ids, next_cursor FROM fenceq.find_jobs(
   queue => $1::text, state => $2::text, kind => $3::text,
-  max_jobs => $4::int, after => $5::text
+  max_jobs => $4::int, after => $5::text,
+  tag => $6::text, unique_key => $7::text,
+  concurrency_key => $8::text, search => $9::text
 )
 `
 
 type FindJobsParams struct {
-	Queue   *string
-	State   *string
-	Kind    *string
-	MaxJobs *int32
-	After   *string
+	Queue          *string
+	State          *string
+	Kind           *string
+	MaxJobs        *int32
+	After          *string
+	Tag            *string
+	UniqueKey      *string
+	ConcurrencyKey *string
+	Search         *string
 }
 
 // FindJobs returns the ids of one page of matching jobs, newest first. The page may be short or
@@ -107,6 +113,10 @@ func (q *Queries) FindJobs(ctx context.Context, arg FindJobsParams) (Page, error
 		arg.Kind,
 		arg.MaxJobs,
 		arg.After,
+		arg.Tag,
+		arg.UniqueKey,
+		arg.ConcurrencyKey,
+		arg.Search,
 	)
 	var i Page
 	err := row.Scan(&i.JobIDs, &i.NextCursor)
@@ -114,7 +124,7 @@ func (q *Queries) FindJobs(ctx context.Context, arg FindJobsParams) (Page, error
 }
 
 const getJobs = `-- name: GetJobs :many
-SELECT id, queue, kind, state, args, metadata, priority, attempt, max_attempts, unique_key, run_at, owner, lease_until, checkpoint, result, last_error, created_at, finished_at, started_at, unique_while, concurrency_key, depends_on, parent_id FROM fenceq.jobs WHERE id = ANY ($1::bigint[]) ORDER BY array_position($1::bigint[], id)
+SELECT id, queue, kind, state, args, metadata, priority, attempt, max_attempts, unique_key, run_at, owner, lease_until, checkpoint, result, last_error, created_at, finished_at, started_at, unique_while, concurrency_key, depends_on, parent_id, start_by, tags FROM fenceq.jobs WHERE id = ANY ($1::bigint[]) ORDER BY array_position($1::bigint[], id)
 `
 
 type GetJobsParams struct {
@@ -155,6 +165,8 @@ func (q *Queries) GetJobs(ctx context.Context, arg GetJobsParams) ([]Job, error)
 			&i.ConcurrencyKey,
 			&i.DependsOn,
 			&i.ParentID,
+			&i.StartBy,
+			&i.Tags,
 		); err != nil {
 			return nil, err
 		}

@@ -134,7 +134,7 @@ type Finding struct {
 	BackendPID *int32
 }
 
-// Live and ended jobs alike. For a monitor, args, metadata, the keys, checkpoint, result and last_error are NULL.
+// Live and ended jobs alike. For a monitor, args, metadata, the keys, tags, checkpoint, result and last_error are NULL.
 type Job struct {
 	// The job's id. Opaque.
 	ID    int64
@@ -165,6 +165,10 @@ type Job struct {
 	DependsOn []int64
 	// The job whose child it is, if any.
 	ParentID *int64
+	// The time after which its first attempt must not begin, if any. NULL once it has ended.
+	StartBy *time.Time
+	// Its tags, sorted. Search them with find_jobs, which has an index.
+	Tags []string
 }
 
 // Always empty. Names the columns that find_jobs returns.
@@ -213,11 +217,13 @@ type Queue struct {
 	MaxStarts        *int32
 	Per              *time.Duration
 	Ordered          bool
+	Fair             bool
+	MaxStartsPerKey  *int32
 }
 
 // Always empty. Names the columns that explain_job returns.
 type Reason struct {
-	// row_held, uncertain, waiting, not_due, paused, at_limit, behind, expired, ready, key_taken, dependency_failed or parent_cancelled. More may be added.
+	// row_held, uncertain, waiting, not_due, paused, at_limit, behind, late, expired, ready, key_taken, dependency_failed or parent_cancelled. More may be added.
 	Reason string
 	// The reason in words, for people. Holds no payload.
 	Detail string
@@ -284,7 +290,7 @@ type Step struct {
 
 // Always empty. Names the columns that maintain returns.
 type Task struct {
-	// prune_jobs, prune_wakeups and, if there is such work, settle_dependents and read_notices. More may be added.
+	// prune_jobs, prune_wakeups and, if there is such work, settle_dependents, read_notices and prune_key_starts. More may be added.
 	Task string
 	// About how many rows the task dealt with.
 	Count int64

@@ -7,7 +7,6 @@ package db
 
 import (
 	"context"
-
 	"time"
 )
 
@@ -25,6 +24,22 @@ func (q *Queries) CancelJob(ctx context.Context, arg CancelJobParams) (bool, err
 	var cancelled bool
 	err := row.Scan(&cancelled)
 	return cancelled, err
+}
+
+const deleteJob = `-- name: DeleteJob :one
+SELECT fenceq.delete_job(job_id => $1::bigint)::boolean AS deleted
+`
+
+type DeleteJobParams struct {
+	JobID int64
+}
+
+// DeleteJob erases an ended job with everything that is stored about it. It returns false if the job has not ended.
+func (q *Queries) DeleteJob(ctx context.Context, arg DeleteJobParams) (bool, error) {
+	row := q.db.QueryRow(ctx, deleteJob, arg.JobID)
+	var deleted bool
+	err := row.Scan(&deleted)
+	return deleted, err
 }
 
 const expireLease = `-- name: ExpireLease :one
@@ -194,7 +209,9 @@ SELECT fenceq.set_queue_limits(
   max_running_per_key => $3::int,
   max_starts => $4::int,
   per => $5::interval,
-  ordered => $6::boolean
+  ordered => $6::boolean,
+  fair => $7::boolean,
+  max_starts_per_key => $8::int
 )
 `
 
@@ -205,6 +222,8 @@ type SetQueueLimitsParams struct {
 	MaxStarts        *int32
 	Per              *time.Duration
 	Ordered          bool
+	Fair             bool
+	MaxStartsPerKey  *int32
 }
 
 // SetQueueLimits replaces all of a queue's limits. Nil is no limit.
@@ -216,6 +235,8 @@ func (q *Queries) SetQueueLimits(ctx context.Context, arg SetQueueLimitsParams) 
 		arg.MaxStarts,
 		arg.Per,
 		arg.Ordered,
+		arg.Fair,
+		arg.MaxStartsPerKey,
 	)
 	return err
 }
@@ -233,5 +254,71 @@ type SetRetentionParams struct {
 // SetRetention sets how long a queue keeps jobs that ended in that state. A nil Keep restores the default.
 func (q *Queries) SetRetention(ctx context.Context, arg SetRetentionParams) error {
 	_, err := q.db.Exec(ctx, setRetention, arg.Queue, arg.State, arg.Keep)
+	return err
+}
+
+const updateJob = `-- name: UpdateJob :one
+SELECT fenceq.update_job(
+  job_id => $1::bigint, queue => $2::text, priority => $3::int,
+  run_at => $4::timestamptz
+)::boolean AS updated
+`
+
+type UpdateJobParams struct {
+	JobID    int64
+	Queue    *string
+	Priority *int32
+	RunAt    *time.Time
+}
+
+// UpdateJob gives a job another queue, priority or due time. It returns false if the job is running or has ended.
+func (q *Queries) UpdateJob(ctx context.Context, arg UpdateJobParams) (bool, error) {
+	row := q.db.QueryRow(ctx, updateJob,
+		arg.JobID,
+		arg.Queue,
+		arg.Priority,
+		arg.RunAt,
+	)
+	var updated bool
+	err := row.Scan(&updated)
+	return updated, err
+}
+
+const updateQueueLimits = `-- name: UpdateQueueLimits :exec
+SELECT fenceq.update_queue_limits(
+  queue => $1::text,
+  max_running => $2::int,
+  max_running_per_key => $3::int,
+  max_starts => $4::int,
+  per => $5::interval,
+  ordered => $6::boolean,
+  fair => $7::boolean,
+  max_starts_per_key => $8::int
+)
+`
+
+type UpdateQueueLimitsParams struct {
+	Queue            string
+	MaxRunning       *int32
+	MaxRunningPerKey *int32
+	MaxStarts        *int32
+	Per              *time.Duration
+	Ordered          *bool
+	Fair             *bool
+	MaxStartsPerKey  *int32
+}
+
+// UpdateQueueLimits changes the limits that are not nil, and keeps the others. A limit of 0 is removed.
+func (q *Queries) UpdateQueueLimits(ctx context.Context, arg UpdateQueueLimitsParams) error {
+	_, err := q.db.Exec(ctx, updateQueueLimits,
+		arg.Queue,
+		arg.MaxRunning,
+		arg.MaxRunningPerKey,
+		arg.MaxStarts,
+		arg.Per,
+		arg.Ordered,
+		arg.Fair,
+		arg.MaxStartsPerKey,
+	)
 	return err
 }

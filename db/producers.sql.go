@@ -73,7 +73,11 @@ SELECT fenceq.enqueue_job(
   depends_on => $11::bigint[],
   delay => $12::interval,
   run_regardless => $13::boolean,
-  parent_id => $14::bigint
+  parent_id => $14::bigint,
+  on_duplicate => $15::text,
+  max_delay => $16::interval,
+  start_by => $17::timestamptz,
+  tags => $18::text[]
 )::bigint AS job_id
 `
 
@@ -92,6 +96,10 @@ type EnqueueJobParams struct {
 	Delay          *time.Duration
 	RunRegardless  *bool
 	ParentID       *int64
+	OnDuplicate    *string
+	MaxDelay       *time.Duration
+	StartBy        *time.Time
+	Tags           []string
 }
 
 // EnqueueJob adds a job and returns its id, or the id of the job that holds its unique key.
@@ -111,6 +119,10 @@ func (q *Queries) EnqueueJob(ctx context.Context, arg EnqueueJobParams) (int64, 
 		arg.Delay,
 		arg.RunRegardless,
 		arg.ParentID,
+		arg.OnDuplicate,
+		arg.MaxDelay,
+		arg.StartBy,
+		arg.Tags,
 	)
 	var job_id int64
 	err := row.Scan(&job_id)
@@ -147,7 +159,7 @@ func (q *Queries) EnqueueJobs(ctx context.Context, arg EnqueueJobsParams) ([]Enq
 }
 
 const getJob = `-- name: GetJob :one
-SELECT id, queue, kind, state, args, metadata, priority, attempt, max_attempts, unique_key, run_at, owner, lease_until, checkpoint, result, last_error, created_at, finished_at, started_at, unique_while, concurrency_key, depends_on, parent_id FROM fenceq.get_job(job_id => $1::bigint)
+SELECT id, queue, kind, state, args, metadata, priority, attempt, max_attempts, unique_key, run_at, owner, lease_until, checkpoint, result, last_error, created_at, finished_at, started_at, unique_while, concurrency_key, depends_on, parent_id, start_by, tags FROM fenceq.get_job(job_id => $1::bigint)
 `
 
 type GetJobParams struct {
@@ -182,6 +194,8 @@ func (q *Queries) GetJob(ctx context.Context, arg GetJobParams) (Job, error) {
 		&i.ConcurrencyKey,
 		&i.DependsOn,
 		&i.ParentID,
+		&i.StartBy,
+		&i.Tags,
 	)
 	return i, err
 }

@@ -49,7 +49,7 @@ func (q *Queries) ListAttempts(ctx context.Context, arg ListAttemptsParams) ([]A
 }
 
 const listQueues = `-- name: ListQueues :many
-SELECT queue, paused, due, scheduled, running, expired, failed, oldest_due_at, waiting, uncertain, max_running, max_running_per_key, max_starts, per, ordered FROM fenceq.queues ORDER BY queue
+SELECT queue, paused, due, scheduled, running, expired, failed, oldest_due_at, waiting, uncertain, max_running, max_running_per_key, max_starts, per, ordered, fair, max_starts_per_key FROM fenceq.queues ORDER BY queue
 `
 
 // ListQueues returns each queue with its counts and limits.
@@ -78,6 +78,8 @@ func (q *Queries) ListQueues(ctx context.Context) ([]Queue, error) {
 			&i.MaxStarts,
 			&i.Per,
 			&i.Ordered,
+			&i.Fair,
+			&i.MaxStartsPerKey,
 		); err != nil {
 			return nil, err
 		}

@@ -3,7 +3,9 @@
 -- empty before the end: pass NextCursor as After until it is nil.
 SELECT * FROM fenceq.find_jobs(
   queue => sqlc.narg(queue)::text, state => sqlc.narg(state)::text, kind => sqlc.narg(kind)::text,
-  max_jobs => sqlc.narg(max_jobs)::int, after => sqlc.narg(after)::text
+  max_jobs => sqlc.narg(max_jobs)::int, after => sqlc.narg(after)::text,
+  tag => sqlc.narg(tag)::text, unique_key => sqlc.narg(unique_key)::text,
+  concurrency_key => sqlc.narg(concurrency_key)::text, search => sqlc.narg(search)::text
 );
 
 -- name: GetJobs :many

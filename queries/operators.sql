@@ -8,6 +8,17 @@ SELECT fenceq.retry_job(
   job_id => sqlc.arg(job_id)::bigint, keep_checkpoint => sqlc.narg(keep_checkpoint)::boolean
 )::boolean AS retried;
 
+-- name: UpdateJob :one
+-- UpdateJob gives a job another queue, priority or due time. It returns false if the job is running or has ended.
+SELECT fenceq.update_job(
+  job_id => sqlc.arg(job_id)::bigint, queue => sqlc.narg(queue)::text, priority => sqlc.narg(priority)::int,
+  run_at => sqlc.narg(run_at)::timestamptz
+)::boolean AS updated;
+
+-- name: DeleteJob :one
+-- DeleteJob erases an ended job with everything that is stored about it. It returns false if the job has not ended.
+SELECT fenceq.delete_job(job_id => sqlc.arg(job_id)::bigint)::boolean AS deleted;
+
 -- name: ExpireLease :one
 -- ExpireLease moves a running job's deadline into the past. It returns false if the job is not running.
 SELECT fenceq.expire_lease(job_id => sqlc.arg(job_id)::bigint)::boolean AS expired;
@@ -34,7 +45,22 @@ SELECT fenceq.set_queue_limits(
   max_running_per_key => sqlc.narg(max_running_per_key)::int,
   max_starts => sqlc.narg(max_starts)::int,
   per => sqlc.narg(per)::interval,
-  ordered => sqlc.arg(ordered)::boolean
+  ordered => sqlc.arg(ordered)::boolean,
+  fair => sqlc.arg(fair)::boolean,
+  max_starts_per_key => sqlc.narg(max_starts_per_key)::int
+);
+
+-- name: UpdateQueueLimits :exec
+-- UpdateQueueLimits changes the limits that are not nil, and keeps the others. A limit of 0 is removed.
+SELECT fenceq.update_queue_limits(
+  queue => sqlc.arg(queue)::text,
+  max_running => sqlc.narg(max_running)::int,
+  max_running_per_key => sqlc.narg(max_running_per_key)::int,
+  max_starts => sqlc.narg(max_starts)::int,
+  per => sqlc.narg(per)::interval,
+  ordered => sqlc.narg(ordered)::boolean,
+  fair => sqlc.narg(fair)::boolean,
+  max_starts_per_key => sqlc.narg(max_starts_per_key)::int
 );
 
 -- name: SetRetention :exec

@@ -14,7 +14,11 @@ SELECT fenceq.enqueue_job(
   depends_on => sqlc.narg(depends_on)::bigint[],
   delay => sqlc.narg(delay)::interval,
   run_regardless => sqlc.narg(run_regardless)::boolean,
-  parent_id => sqlc.narg(parent_id)::bigint
+  parent_id => sqlc.narg(parent_id)::bigint,
+  on_duplicate => sqlc.narg(on_duplicate)::text,
+  max_delay => sqlc.narg(max_delay)::interval,
+  start_by => sqlc.narg(start_by)::timestamptz,
+  tags => sqlc.narg(tags)::text[]
 )::bigint AS job_id;
 
 -- name: EnqueueJobs :many

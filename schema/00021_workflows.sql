@@ -96,8 +96,9 @@ CREATE TABLE fenceq.notice (
   queue      text COLLATE "C" NOT NULL,
   PRIMARY KEY (queue, due_at, seq)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = off);
+CREATE INDEX notice_due ON fenceq.notice (due_at);
 COMMENT ON TABLE fenceq.notice IS
-  'Jobs that the next claim or maintain() should look at: a wait may be over, or a cancel unfinished.';
+  'Jobs that a claim or maintain() should look at: a wait may be over, a cancel unfinished or start_by past.';
 COMMENT ON COLUMN fenceq.notice.due_at IS 'When to look.';
 COMMENT ON COLUMN fenceq.notice.seq IS 'Tells the rows apart.';
 COMMENT ON COLUMN fenceq.notice.written_by IS 'The transaction that left it, which must not read it.';

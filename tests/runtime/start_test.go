@@ -52,8 +52,8 @@ func TestRunNeedsASchemaThatIsNewEnough(t *testing.T) {
 	}
 	pretend(1)
 	assert.ErrorContains(t, jobs.Run(t.Context(), pool, cfg, handler), "run `fenceq migrate`")
-	pretend(21) // which has the new tables, but not their functions
-	assert.ErrorContains(t, jobs.Run(t.Context(), pool, cfg, handler), "at version 21 and this program needs 22")
+	pretend(22) // which has the new tables, but not their functions
+	assert.ErrorContains(t, jobs.Run(t.Context(), pool, cfg, handler), "at version 22 and this program needs 23")
 	pretend(current + 1)
 	assert.NoError(t, jobs.Run(t.Context(), pool, cfg, handler))
 }

@@ -32,6 +32,7 @@ CREATE TABLE fenceq.live_job (
     parent_id       bigint,
     steps           integer,
     waiting_step    text COLLATE "C",
+    start_by        timestamp with time zone,
     CONSTRAINT live_job_pkey PRIMARY KEY (id),
     CONSTRAINT running_jobs_have_a_lease CHECK ((state = 'running'::text) = (lease_until IS NOT NULL))
 ) WITH (
@@ -60,7 +61,7 @@ COMMENT ON COLUMN fenceq.live_job.concurrency_key IS 'Groups jobs for a queue''s
 COMMENT ON COLUMN fenceq.live_job.run_regardless IS 'True if a failed or cancelled dependency does not cancel the job.';
 COMMENT ON COLUMN fenceq.live_job.blockers IS 'How many of its dependencies have not ended.';
 COMMENT ON COLUMN fenceq.live_job.awaited IS 'True if another job may depend on this one.';
-COMMENT ON COLUMN fenceq.live_job.parked IS 'True while the job is out of the line because its concurrency key has no room.';
+COMMENT ON COLUMN fenceq.live_job.parked IS 'True while the job is out of the line because its concurrency key has no room, or waits for its turn.';
 COMMENT ON COLUMN fenceq.live_job.hidden_until IS 'Until when claims do not see the job. NULL while it stands in the line.';
 COMMENT ON COLUMN fenceq.live_job.checkpoint IS 'The progress that checkpoint_job last committed.';
 COMMENT ON COLUMN fenceq.live_job.last_error IS 'Why the last unsuccessful attempt ended.';
@@ -76,6 +77,7 @@ COMMENT ON COLUMN fenceq.live_job.blocks_key IS 'True if jobs of its concurrency
 COMMENT ON COLUMN fenceq.live_job.parent_id IS 'The job whose child it is, if any.';
 COMMENT ON COLUMN fenceq.live_job.steps IS 'How many steps it has saved. NULL stands for none.';
 COMMENT ON COLUMN fenceq.live_job.waiting_step IS 'While it is suspended, the step in job_wait that it waits in.';
+COMMENT ON COLUMN fenceq.live_job.start_by IS 'The time after which its first attempt must not begin, if any.';
 
 CREATE INDEX live_job_hidden ON fenceq.live_job USING btree (queue, hidden_until) WHERE hidden_until IS NOT NULL;
 

@@ -16,7 +16,7 @@ CREATE TABLE fenceq.notice (
 );
 
 COMMENT ON TABLE fenceq.notice IS
-'Jobs that the next claim or maintain() should look at: a wait may be over, or a cancel unfinished.';
+'Jobs that a claim or maintain() should look at: a wait may be over, a cancel unfinished or start_by past.';
 
 COMMENT ON COLUMN fenceq.notice.due_at IS 'When to look.';
 COMMENT ON COLUMN fenceq.notice.seq IS 'Tells the rows apart.';
@@ -26,3 +26,5 @@ COMMENT ON COLUMN fenceq.notice.parent_id IS 'The job or a descendant, whose chi
 COMMENT ON COLUMN fenceq.notice.first_id IS 'See parent_id.';
 COMMENT ON COLUMN fenceq.notice.last_id IS 'See parent_id.';
 COMMENT ON COLUMN fenceq.notice.queue IS 'The job''s queue, whose claims read the notice.';
+
+CREATE INDEX notice_due ON fenceq.notice USING btree (due_at);

@@ -14,5 +14,9 @@ CREATE TYPE fenceq.job_spec AS (
     depends_on      bigint[],
     delay           interval,
     run_regardless  boolean,
-    parent_id       bigint
+    parent_id       bigint,
+    on_duplicate    text,
+    max_delay       interval,
+    start_by        timestamp with time zone,
+    tags            text[]
 );

@@ -102,6 +102,12 @@ END;
 COMMENT ON FUNCTION fenceq.check_delay IS
   'Internal. True, or raises unless delay is NULL or from zero to 1000 years.';
 
+CREATE FUNCTION fenceq.check_time(what text, at timestamptz) RETURNS boolean LANGUAGE sql STABLE
+RETURN fenceq.check_that(at IS NULL OR at BETWEEN '0001-01-01 00:00Z' AND '9999-12-31 00:00Z',
+                         what || ' must be in the years 1 to 9999');
+COMMENT ON FUNCTION fenceq.check_time IS
+  'Internal. True, or raises unless the time is NULL or one that every language can read.';
+
 CREATE FUNCTION fenceq.check_claim(job_id bigint, epoch bigint) RETURNS boolean LANGUAGE sql STABLE
 RETURN fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL')
    AND fenceq.check_that(epoch >= 1, 'epoch must be the positive number that the claim returned');

@@ -114,35 +114,3 @@ END $$;
 COMMENT ON FUNCTION fenceq.cancel_children IS
   'Internal. Cancels up to 1,000 of the children that the notice names, without waiting, and leaves '
   'notices for what remains. Returns how many rows that counts as.';
-
-CREATE FUNCTION fenceq.is_conditional(job fenceq.live_job) RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN (job).parent_id IS NOT NULL;
-COMMENT ON FUNCTION fenceq.is_conditional IS
-  'Internal. Whether a claim must ask screen_conditional before it starts the job.';
-
-CREATE FUNCTION fenceq.screen_conditional(INOUT scan fenceq.line_scan)
-LANGUAGE plpgsql AS $$
-DECLARE
-  cancelled bigint[];
-  orphans tid[];
-  affordable tid[];
-BEGIN
-  scan.met_conditional := false;
-  cancelled := ARRAY(
-    SELECT p.id
-    FROM (SELECT DISTINCT j.parent_id AS id FROM fenceq.live_job j WHERE j.ctid = ANY (scan.locked)) p
-    WHERE (SELECT e.state FROM fenceq.ended_job e WHERE e.id = p.id) = 'cancelled');
-  IF cancelled = '{}' THEN
-    RETURN;
-  END IF;
-  SELECT array_agg(i.job) FILTER (WHERE j.parent_id = ANY (cancelled)),
-         coalesce(array_agg(i.job ORDER BY i.n)
-                  FILTER (WHERE (j.parent_id = ANY (cancelled)) IS NOT TRUE), '{}')
-  INTO orphans, scan.locked
-  FROM unnest(scan.locked) WITH ORDINALITY i (job, n) JOIN fenceq.live_job j ON j.ctid = i.job;
-  affordable := fenceq.within_bytes(orphans);
-  scan.chores := scan.chores + fenceq.cancel_locked(affordable, fenceq.orphan_error(), 1000)
-               + CASE WHEN affordable = orphans THEN cardinality(orphans) ELSE 1000 END;
-END $$;
-COMMENT ON FUNCTION fenceq.screen_conditional IS
-  'Internal. Drops from the locked jobs those whose parents are cancelled, and cancels them.';

@@ -1,6 +1,6 @@
 -- Choosing the jobs of a claim. pick_jobs is the one sequence that every claim follows. Unless a
 -- shortcut applies, the jobs come from pick_in_order, from pick_by_key under a limit for each key,
--- or from pick_by_id.
+-- from pick_fairly, or from pick_by_id.
 
 CREATE FUNCTION fenceq.pick_jobs(
   scan fenceq.line_scan, job_id bigint, max_jobs int, lease interval,
@@ -53,7 +53,9 @@ BEGIN
   scan.clock := clock_timestamp();
   IF job_id IS NOT NULL THEN
     scan := fenceq.pick_by_id(scan, q, job_id);
-  ELSIF fenceq.key_limit(q) IS NULL THEN
+  ELSIF q.fair THEN
+    scan := fenceq.pick_fairly(scan, q, room);
+  ELSIF NOT fenceq.limits_keys(q) THEN
     scan := fenceq.pick_in_order(scan, room);
   ELSE
     scan := fenceq.pick_by_key(scan, q, room);
@@ -94,7 +96,7 @@ BEGIN
   IF scan.met_expired THEN
     scan := fenceq.screen_expired(scan);
   END IF;
-  IF fenceq.key_limit(q) IS NULL THEN
+  IF NOT fenceq.limits_keys(q) THEN
     scan.picked := scan.locked;
   ELSE
     scan := fenceq.admit_by_key(scan, q);
@@ -109,8 +111,11 @@ DECLARE
   returned tid[];
 BEGIN
   IF q.ordered THEN
-    returned := fenceq.check_watched_keys(q.name);
-  ELSE
+    returned := fenceq.check_watched_keys(q);
+  END IF;
+  IF fenceq.uses_turns(q) THEN
+    returned := fenceq.take_turns(q, scan.kinds, greatest(room, 100));
+  ELSIF NOT q.ordered THEN
     returned := fenceq.parked_with_room(q, scan.kinds);
   END IF;
   PERFORM fenceq.return_to_line(returned);

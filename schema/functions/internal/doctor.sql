@@ -137,7 +137,11 @@ BEGIN
     SELECT j.id, j.queue, j.kind,
            coalesce(j.lease_until, j.run_at) AS due_at,
            (j.lease_until > statement_timestamp()) IS TRUE AS running,
-           fenceq.may_run(j, before) AND j.parked IS NOT TRUE AS late
+           -- Where fairness alone parks jobs, a parked job waits for nothing but a worker.
+           fenceq.may_run(j, before) AND (j.parked IS NOT TRUE OR j.queue = ANY (ARRAY(
+             SELECT s.name FROM fenceq.queue_setting s
+             WHERE s.name = ANY (queues) AND s.fair AND NOT s.ordered AND s.max_starts_per_key IS NULL
+           ))) AS late
     FROM fenceq.live_job j
     WHERE j.queue = ANY (queues)
   ), by_kind AS MATERIALIZED (

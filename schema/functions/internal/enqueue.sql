@@ -10,12 +10,13 @@ DECLARE
   have_keys boolean;
   have_dependencies boolean;
   have_parents boolean;
+  have_controls boolean;
   edges record;
 BEGIN
   SELECT array_agg(nextval('fenceq.job_id_seq')), array_agg(DISTINCT s.queue COLLATE "C"),
          bool_or(s.unique_key IS NOT NULL), bool_or(cardinality(s.depends_on) > 0),
-         bool_or(s.parent_id IS NOT NULL)
-  INTO job_ids, queues, have_keys, have_dependencies, have_parents
+         bool_or(s.parent_id IS NOT NULL), bool_or(fenceq.has_controls(given))
+  INTO job_ids, queues, have_keys, have_dependencies, have_parents, have_controls
   FROM unnest(specs) given, fenceq.with_defaults(given) s WHERE fenceq.check_spec(given);
   FOREACH queue IN ARRAY queues LOOP
     PERFORM fenceq.check_access(access, queue), fenceq.wake(queue);
@@ -28,14 +29,18 @@ BEGIN
 
   INSERT INTO fenceq.live_job (
     id, created_at, state, attempt, run_at, max_attempts, priority, queue, kind, args, metadata,
-    unique_key, unique_while, concurrency_key, run_regardless, parent_id)
-  SELECT job_ids[n], clock, 'pending', 0, coalesce(s.run_at, clock + s.delay, clock),
+    unique_key, unique_while, concurrency_key, run_regardless, parent_id, start_by)
+  SELECT job_ids[n], clock, 'pending', 0, fenceq.due_time(given.spec, clock, clock),
          s.max_attempts, s.priority, s.queue, s.kind, s.args, nullif(s.metadata, '{}'),
          s.unique_key, s.unique_while, s.concurrency_key, nullif(s.run_regardless, false),
-         s.parent_id
+         s.parent_id, s.start_by
   FROM (SELECT unnest(specs) AS spec, generate_series(1, cardinality(specs)) AS n) given,
        fenceq.with_defaults(given.spec) s
   WHERE job_ids[n] = holders[n];
+
+  IF have_controls THEN
+    PERFORM fenceq.add_controls(specs, job_ids, holders);
+  END IF;
 
   -- Before the dependencies, since one that has failed ends the child at once.
   IF have_parents THEN
@@ -60,3 +65,50 @@ END $$;
 COMMENT ON FUNCTION fenceq.add_jobs IS
   'Internal. Checks and adds one or more jobs, for a caller with that access to their queues. '
   'Where a holder differs from the id beside it, the job was a duplicate and was not added.';
+
+CREATE FUNCTION fenceq.add_controls(specs fenceq.job_spec[], job_ids bigint[], holders bigint[])
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  duplicate record;
+BEGIN
+  INSERT INTO fenceq.job_tag (job_id, tag)
+  SELECT DISTINCT job_ids[s.ordinality], tag COLLATE "C"
+  FROM unnest(specs) WITH ORDINALITY s, unnest(s.tags) tag
+  WHERE job_ids[s.ordinality] = holders[s.ordinality];
+
+  -- A notice for the deadline ends the job even if no worker takes its kind.
+  INSERT INTO fenceq.notice (queue, due_at, job_id)
+  SELECT coalesce(s.queue, 'default'), s.start_by + interval '1 microsecond', job_ids[s.ordinality]
+  FROM unnest(specs) WITH ORDINALITY s
+  WHERE s.start_by IS NOT NULL AND job_ids[s.ordinality] = holders[s.ordinality];
+
+  -- In the order of locks. Of several duplicates of one job, the last has its way.
+  FOR duplicate IN
+    SELECT holders[given.n] AS holder, given.spec
+    FROM (SELECT unnest(specs) AS spec, generate_series(1, cardinality(specs)) AS n) given
+    WHERE (given.spec).on_duplicate = 'replace' AND job_ids[given.n] <> holders[given.n]
+    ORDER BY holders[given.n], given.n
+  LOOP
+    PERFORM fenceq.replace_job(duplicate.holder, duplicate.spec);
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.add_controls IS
+  'Internal. The part of add_jobs for tags, start_by and on_duplicate.';
+
+CREATE FUNCTION fenceq.replace_job(job_id bigint, spec fenceq.job_spec) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  job record;
+BEGIN
+  SELECT j.ctid, j.queue, j.created_at INTO job FROM fenceq.live_job j
+  WHERE j.id = job_id AND j.started_at IS NULL FOR NO KEY UPDATE;
+  IF NOT FOUND THEN
+    RETURN;
+  END IF;
+  PERFORM fenceq.check_access('producer', job.queue); -- which may not be the duplicate's
+  PERFORM fenceq.rewrite_job(job.ctid, s.args, s.metadata,
+                             fenceq.due_time(spec, job.created_at, clock_timestamp()))
+  FROM fenceq.with_defaults(spec) s;
+END $$;
+COMMENT ON FUNCTION fenceq.replace_job IS
+  'Internal. Gives the job a duplicate''s args, metadata and due time, unless it has started.';

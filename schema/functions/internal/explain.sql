@@ -61,7 +61,9 @@ BEGIN
     RETURN NEXT fenceq.explain_orphan(parent);
   END IF;
 
-  IF job.state = 'running' THEN
+  IF fenceq.is_late(job, clock_timestamp()) THEN
+    RETURN NEXT fenceq.reason('late', 'its start_by has passed, so it will be cancelled');
+  ELSIF job.state = 'running' THEN
     RETURN NEXT fenceq.reason('expired', 'its lease is over, and no worker has taken it over yet');
   ELSIF NOT held_back AND (wait.is_over OR fenceq.may_run(job, clock_timestamp())) THEN
     RETURN NEXT fenceq.reason(
@@ -118,6 +120,16 @@ BEGIN
     RETURN NEXT fenceq.reason(
       'at_limit', format('its queue is at its limit of %s starts in %s', q.max_starts, q.per),
       until => starts.opens_at);
+  END IF;
+
+  IF q.max_starts_per_key IS NOT NULL AND job.concurrency_key IS NOT NULL THEN
+    starts := fenceq.key_rate_room(q, job.concurrency_key);
+    IF starts.room <= 0 THEN
+      RETURN NEXT fenceq.reason(
+        'at_limit',
+        format('its concurrency key is at its limit of %s starts in %s', q.max_starts_per_key, q.per),
+        until => starts.opens_at);
+    END IF;
   END IF;
 
   IF q.ordered THEN

@@ -1,34 +1,107 @@
--- The two halves of find_jobs. Each returns up to `want` jobs that match, and reads a bounded
--- number to find them. A NULL for queues, state or kind matches every job.
+-- The parts of find_jobs. Each returns up to `want` jobs that match, and reads a bounded number to
+-- find them.
 
-CREATE FUNCTION fenceq.find_live(queues text[], state text, kind text, want int, before_id bigint)
+CREATE VIEW fenceq.job_filter AS
+SELECT NULL::text[] AS queues, NULL::text AS state, NULL::text AS kind, NULL::text AS tag,
+       NULL::text AS unique_key, NULL::text AS concurrency_key
+WHERE false;
+COMMENT ON VIEW fenceq.job_filter IS
+  'Private, and always empty. Names what find_jobs looks for. A NULL matches every job.';
+COMMENT ON COLUMN fenceq.job_filter.queues IS 'The queues to look in.';
+COMMENT ON COLUMN fenceq.job_filter.state IS 'A state, or due, scheduled, expired or unfinished.';
+COMMENT ON COLUMN fenceq.job_filter.tag IS 'A tag.';
+SELECT fenceq.copy_comments('fenceq.job_filter', 'fenceq.live_job');
+
+CREATE FUNCTION fenceq.has_names(
+  f fenceq.job_filter, queue text, kind text, unique_key text, concurrency_key text)
+RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN ((f).queues IS NULL OR queue COLLATE "C" = ANY ((f).queues))
+   AND ((f).kind IS NULL OR kind COLLATE "C" = (f).kind)
+   AND ((f).unique_key IS NULL OR unique_key COLLATE "C" = (f).unique_key)
+   AND ((f).concurrency_key IS NULL OR concurrency_key COLLATE "C" = (f).concurrency_key);
+COMMENT ON FUNCTION fenceq.has_names IS 'Internal. Whether a job with these names passes the filter.';
+
+CREATE FUNCTION fenceq.has_live_state(f fenceq.job_filter, job fenceq.job_timing) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN CASE coalesce((f).state, 'unfinished')
+  WHEN 'unfinished' THEN true
+  WHEN 'due' THEN (job).is_due
+  WHEN 'scheduled' THEN (job).state = 'pending' AND NOT (job).is_due
+  WHEN 'expired' THEN (job).lease_until <= statement_timestamp()
+  ELSE (job).state = (f).state
+END;
+COMMENT ON FUNCTION fenceq.has_live_state IS 'Internal. Whether a live job has the filter''s state.';
+
+CREATE FUNCTION fenceq.find_page(
+  f fenceq.job_filter, want int, before_id bigint, before timestamptz)
+RETURNS fenceq.page_row
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  wants_ended boolean := f.state IN ('done', 'failed', 'cancelled');
+  page fenceq.page_row := ('{}'::bigint[], NULL::text);
+  ended fenceq.page_row;
+BEGIN
+  IF f.tag IS NOT NULL THEN
+    RETURN fenceq.find_tagged(f, want, before_id);
+  END IF;
+  IF before IS NULL AND wants_ended IS NOT TRUE THEN
+    page := fenceq.find_live(f, want, before_id);
+  END IF;
+  -- Once the live jobs have run out, ended jobs fill the rest of the page.
+  IF page.next_cursor IS NULL AND wants_ended IS NOT FALSE THEN
+    ended := fenceq.find_ended(
+      f, want - cardinality(page.job_ids), before_id, coalesce(before, 'infinity'));
+    page.job_ids := page.job_ids || ended.job_ids;
+    page.next_cursor := ended.next_cursor;
+  END IF;
+  RETURN page;
+END $$;
+COMMENT ON FUNCTION fenceq.find_page IS 'Internal. find_jobs without its checks and its search.';
+
+CREATE FUNCTION fenceq.find_tagged(f fenceq.job_filter, want int, before_id bigint)
+RETURNS fenceq.page_row
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  budget CONSTANT int := 10000; -- the most jobs that one call reads
+  tagged bigint[] := ARRAY(
+    SELECT t.job_id FROM fenceq.job_tag t
+    WHERE (t.tag, t.job_id) < (f.tag, before_id) AND t.tag >= f.tag
+    ORDER BY t.tag DESC, t.job_id DESC LIMIT budget);
+  ids bigint[];
+BEGIN
+  ids := ARRAY(
+    SELECT t FROM unnest(tagged) t
+    WHERE coalesce(
+      (SELECT fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
+              AND fenceq.has_live_state(f, j)
+       FROM fenceq.job_timing j WHERE j.id = t),
+      (SELECT fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
+              AND (f.state IS NULL OR j.state = f.state)
+       FROM fenceq.ended_job j WHERE j.id = t))
+    LIMIT want);
+  RETURN (ids, coalesce(ids[want], tagged[budget])::text);
+END $$;
+COMMENT ON FUNCTION fenceq.find_tagged IS
+  'Internal. The part of find_jobs that reads the jobs of a tag, live or ended. Its cursor is an id.';
+
+CREATE FUNCTION fenceq.find_live(f fenceq.job_filter, want int, before_id bigint)
 RETURNS fenceq.page_row
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 DECLARE
   budget CONSTANT int := 300000; -- the most jobs that one call reads
-  clock timestamptz := statement_timestamp();
   ids bigint[];
   last_read bigint;
 BEGIN
   ids := ARRAY(
     WITH within_budget AS (
-      SELECT j.id, j.queue, j.kind, j.state, j.run_at, j.lease_until, j.is_due
+      SELECT j.id, fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
+                   AND fenceq.has_live_state(f, j) AS matches
       FROM fenceq.job_timing j
       WHERE j.id < before_id
       ORDER BY j.id DESC LIMIT budget
     )
-    SELECT j.id FROM within_budget j
-    WHERE (queues IS NULL OR j.queue = ANY (queues))
-      AND (kind IS NULL OR j.kind = kind)
-      AND CASE coalesce(state, 'unfinished')
-            WHEN 'unfinished' THEN true
-            WHEN 'due' THEN j.is_due
-            WHEN 'scheduled' THEN j.state = 'pending' AND j.run_at > clock
-            WHEN 'expired' THEN j.lease_until <= clock
-            ELSE j.state = state
-          END
-    ORDER BY j.id DESC LIMIT want);
+    SELECT j.id FROM within_budget j WHERE j.matches ORDER BY j.id DESC LIMIT want);
   IF cardinality(ids) = want THEN
     RETURN (ids, ids[want]::text);
   END IF;
@@ -45,12 +118,14 @@ COMMENT ON FUNCTION fenceq.find_live IS
 -- The index ended_job_age is in order of time only within a queue and state. So this takes the
 -- newest jobs of each such group, and merges them.
 CREATE FUNCTION fenceq.find_ended(
-  queues text[], state text, kind text, want int, before_id bigint, before timestamptz)
+  f fenceq.job_filter, want int, before_id bigint, before timestamptz)
 RETURNS fenceq.page_row
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 DECLARE
-  budget CONSTANT int := 100000; -- the most jobs that one call reads in search of a kind
+  budget CONSTANT int := 100000; -- the most jobs that one call reads in search of a name
+  queues text[] := f.queues;
+  state text := f.state;
   groups fenceq.history_group[];
   horizon timestamptz;
   ids bigint[];
@@ -66,8 +141,9 @@ BEGIN
       WHERE state IS NULL OR s = state);
   END IF;
 
-  -- No index has the kind. Look back only to where the first group uses up its share of the budget.
-  IF kind IS NOT NULL THEN
+  -- No index has the kind or the keys. Look back only to where the first group uses up its share
+  -- of the budget.
+  IF num_nonnulls(f.kind, f.unique_key, f.concurrency_key) > 0 THEN
     SELECT max(edge.finished_at) INTO horizon
     FROM unnest(groups) g, LATERAL (
       SELECT j.finished_at FROM fenceq.ended_job j
@@ -83,7 +159,7 @@ BEGIN
       WHERE j.queue = g.queue AND j.state = g.state
         AND j.finished_at BETWEEN coalesce(horizon, '-infinity') AND before
         AND (j.finished_at < before OR j.id < before_id)
-        AND (kind IS NULL OR j.kind = kind)
+        AND fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
       -- WITH TIES, because the index does not order the jobs that ended at one time by id.
       ORDER BY j.finished_at DESC FETCH FIRST (want) ROWS WITH TIES
     ) newest

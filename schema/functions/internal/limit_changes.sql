@@ -16,10 +16,12 @@ BEGIN
     END IF;
   END IF;
 
-  IF q.ordered THEN
-    done := fenceq.watch_parked_keys(progress);
-  ELSE
-    done := fenceq.undo_key_limits(q);
+  IF NOT fenceq.undo_old_limits(q) THEN
+    RETURN;
+  END IF;
+  done := true;
+  IF q.ordered OR fenceq.uses_turns(q) THEN
+    done := fenceq.list_parked_keys(q, progress);
   END IF;
   IF done THEN
     q.changed := false;
@@ -78,41 +80,86 @@ COMMENT ON FUNCTION fenceq.count_running_jobs IS
   'Internal. Hides the running jobs in the next stretch of the line, which makes limits count them. '
   'True at the end of the line.';
 
-CREATE FUNCTION fenceq.watch_parked_keys(progress fenceq.limit_change) RETURNS boolean
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION fenceq.list_parked_keys(q fenceq.queue_setting, progress fenceq.limit_change)
+RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
   pair record;
 BEGIN
   SELECT progress.kind, progress.concurrency_key AS key INTO pair;
   FOR i IN 1 .. 1000 LOOP
-    pair := fenceq.next_parked(progress.queue, pair.kind, pair.key);
+    pair := fenceq.next_parked(q.name, pair.kind, pair.key);
     IF pair.key IS NULL THEN
       RETURN true;
     END IF;
-    PERFORM fenceq.watch_keys(progress.queue, ARRAY[pair.key]);
+    IF q.ordered THEN
+      PERFORM fenceq.watch_keys(q.name, ARRAY[pair.key]);
+    END IF;
+    IF fenceq.uses_turns(q) THEN
+      PERFORM fenceq.reset_turns(q.name, pair.kind, pair.key);
+    END IF;
   END LOOP;
   UPDATE fenceq.limit_change c SET kind = pair.kind, concurrency_key = pair.key
-  WHERE c.queue = progress.queue;
+  WHERE c.queue = q.name;
   RETURN false;
 END $$;
-COMMENT ON FUNCTION fenceq.watch_parked_keys IS
-  'Internal. Lists the next keys with parked jobs in watched_key. True once all are listed.';
+COMMENT ON FUNCTION fenceq.list_parked_keys IS
+  'Internal. Lists the next keys with parked jobs in watched_key or key_turn. True once all are.';
 
-CREATE FUNCTION fenceq.undo_key_limits(q fenceq.queue_setting) RETURNS boolean
+CREATE FUNCTION fenceq.reset_turns(queue text, kind text, key text) RETURNS void
 LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  priority int := -101;
 BEGIN
-  DELETE FROM fenceq.watched_key w WHERE w.ctid = ANY (ARRAY(
-    SELECT o.ctid FROM fenceq.watched_key o WHERE o.queue = q.name LIMIT 1000));
-  IF fenceq.key_limit(q) IS NULL THEN
-    PERFORM fenceq.return_to_line(ARRAY(
-      SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked
-      LIMIT 2500 FOR UPDATE SKIP LOCKED));
-    IF EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked) THEN
+  LOOP
+    SELECT j.priority INTO priority FROM fenceq.live_job j
+    WHERE j.parked AND j.queue = queue AND j.kind = kind AND j.concurrency_key = key
+      AND j.priority > priority
+    ORDER BY j.priority LIMIT 1;
+    EXIT WHEN NOT FOUND;
+    INSERT INTO fenceq.key_turn AS t (queue, kind, priority, concurrency_key, due_at)
+    VALUES (queue, kind, priority, key, clock_timestamp())
+    ON CONFLICT ON CONSTRAINT key_turn_pkey DO UPDATE SET due_at = excluded.due_at
+    WHERE t.due_at > excluded.due_at;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.reset_turns IS
+  'Internal. Gives the parked jobs of that kind and key their turns, with no wait for an old rate.';
+
+CREATE FUNCTION fenceq.undo_old_limits(q fenceq.queue_setting) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+  done boolean := true;
+  stale tid[];
+BEGIN
+  IF NOT q.fair THEN
+    -- Only a fair queue parks jobs that have no key. Their turns say where they are.
+    stale := ARRAY(
+      SELECT p.job FROM fenceq.key_turn t, fenceq.jobs_of_turn(t, false, 2500, '{}') p
+      WHERE t.concurrency_key = '' AND t.queue = q.name LIMIT 2500);
+    PERFORM fenceq.return_to_line(stale);
+    IF stale <> '{}' THEN
       RETURN false;
     END IF;
   END IF;
-  RETURN NOT EXISTS (SELECT FROM fenceq.watched_key w WHERE w.queue = q.name);
+  IF NOT fenceq.uses_turns(q) THEN
+    DELETE FROM fenceq.key_turn t WHERE t.ctid = ANY (ARRAY(
+      SELECT o.ctid FROM fenceq.key_turn o WHERE o.queue = q.name ORDER BY o.kind LIMIT 2500));
+    done := NOT fenceq.has_turns(q.name);
+  END IF;
+  IF NOT q.ordered THEN
+    DELETE FROM fenceq.watched_key w WHERE w.ctid = ANY (ARRAY(
+      SELECT o.ctid FROM fenceq.watched_key o WHERE o.queue = q.name LIMIT 1000));
+    done := done AND NOT EXISTS (SELECT FROM fenceq.watched_key w WHERE w.queue = q.name);
+  END IF;
+  IF NOT q.fair AND NOT fenceq.limits_keys(q) THEN
+    PERFORM fenceq.return_to_line(ARRAY(
+      SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked
+      LIMIT 2500 FOR UPDATE SKIP LOCKED));
+    done := done AND NOT EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked);
+  END IF;
+  RETURN done;
 END $$;
-COMMENT ON FUNCTION fenceq.undo_key_limits IS
-  'Internal. For a queue that is not ordered: drops some watched keys and, if keys have no limit '
-  'now, returns some parked jobs to the line. True once none is left.';
+COMMENT ON FUNCTION fenceq.undo_old_limits IS
+  'Internal. Drops some of the lists of keys that the new limits do not use, and returns some of '
+  'the jobs that they would not have parked to the line. True once none is left.';

@@ -68,18 +68,21 @@ COMMENT ON FUNCTION fenceq.queue_room IS
   'Internal. How many more jobs max_running and max_starts let start now (NULL is any number) and, '
   'if none, when time alone may change that.';
 
-CREATE FUNCTION fenceq.record_starts(q fenceq.queue_setting, starts int, clock timestamptz)
+CREATE FUNCTION fenceq.record_starts(q fenceq.queue_setting, jobs tid[], clock timestamptz)
 RETURNS void LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 BEGIN
   -- Above READ COMMITTED, this write is what refuses a claim whose snapshot misses ours.
-  UPDATE fenceq.queue_setting s SET starts = s.starts + starts WHERE s.name = q.name;
+  UPDATE fenceq.queue_setting s SET starts = s.starts + cardinality(jobs) WHERE s.name = q.name;
   IF q.max_starts IS NOT NULL THEN
     DELETE FROM fenceq.queue_start s WHERE s.ctid = ANY (ARRAY(
       SELECT o.ctid FROM fenceq.queue_start o
       WHERE o.queue = q.name AND o.started_at <= clock - q.per LIMIT 100));
     INSERT INTO fenceq.queue_start VALUES (q.name, clock, q.starts);
   END IF;
+  IF q.max_starts_per_key IS NOT NULL THEN
+    PERFORM fenceq.record_key_starts(q, jobs, clock);
+  END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.record_starts IS
-  'Internal. Notes that a claim on a limited queue has started that many jobs.';
+  'Internal. Notes that a claim on a limited queue starts these jobs.';

@@ -4,6 +4,8 @@
 -- read notices, and resume the jobs whose waits are over. Whichever transaction commits last, its
 -- notice is read in a snapshot that holds them all. So no wake-up is lost, at any isolation level,
 -- and a notice whose job is not ready can simply be dropped.
+--
+-- Notices also carry on a cancel among descendants, and end a job at its start_by.
 
 CREATE FUNCTION fenceq.leave_notice(
   job_id bigint, delay interval = '0',
@@ -54,7 +56,7 @@ BEGIN
   WHILE task.count < 5000 LOOP
     notices := ARRAY(
       SELECT n.ctid FROM fenceq.notice n WHERE fenceq.is_readable(n, clock)
-      ORDER BY n.queue, n.due_at LIMIT 1000 FOR UPDATE SKIP LOCKED);
+      ORDER BY n.due_at LIMIT 1000 FOR UPDATE SKIP LOCKED);
     EXIT WHEN notices = '{}';
     task.count := task.count + fenceq.read_notices(notices);
     EXIT WHEN fenceq.out_of_time();
@@ -62,7 +64,7 @@ BEGIN
   -- Reading leaves further notices, which only the next transaction may read.
   task.more := task.count > 0 AND (
     SELECT true FROM fenceq.notice n WHERE n.due_at <= clock_timestamp()
-    ORDER BY n.queue, n.due_at LIMIT 1) IS NOT NULL;
+    ORDER BY n.due_at LIMIT 1) IS NOT NULL;
   RETURN task;
 END $$;
 COMMENT ON FUNCTION fenceq.read_all_notices IS
@@ -98,6 +100,7 @@ BEGIN
   unfolded := fenceq.fold_counts(job_ids);
   PERFORM fenceq.leave_notice(id, '100 ms') FROM unnest(unfolded) id;
   PERFORM fenceq.resume_if_ready(ARRAY(SELECT unnest(job_ids) EXCEPT SELECT unnest(unfolded)));
+  PERFORM fenceq.cancel_if_late(job_ids);
 
   -- A job may have been pruned while a transaction that signalled it was open.
   deleted := ARRAY(SELECT i FROM unnest(job_ids) i

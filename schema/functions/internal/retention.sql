@@ -66,40 +66,15 @@ COMMENT ON FUNCTION fenceq.save_bookmark IS
 
 CREATE FUNCTION fenceq.delete_jobs(job_rows tid[]) RETURNS int
 LANGUAGE plpgsql AS $$
-DECLARE
-  key_rows tid[];
-  ids bigint[];
 BEGIN
   job_rows := ARRAY(
     SELECT j.ctid FROM fenceq.ended_job j WHERE j.ctid = ANY (job_rows) FOR UPDATE SKIP LOCKED);
-
   -- Ask is_needed again now that the rows are locked: a dependent may have committed meanwhile.
-  WITH deleted AS (
-    DELETE FROM fenceq.ended_job j
-    WHERE j.ctid = ANY (job_rows) AND NOT fenceq.is_needed(j.id)
-    RETURNING j.id, j.kind, j.unique_key
-  ), their_keys AS (
-    SELECT locked.ctid
-    FROM deleted d, LATERAL (
-      SELECT k.ctid FROM fenceq.job_key k
-      WHERE k.kind = d.kind AND k.unique_key = d.unique_key AND k.job_id = d.id
-      FOR UPDATE SKIP LOCKED
-    ) locked
-    WHERE d.unique_key IS NOT NULL
-  )
-  SELECT ARRAY(SELECT d.id FROM deleted d), ARRAY(SELECT k.ctid FROM their_keys k)
-  INTO ids, key_rows;
-
-  DELETE FROM fenceq.job_key k WHERE k.ctid = ANY (key_rows);
-  DELETE FROM fenceq.past_claim c WHERE c.job_id = ANY (ids);
-  DELETE FROM fenceq.delivery d WHERE d.job_id = ANY (ids);
-  DELETE FROM fenceq.dependency d WHERE d.job_id = ANY (ids);
-  PERFORM fenceq.delete_workflows(ids);
-  RETURN cardinality(ids);
+  RETURN fenceq.erase_jobs(ARRAY(
+    SELECT j.ctid FROM fenceq.ended_job j WHERE j.ctid = ANY (job_rows) AND NOT fenceq.is_needed(j.id)));
 END $$;
 COMMENT ON FUNCTION fenceq.delete_jobs IS
-  'Internal. Deletes those of the ended jobs that nobody holds or needs, with all that belongs to '
-  'them, and returns how many.';
+  'Internal. Erases those of the ended jobs that nobody holds or needs, and returns how many.';
 
 CREATE FUNCTION fenceq.trim_job(job_row tid, max_rows int) RETURNS boolean
 LANGUAGE plpgsql AS $$

@@ -31,7 +31,7 @@ COMMENT ON COLUMN fenceq.line_scan.met_conditional IS
 COMMENT ON COLUMN fenceq.line_scan.max_suspects IS 'How many more suspect jobs may be picked.';
 COMMENT ON COLUMN fenceq.line_scan.chores IS 'How many jobs the claim has parked or ended.';
 COMMENT ON COLUMN fenceq.line_scan.full_keys IS
-  'The concurrency keys that had no room, each with the id of its one job that may run, or 0.';
+  'The concurrency keys whose jobs were parked, each with the id of its one job that may run, or 0.';
 COMMENT ON COLUMN fenceq.line_scan.share IS 'Which 128th of the further chores it does. NULL is all.';
 
 CREATE FUNCTION fenceq.new_scan(
@@ -52,7 +52,7 @@ RETURN fenceq.may_run(job, clock)
    AND CASE WHEN share IS NULL THEN true
             WHEN (job).id / 64 % 128 = share THEN true -- runs of 64 ids, which lie on few pages
             WHEN (job).state = 'running' THEN (job).attempt < (job).max_attempts
-            ELSE ((full_keys -> (job).concurrency_key)::bigint <> (job).id) IS NOT TRUE
+            ELSE ((full_keys -> coalesce((job).concurrency_key, ''))::bigint <> (job).id) IS NOT TRUE
        END;
 COMMENT ON FUNCTION fenceq.worth_locking IS
   'Internal. Whether a claim stops at a job in the line, to start it or as a chore.';

@@ -32,7 +32,8 @@ DECLARE
   clock timestamptz := clock_timestamp();
   job_id bigint;
 BEGIN
-  IF num_nonnulls(spec.unique_key, spec.depends_on, spec.parent_id) > 0 THEN
+  IF num_nonnulls(spec.unique_key, spec.depends_on, spec.parent_id) > 0
+     OR fenceq.has_controls(spec) THEN
     RETURN NULL;
   END IF;
   SELECT s.* INTO spec FROM fenceq.with_defaults(spec) s WHERE fenceq.check_spec(spec);
@@ -47,7 +48,7 @@ BEGIN
   RETURN job_id;
 END $$;
 COMMENT ON FUNCTION fenceq.add_plain_job IS
-  'Internal. add_jobs for one job with no unique key, dependency or parent. NULL for any other.';
+  'Internal. add_jobs for one job with no key to take and no other table to write. NULL for any other.';
 
 CREATE FUNCTION fenceq.pick_plain_jobs(queue text, kinds text[], max_jobs int) RETURNS tid[]
 LANGUAGE plpgsql AS $$

@@ -17,15 +17,14 @@ RETURN fenceq.check_name('kind', (spec).kind)
    AND CASE WHEN num_nonnulls((spec).run_at, (spec).delay, (spec).unique_key, (spec).unique_while,
                               (spec).concurrency_key, (spec).depends_on) > 0
               THEN fenceq.check_options(spec)
-            ELSE true END;
+            ELSE true END
+   AND CASE WHEN fenceq.has_controls(spec) THEN fenceq.check_controls(spec) ELSE true END;
 COMMENT ON FUNCTION fenceq.check_spec IS 'Internal. True, or raises if the job cannot be stored.';
 
 CREATE FUNCTION fenceq.check_options(s fenceq.job_spec) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  RETURN fenceq.check_that(
-           s.run_at IS NULL OR s.run_at BETWEEN '0001-01-01 00:00Z' AND '9999-12-31 00:00Z',
-           'run_at must be in the years 1 to 9999')
+  RETURN fenceq.check_time('run_at', s.run_at)
      AND fenceq.check_that(s.run_at IS NULL OR s.delay IS NULL,
                            'run_at and delay must not both be given')
      AND fenceq.check_delay('delay', s.delay)
@@ -38,6 +37,37 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.check_options IS
   'Internal. The part of check_spec for the arguments that most jobs leave out.';
+
+CREATE FUNCTION fenceq.has_controls(spec fenceq.job_spec) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN num_nonnulls(nullif((spec).on_duplicate, 'keep'), (spec).max_delay, (spec).start_by,
+                    (spec).tags) > 0;
+COMMENT ON FUNCTION fenceq.has_controls IS
+  'Internal. Whether the job is debounced, or has a deadline or tags.';
+
+CREATE FUNCTION fenceq.check_controls(s fenceq.job_spec) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  IF cardinality(s.tags) > 16 THEN
+    RAISE program_limit_exceeded USING
+      MESSAGE = format('tags has %s entries; the limit is 16', cardinality(s.tags));
+  ELSIF cardinality(s.tags) > 0 THEN
+    PERFORM fenceq.check_name('a tag', tag) FROM unnest(s.tags) tag;
+  END IF;
+  RETURN fenceq.check_that(s.on_duplicate IS NULL OR s.on_duplicate IN ('keep', 'replace'),
+                           'on_duplicate must be keep or replace')
+     AND fenceq.check_that(s.on_duplicate IS DISTINCT FROM 'replace' OR s.unique_key IS NOT NULL,
+                           'on_duplicate is replace, which needs a unique_key')
+     AND fenceq.check_delay('max_delay', s.max_delay)
+     AND fenceq.check_time('start_by', s.start_by);
+END $$;
+COMMENT ON FUNCTION fenceq.check_controls IS
+  'Internal. The part of check_spec for the arguments of has_controls.';
+
+CREATE FUNCTION fenceq.due_time(spec fenceq.job_spec, created_at timestamptz, clock timestamptz)
+RETURNS timestamptz LANGUAGE sql STABLE
+RETURN least(coalesce((spec).run_at, clock + (spec).delay, clock), created_at + (spec).max_delay);
+COMMENT ON FUNCTION fenceq.due_time IS
+  'Internal. The run_at that an enqueue asks for, for a job that was first enqueued at created_at.';
 
 -- It returns a set so that PostgreSQL inlines it in a FROM clause.
 CREATE FUNCTION fenceq.with_defaults(spec fenceq.job_spec) RETURNS SETOF fenceq.job_spec
@@ -57,7 +87,11 @@ BEGIN ATOMIC
          (spec).depends_on,
          (spec).delay,
          coalesce((spec).run_regardless, false),
-         (spec).parent_id;
+         (spec).parent_id,
+         (spec).on_duplicate,
+         (spec).max_delay,
+         (spec).start_by,
+         (spec).tags;
 END;
 COMMENT ON FUNCTION fenceq.with_defaults IS
   'Internal. One row: the job with a default for each NULL that has one.';
@@ -67,7 +101,8 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
   known CONSTANT text[] := ARRAY[
     'kind', 'queue', 'run_at', 'priority', 'max_attempts', 'unique_key', 'unique_while',
-    'concurrency_key', 'depends_on', 'delay', 'run_regardless', 'parent_id'];
+    'concurrency_key', 'depends_on', 'delay', 'run_regardless', 'parent_id', 'on_duplicate',
+    'max_delay', 'start_by', 'tags'];
   bad record;
 BEGIN
   -- The options are read by printing them, so their size is checked first.

@@ -48,7 +48,7 @@ DECLARE
   deadline timestamptz := clock + lease;
 BEGIN
   IF q.limited THEN
-    PERFORM fenceq.record_starts(q, cardinality(jobs), clock);
+    PERFORM fenceq.record_starts(q, jobs, clock);
   END IF;
   RETURN QUERY
   UPDATE fenceq.live_job j
@@ -61,7 +61,8 @@ BEGIN
       -- Limits count the hidden leases. Elsewhere no indexed column changes: a HOT update.
       hidden_until = CASE WHEN q.limited THEN deadline END,
       last_error = CASE WHEN j.state = 'running' THEN fenceq.expiry_error() ELSE j.last_error END
-  WHERE j.ctid = ANY (jobs)
+  -- A deadline may have passed since the job was picked. Its notice will end the job.
+  WHERE j.ctid = ANY (jobs) AND NOT fenceq.is_late(j, clock)
   RETURNING j.id, j.epoch, j.queue COLLATE "default", j.kind COLLATE "default", j.args,
             coalesce(j.metadata, '{}'), j.checkpoint, j.attempt, j.max_attempts, j.lease_until,
             j.priority, j.run_at,
@@ -215,6 +216,35 @@ BEGIN
   PERFORM fenceq.wake(job_queue);
 END $$;
 COMMENT ON FUNCTION fenceq.make_due IS 'Internal. Makes a pending job due now.';
+
+-- pending -> pending, and waiting -> waiting
+CREATE FUNCTION fenceq.rewrite_job(job tid, args jsonb, metadata jsonb, run_at timestamptz)
+RETURNS void LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  job_queue text;
+BEGIN
+  UPDATE fenceq.live_job j
+  SET args = args, metadata = nullif(metadata, '{}'), run_at = run_at, parked = NULL,
+      hidden_until = CASE WHEN j.parked IS NULL THEN j.hidden_until END
+  WHERE j.ctid = job RETURNING j.queue INTO job_queue;
+  PERFORM fenceq.wake(job_queue);
+END $$;
+COMMENT ON FUNCTION fenceq.rewrite_job IS
+  'Internal. Gives a job that has not started another payload and due time.';
+
+-- any state but running stays as it is
+CREATE FUNCTION fenceq.relocate_job(job tid, queue text, priority int, run_at timestamptz)
+RETURNS void LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  UPDATE fenceq.live_job j
+  SET queue = queue, priority = priority, run_at = run_at, parked = NULL, blocks_key = NULL,
+      hidden_until = CASE WHEN j.parked IS NULL THEN j.hidden_until END
+  WHERE j.ctid = job;
+  PERFORM fenceq.wake(queue);
+END $$;
+COMMENT ON FUNCTION fenceq.relocate_job IS 'Internal. Gives a job another place in the line.';
 
 -- pending -> uncertain
 CREATE FUNCTION fenceq.begin_hold(jobs tid[]) RETURNS void

@@ -13,7 +13,7 @@ END;
 COMMENT ON FUNCTION fenceq.key_is_held IS
   'Internal. Whether the job that last took a unique key still holds it, given the job''s row.';
 
-CREATE FUNCTION fenceq.holds_key(job_id bigint) RETURNS boolean
+CREATE FUNCTION fenceq.holds_key(job_id bigint, replacing boolean = false) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
   job record;
@@ -22,6 +22,10 @@ BEGIN
   FROM fenceq.any_job j WHERE j.id = job_id;
   IF job.unique_while IS DISTINCT FROM 'pending' THEN
     RETURN fenceq.key_is_held(job.unique_while, job.started_at, job.finished_at);
+  END IF;
+  -- Two that shared the lock and then both wrote the row would deadlock.
+  IF replacing THEN
+    PERFORM FROM fenceq.live_job j WHERE j.id = job_id AND j.started_at IS NULL FOR NO KEY UPDATE;
   END IF;
   -- The lock keeps claims off the job until the duplicate has committed, so that the job sees
   -- what the duplicate's transaction has changed.
@@ -39,8 +43,9 @@ END $$;
 COMMENT ON FUNCTION fenceq.holds_key IS
   'Internal. key_is_held, for a transaction that will count as a duplicate of the job if so.';
 
-CREATE FUNCTION fenceq.take_key(kind text, unique_key text, job_id bigint) RETURNS bigint
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION fenceq.take_key(
+  kind text, unique_key text, job_id bigint, replacing boolean = false)
+RETURNS bigint LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
   holder bigint;
@@ -55,14 +60,14 @@ BEGIN
     -- First without a lock, so that duplicates do not queue up behind one another.
     SELECT k.job_id INTO holder FROM fenceq.job_key k
     WHERE k.kind = kind AND k.unique_key = unique_key;
-    IF fenceq.holds_key(holder) THEN
+    IF fenceq.holds_key(holder, replacing) THEN
       RETURN holder;
     END IF;
     SELECT k.job_id INTO holder FROM fenceq.job_key k
     WHERE k.kind = kind AND k.unique_key = unique_key FOR UPDATE;
     EXIT WHEN FOUND; -- or else the row has just been pruned
   END LOOP;
-  IF fenceq.holds_key(holder) THEN
+  IF fenceq.holds_key(holder, replacing) THEN
     RETURN holder;
   END IF;
   UPDATE fenceq.job_key k SET job_id = job_id, wanted = NULL
@@ -82,11 +87,15 @@ BEGIN
   -- In one order, so that two batches with the same keys cannot deadlock.
   FOR spec IN
     SELECT s.kind, s.unique_key, s.ordinality AS n,
-           row_number() OVER (PARTITION BY s.kind, s.unique_key ORDER BY s.ordinality) = 1 AS first
-    FROM unnest(specs) WITH ORDINALITY s WHERE s.unique_key IS NOT NULL ORDER BY 1, 2, 3
+           row_number() OVER key = 1 AS first,
+           bool_or(s.on_duplicate = 'replace') OVER key AS replacing
+    FROM unnest(specs) WITH ORDINALITY s WHERE s.unique_key IS NOT NULL
+    WINDOW key AS (PARTITION BY s.kind, s.unique_key ORDER BY s.ordinality
+                   ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)
+    ORDER BY 1, 2, 3
   LOOP
     IF spec.first THEN
-      holder := fenceq.take_key(spec.kind, spec.unique_key, job_ids[spec.n]);
+      holder := fenceq.take_key(spec.kind, spec.unique_key, job_ids[spec.n], spec.replacing);
     END IF;
     holders[spec.n] := holder;
   END LOOP;

@@ -38,9 +38,31 @@ COMMENT ON FUNCTION fenceq.seen_queues IS
   'Internal. That queue, or for NULL those that the caller may see, where NULL is every queue. '
   'Raises 42501 for a queue that it may not see.';
 
+CREATE FUNCTION fenceq.read_queues(queue text) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  sight record;
+BEGIN
+  SELECT s.reads_all, s.reads INTO sight FROM fenceq.caller_sight s;
+  IF sight.reads_all THEN
+    RETURN fenceq.seen_queues(queue);
+  ELSIF queue COLLATE "C" = ANY (sight.reads) THEN
+    RETURN ARRAY[queue];
+  ELSIF queue IS NOT NULL THEN
+    PERFORM fenceq.check_access('reader', queue); -- raises, and names the least access that helps
+  ELSIF sight.reads = '{}' THEN
+    RAISE insufficient_privilege USING
+      MESSAGE = 'tags, keys and text are payload: a search by them needs reader access';
+  END IF;
+  RETURN sight.reads;
+END $$;
+COMMENT ON FUNCTION fenceq.read_queues IS
+  'Internal. seen_queues for the queues whose payloads the caller may read.';
+
 -- A view runs functions with its reader's rights, so this repeats may_run in place of calling it.
 CREATE VIEW fenceq.job_timing AS
-SELECT j.id, j.queue, j.kind, j.state, j.run_at, j.lease_until, j.waiting_step,
+SELECT j.id, j.queue, j.kind, j.state, j.run_at, j.lease_until, j.waiting_step, j.unique_key,
+       j.concurrency_key,
        (j.run_at <= statement_timestamp()
         AND (j.state = 'pending'
              OR j.state = 'waiting' AND (j.hidden_until IS NULL OR j.parked IS TRUE)))::boolean AS is_due

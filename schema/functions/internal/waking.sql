@@ -92,7 +92,7 @@ BEGIN
     -- If there are more keys than one claim looks at, the next claim has work in any case.
     RETURN (SELECT count(*) = 1000 OR bool_or(k.parked) IS TRUE
             FROM fenceq.idle_watched_keys(q.name) k);
-  ELSIF q.max_running_per_key IS NOT NULL THEN
+  ELSIF q.max_running_per_key IS NOT NULL AND NOT fenceq.uses_turns(q) THEN
     RETURN fenceq.parked_with_room(q, kinds) <> '{}';
   END IF;
   RETURN false;

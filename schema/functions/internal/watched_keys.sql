@@ -44,14 +44,16 @@ COMMENT ON FUNCTION fenceq.idle_watched_keys IS
   'Internal. Up to 1,000 rows of watched_key whose keys have no running job, each with the first '
   'job of its key, if any.';
 
-CREATE FUNCTION fenceq.check_watched_keys(queue text) RETURNS tid[]
+CREATE FUNCTION fenceq.check_watched_keys(q fenceq.queue_setting) RETURNS tid[]
 LANGUAGE plpgsql AS $$
 DECLARE
   key record;
   parked tid[] := '{}'::tid[];
 BEGIN
-  FOR key IN SELECT * FROM fenceq.idle_watched_keys(queue) LOOP
-    IF key.parked THEN
+  FOR key IN SELECT * FROM fenceq.idle_watched_keys(q.name) LOOP
+    IF key.parked AND fenceq.uses_turns(q) THEN
+      PERFORM fenceq.add_turns(ARRAY[key.first]);
+    ELSIF key.parked THEN
       parked := parked || key.first;
       CONTINUE;
     END IF;
@@ -66,5 +68,5 @@ BEGIN
   RETURN ARRAY(SELECT DISTINCT unnest(parked));
 END $$;
 COMMENT ON FUNCTION fenceq.check_watched_keys IS
-  'Internal. Returns the parked jobs whose turn has come. Stops watching the other idle keys, until '
-  'their first jobs end.';
+  'Internal. Returns the parked jobs whose turn has come, or lists them in key_turn if the queue '
+  'uses that. Stops watching the other idle keys, until their first jobs end.';

@@ -4,13 +4,15 @@ CREATE FUNCTION fenceq.enqueue_job(
   kind text, args jsonb = '{}', queue text = 'default', run_at timestamptz = NULL,
   priority int = 0, max_attempts int = 20, unique_key text = NULL, metadata jsonb = '{}',
   unique_while text = 'unfinished', concurrency_key text = NULL, depends_on bigint[] = NULL,
-  delay interval = NULL, run_regardless boolean = false, parent_id bigint = NULL)
+  delay interval = NULL, run_regardless boolean = false, parent_id bigint = NULL,
+  on_duplicate text = 'keep', max_delay interval = NULL, start_by timestamptz = NULL,
+  tags text[] = NULL)
 RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   spec fenceq.job_spec := (kind, args, queue, run_at, priority, max_attempts, unique_key, metadata,
                            unique_while, concurrency_key, depends_on, delay, run_regardless,
-                           parent_id);
+                           parent_id, on_duplicate, max_delay, start_by, tags);
 BEGIN
   RETURN coalesce(fenceq.add_plain_job(spec), (fenceq.add_jobs(ARRAY[spec])).holders[1]);
 END $$;

@@ -12,7 +12,8 @@ COMMENT ON COLUMN fenceq.page_row.next_cursor IS
 
 -- The cursor is ID among the live jobs, and ID_MICROSECONDS among the ended ones.
 CREATE FUNCTION fenceq.find_jobs(
-  queue text = NULL, state text = NULL, kind text = NULL, max_jobs int = 50, after text = NULL)
+  queue text = NULL, state text = NULL, kind text = NULL, max_jobs int = 50, after text = NULL,
+  tag text = NULL, unique_key text = NULL, concurrency_key text = NULL, search text = NULL)
 RETURNS SETOF fenceq.page_row
 LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -20,19 +21,20 @@ DECLARE
     '{pending,due,scheduled,running,expired,waiting,uncertain,unfinished}'::text[];
   ended_states CONSTANT text[] := '{done,failed,cancelled}'::text[];
   largest_id CONSTANT bigint := 9223372036854775807;
-  queues text[] := fenceq.seen_queues(queue);
+  filter fenceq.job_filter := (NULL, state, kind, tag, unique_key, concurrency_key);
   cursor_parts text[] := regexp_match(after, '^([0-9]{1,19})(?:_([0-9]{1,17}))?$');
   before_id bigint;
   before_time timestamptz;
-  page fenceq.page_row := ('{}'::bigint[], NULL::text);
-  ended fenceq.page_row;
 BEGIN
+  filter.queues := CASE WHEN num_nonnulls(tag, unique_key, concurrency_key, search) > 0
+                        THEN fenceq.read_queues(queue) ELSE fenceq.seen_queues(queue) END;
   max_jobs := coalesce(max_jobs, 50);
   PERFORM fenceq.check_count('max_jobs', max_jobs);
   PERFORM fenceq.check_that(max_jobs >= 1, 'max_jobs must be at least 1');
-  IF kind IS NOT NULL THEN
-    PERFORM fenceq.check_name('kind', kind);
-  END IF;
+  PERFORM fenceq.check_name(n.what, n.name)
+  FROM (VALUES ('kind', kind), ('tag', tag), ('unique_key', unique_key),
+               ('concurrency_key', concurrency_key), ('search', search)) AS n (what, name)
+  WHERE n.name IS NOT NULL;
   PERFORM fenceq.check_that(
     state IS NULL OR state = ANY (live_states || ended_states),
     format('state is %L; it must be one of %s',
@@ -42,20 +44,15 @@ BEGIN
   before_id := coalesce(cursor_parts[1]::bigint, largest_id);
   before_time := to_timestamp(0) + cursor_parts[2]::bigint * interval '1 microsecond';
 
-  IF before_time IS NULL AND (state IS NULL OR state = ANY (live_states)) THEN
-    page := fenceq.find_live(queues, state, kind, max_jobs, before_id);
+  IF search IS NULL THEN
+    RETURN NEXT fenceq.find_page(filter, max_jobs, before_id, before_time);
+  ELSE
+    RETURN NEXT fenceq.search_page(filter, search, max_jobs, before_id, before_time);
   END IF;
-  -- Once the live jobs have run out, ended jobs fill the rest of the page.
-  IF page.next_cursor IS NULL AND (state IS NULL OR state = ANY (ended_states)) THEN
-    ended := fenceq.find_ended(queues, state, kind, max_jobs - cardinality(page.job_ids),
-                               before_id, coalesce(before_time, 'infinity'));
-    page.job_ids := page.job_ids || ended.job_ids;
-    page.next_cursor := ended.next_cursor;
-  END IF;
-  RETURN NEXT page;
 END $$;
 COMMENT ON FUNCTION fenceq.find_jobs IS
   'One page of the jobs that match: live jobs, last enqueued first, then ended jobs, last ended '
-  'first. state may also be due, scheduled, expired or unfinished. A call reads a bounded number '
-  'of jobs, so a page may be short: only a NULL next_cursor is the end.';
+  'first. With a tag, all are last enqueued first. state may also be due, scheduled, expired or '
+  'unfinished. search looks for text in args and errors. A call reads a bounded number of jobs, '
+  'so a page may be short: only a NULL next_cursor is the end.';
 SELECT fenceq.publish('{monitor,reader,operator}', 'find_jobs');

@@ -98,3 +98,75 @@ COMMENT ON FUNCTION fenceq.retry_job IS
   'job has its unique key, if its parent is cancelled, or if a job that it needs is still failed or '
   'cancelled.';
 SELECT fenceq.publish('{operator}', 'retry_job');
+
+CREATE FUNCTION fenceq.update_job(
+  job_id bigint, queue text = NULL, priority int = NULL, run_at timestamptz = NULL)
+RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  live record;
+  old record;
+BEGIN
+  PERFORM queue IS NULL OR fenceq.check_access('operator', queue),
+          fenceq.check_that(coalesce(priority, 0) BETWEEN -100 AND 100,
+                            'priority must be from -100 to 100'),
+          fenceq.check_time('run_at', run_at);
+  live := fenceq.lock_job(job_id);
+  IF live.job IS NULL OR live.state = 'running' THEN
+    RETURN false;
+  END IF;
+  IF live.waiting_step IS NOT NULL AND run_at IS NOT NULL THEN
+    RETURN false; -- its wait decides when it is due
+  END IF;
+  SELECT j.queue, j.priority, j.run_at, j.concurrency_key, j.blocks_key, j.start_by INTO old
+  FROM fenceq.live_job j WHERE j.ctid = live.job;
+  queue := coalesce(queue, old.queue);
+  PERFORM fenceq.relocate_job(
+    live.job, queue, coalesce(priority, old.priority), coalesce(run_at, old.run_at));
+  IF old.blocks_key THEN
+    INSERT INTO fenceq.watched_key (queue, concurrency_key)
+    SELECT q.name, old.concurrency_key FROM fenceq.queue_setting q WHERE q.name = old.queue AND q.ordered;
+  END IF;
+  IF queue COLLATE "C" <> old.queue THEN
+    UPDATE fenceq.past_claim c SET queue = queue WHERE c.job_id = job_id;
+    PERFORM fenceq.forget_key(old.queue, old.concurrency_key), fenceq.wake(old.queue);
+    -- Its notices so far are for the claims of the old queue.
+    IF live.waiting_step IS NOT NULL THEN
+      PERFORM fenceq.leave_notice(job_id);
+    ELSIF old.start_by IS NOT NULL THEN
+      PERFORM fenceq.leave_notice(job_id, old.start_by - clock_timestamp() + '1 ms');
+    END IF;
+  END IF;
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.update_job IS
+  'Gives a job another queue, priority or run_at, where NULL keeps the old one. It keeps its id and '
+  'its dependents. False if it is running, has ended or is unknown, and for a run_at if it is suspended.';
+SELECT fenceq.publish('{operator}', 'update_job');
+
+CREATE FUNCTION fenceq.delete_job(job_id bigint) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  job record;
+BEGIN
+  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL'),
+          fenceq.check_job_access('operator', job_id);
+  SELECT j.kind, j.unique_key INTO job FROM fenceq.ended_job j WHERE j.id = job_id;
+  -- In the order of locks: the key, and then the job.
+  PERFORM FROM fenceq.job_key k
+  WHERE k.kind = job.kind AND k.unique_key = job.unique_key AND k.job_id = job_id FOR UPDATE;
+  SELECT j.ctid, j.queue, j.state, j.concurrency_key INTO job
+  FROM fenceq.ended_job j WHERE j.id = job_id FOR UPDATE;
+  IF NOT FOUND THEN
+    RETURN false;
+  END IF;
+  PERFORM fenceq.check_access('operator', job.queue);
+  PERFORM fenceq.check_erasable(job_id, job.state);
+  PERFORM fenceq.erase_jobs(ARRAY[job.ctid]), fenceq.forget_key(job.queue, job.concurrency_key);
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.delete_job IS
+  'Erases an ended job with everything that is stored about it. False if it has not ended or is unknown.';
+SELECT fenceq.publish('{operator}', 'delete_job');

@@ -41,8 +41,8 @@ SELECT ''::text AS task,
 WHERE false;
 COMMENT ON VIEW fenceq.task_row IS 'Always empty. Names the columns that maintain returns.';
 COMMENT ON COLUMN fenceq.task_row.task IS
-  'prune_jobs, prune_wakeups and, if there is such work, settle_dependents and read_notices. More '
-  'may be added.';
+  'prune_jobs, prune_wakeups and, if there is such work, settle_dependents, read_notices and '
+  'prune_key_starts. More may be added.';
 COMMENT ON COLUMN fenceq.task_row.count IS 'About how many rows the task dealt with.';
 COMMENT ON COLUMN fenceq.task_row.more IS 'True if the task was cut short, and can go on at once.';
 
@@ -50,7 +50,7 @@ CREATE FUNCTION fenceq.maintain() RETURNS SETOF fenceq.task_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   settled bigint;
-  notices fenceq.task_row;
+  task fenceq.task_row;
 BEGIN
   -- Each task takes at least one step, even if those before it have used up the time.
   settled := fenceq.settle_leftovers('infinity', 5000);
@@ -58,10 +58,11 @@ BEGIN
     RETURN NEXT ('settle_dependents'::text, settled,
                  EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock_timestamp()));
   END IF;
-  notices := fenceq.read_all_notices();
-  IF notices.count > 0 THEN
-    RETURN NEXT notices;
-  END IF;
+  FOREACH task IN ARRAY ARRAY[fenceq.read_all_notices(), fenceq.prune_key_starts()] LOOP
+    IF task.count > 0 OR task.more THEN
+      RETURN NEXT task;
+    END IF;
+  END LOOP;
   RETURN NEXT fenceq.prune_jobs();
   RETURN NEXT fenceq.prune_wakeups();
 END $$;

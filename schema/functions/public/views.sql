@@ -29,7 +29,10 @@ SELECT j.id::bigint AS id,
        (CASE WHEN j.readable THEN j.concurrency_key END)::text AS concurrency_key,
        ARRAY(SELECT d.depends_on FROM fenceq.dependency d
              WHERE d.job_id = j.id ORDER BY d.depends_on)::bigint[] AS depends_on,
-       (SELECT c.parent_id FROM fenceq.child_job c WHERE c.job_id = j.id)::bigint AS parent_id
+       (SELECT c.parent_id FROM fenceq.child_job c WHERE c.job_id = j.id)::bigint AS parent_id,
+       (SELECT l.start_by FROM fenceq.live_job l WHERE l.id = j.id)::timestamptz AS start_by,
+       (CASE WHEN j.readable THEN ARRAY(SELECT t.tag FROM fenceq.job_tag t
+                                        WHERE t.job_id = j.id ORDER BY t.tag) END)::text[] AS tags
 FROM (
   SELECT a.*,
          (SELECT reads_all FROM fenceq.caller_sight)
@@ -39,8 +42,8 @@ FROM (
 WHERE (SELECT sees_all FROM fenceq.caller_sight)
    OR j.queue = ANY ((SELECT sees FROM fenceq.caller_sight)::text[]);
 COMMENT ON VIEW fenceq.jobs IS
-  'Live and ended jobs alike. For a monitor, args, metadata, the keys, checkpoint, result and '
-  'last_error are NULL.';
+  'Live and ended jobs alike. For a monitor, args, metadata, the keys, tags, checkpoint, result '
+  'and last_error are NULL.';
 COMMENT ON COLUMN fenceq.jobs.id IS 'The job''s id. Opaque.';
 COMMENT ON COLUMN fenceq.jobs.metadata IS
   'An object that travels beside args. Keys that start with fenceq are reserved.';
@@ -50,6 +53,9 @@ COMMENT ON COLUMN fenceq.jobs.owner IS
   'The label of the claim that is running the job, or finished it.';
 COMMENT ON COLUMN fenceq.jobs.depends_on IS 'The jobs that it waits, or waited, for.';
 COMMENT ON COLUMN fenceq.jobs.parent_id IS 'The job whose child it is, if any.';
+COMMENT ON COLUMN fenceq.jobs.start_by IS
+  'The time after which its first attempt must not begin, if any. NULL once it has ended.';
+COMMENT ON COLUMN fenceq.jobs.tags IS 'Its tags, sorted. Search them with find_jobs, which has an index.';
 SELECT fenceq.copy_comments('fenceq.jobs', 'fenceq.any_job');
 SELECT fenceq.publish('{monitor,reader,operator}', 'jobs');
 
@@ -99,7 +105,8 @@ WITH live AS (
 ), woken AS (
   -- Suspended jobs that the next claim will resume.
   SELECT j.queue, count(*) AS jobs, min(n.due_at) AS since
-  FROM (SELECT job_id, min(due_at) AS due_at FROM fenceq.notice GROUP BY job_id) n, LATERAL (
+  FROM (SELECT job_id, min(due_at) AS due_at FROM fenceq.notice
+        WHERE due_at <= statement_timestamp() + interval '1 s' GROUP BY job_id) n, LATERAL (
     SELECT t.queue FROM fenceq.job_timing t
     WHERE t.id = n.job_id AND NOT t.is_due
       AND (SELECT w.is_over FROM fenceq.open_wait w WHERE w.job_id = t.id AND w.step = t.waiting_step)
@@ -129,7 +136,9 @@ SELECT n.queue::text AS queue,
        s.max_running_per_key,
        s.max_starts,
        s.per,
-       coalesce(s.ordered, false)::boolean AS ordered
+       coalesce(s.ordered, false)::boolean AS ordered,
+       coalesce(s.fair, false)::boolean AS fair,
+       s.max_starts_per_key
 FROM names n
 LEFT JOIN live l ON l.queue = n.queue
 LEFT JOIN woken w ON w.queue = n.queue

@@ -32,6 +32,9 @@ BEGIN
     IF fenceq.parked_job_may_run(q, kinds) THEN
       due := least(due, clock_timestamp());
     END IF;
+    IF fenceq.uses_turns(q) THEN
+      due := least(due, fenceq.next_turn_at(q, kinds));
+    END IF;
     IF due IS NOT NULL THEN
       due := greatest(due, (fenceq.queue_room(q)).opens_at);
     END IF;

@@ -46,14 +46,23 @@ UPDATE fenceq.installation SET raw_keys_up_to = greatest(
   (SELECT max(id) FROM fenceq.ended_job));
 
 DROP FUNCTION fenceq.worth_locking;
+DROP FUNCTION fenceq.take_key;
 DROP FUNCTION fenceq.settle_dependents;
+DROP FUNCTION fenceq.set_queue_limits;
+DELETE FROM fenceq.public_object WHERE name = 'set_queue_limits';
 DROP FUNCTION fenceq.screen_expired;
+DROP FUNCTION fenceq.record_starts;
 DROP FUNCTION fenceq.prune_jobs;
 DROP FUNCTION fenceq.pick_jobs;
 DROP FUNCTION fenceq.next_in_line;
 DROP FUNCTION fenceq.may_run;
 DROP FUNCTION fenceq.lock_job;
+DROP FUNCTION fenceq.holds_key;
 DROP FUNCTION fenceq.hold_dependencies;
+DROP FUNCTION fenceq.find_live;
+DROP FUNCTION fenceq.find_jobs;
+DELETE FROM fenceq.public_object WHERE name = 'find_jobs';
+DROP FUNCTION fenceq.find_ended;
 DROP FUNCTION fenceq.enter_queue;
 DROP FUNCTION fenceq.enqueue_job;
 DELETE FROM fenceq.public_object WHERE name = 'enqueue_job';
@@ -81,6 +90,7 @@ SELECT name, accesses::text[] FROM (VALUES
   ('checkpoint_jobs', '{worker}'),
   ('claim_job', '{worker}'),
   ('claim_jobs', '{worker}'),
+  ('delete_job', '{operator}'),
   ('delete_schedule', '{operator}'),
   ('dependency_results', '{worker}'),
   ('diagnose', '{monitor,reader,operator}'),
@@ -130,7 +140,9 @@ SELECT name, accesses::text[] FROM (VALUES
   ('set_schedule', '{operator}'),
   ('set_step_results', '{worker}'),
   ('step_key', '{worker}'),
-  ('steps', '{monitor,reader,operator}')
+  ('steps', '{monitor,reader,operator}'),
+  ('update_job', '{operator}'),
+  ('update_queue_limits', '{operator}')
 ) o (name, accesses)
 $$;
 COMMENT ON FUNCTION fenceq.public_objects IS 'Internal. What the table public_object should hold.';
@@ -138,7 +150,7 @@ COMMENT ON FUNCTION fenceq.public_objects IS 'Internal. What the table public_ob
 
 -- From functions/*/*.sql, as a summary
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.built_version() RETURNS bigint LANGUAGE sql IMMUTABLE RETURN 22;
+CREATE OR REPLACE FUNCTION fenceq.built_version() RETURNS bigint LANGUAGE sql IMMUTABLE RETURN 23;
 COMMENT ON FUNCTION fenceq.built_version IS 'Internal. The migration that made these functions.';
 -- +goose StatementEnd
 
@@ -355,6 +367,15 @@ RETURN CASE
 END;
 COMMENT ON FUNCTION fenceq.check_size IS
   'Internal. True, or raises if value is over 1 MiB as jsonb prints it.';
+-- +goose StatementEnd
+
+-- From functions/internal/arguments.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_time(what text, at timestamptz) RETURNS boolean LANGUAGE sql STABLE
+RETURN fenceq.check_that(at IS NULL OR at BETWEEN '0001-01-01 00:00Z' AND '9999-12-31 00:00Z',
+                         what || ' must be in the years 1 to 9999');
+COMMENT ON FUNCTION fenceq.check_time IS
+  'Internal. True, or raises unless the time is NULL or one that every language can read.';
 -- +goose StatementEnd
 
 -- From functions/internal/arguments.sql
@@ -688,14 +709,6 @@ COMMENT ON FUNCTION fenceq.cancel_children IS
   'notices for what remains. Returns how many rows that counts as.';
 -- +goose StatementEnd
 
--- From functions/internal/cancel.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.is_conditional(job fenceq.live_job) RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN (job).parent_id IS NOT NULL;
-COMMENT ON FUNCTION fenceq.is_conditional IS
-  'Internal. Whether a claim must ask screen_conditional before it starts the job.';
--- +goose StatementEnd
-
 -- From functions/internal/children.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.add_children(job_ids bigint[], parent_ids bigint[]) RETURNS void
@@ -800,6 +813,28 @@ COMMENT ON FUNCTION fenceq.fold_counts IS
 
 -- From functions/internal/concurrency_keys.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.limits_keys(q fenceq.queue_setting) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN num_nonnulls(fenceq.key_limit(q), q.max_starts_per_key) > 0;
+COMMENT ON FUNCTION fenceq.limits_keys IS 'Internal. Whether a job''s key can hold it back.';
+-- +goose StatementEnd
+
+-- From functions/internal/concurrency_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.count_by_key(jobs tid[]) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN (
+    SELECT jsonb_object_agg(k.concurrency_key, k.jobs)
+    FROM (SELECT j.concurrency_key, count(*) AS jobs
+          FROM (SELECT l.concurrency_key FROM fenceq.live_job l WHERE l.ctid = ANY (jobs) OFFSET 0) j
+          WHERE j.concurrency_key IS NOT NULL GROUP BY 1) k);
+END $$;
+COMMENT ON FUNCTION fenceq.count_by_key IS
+  'Internal. An object that gives the number of these jobs for each concurrency key, or NULL.';
+-- +goose StatementEnd
+
+-- From functions/internal/concurrency_keys.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.running_by_key(queue text, picked tid[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
@@ -843,6 +878,7 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
   SELECT j.kind, j.concurrency_key INTO kind, key FROM fenceq.live_job j
   WHERE j.queue = queue AND j.parked AND (j.kind, j.concurrency_key) > (kind, key)
+    AND num_nonnulls(j.concurrency_key) = 1
   ORDER BY 1, 2 LIMIT 1;
 END $$;
 COMMENT ON FUNCTION fenceq.next_parked IS
@@ -881,6 +917,64 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.parked_with_room IS
   'Internal. Some of the parked jobs of those kinds that max_running_per_key has room for now.';
+-- +goose StatementEnd
+
+-- From functions/internal/conditions.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.is_conditional(job fenceq.live_job) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN num_nonnulls((job).parent_id, (job).start_by) > 0;
+COMMENT ON FUNCTION fenceq.is_conditional IS
+  'Internal. Whether a claim must ask screen_conditional before it starts the job.';
+-- +goose StatementEnd
+
+-- From functions/internal/conditions.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.is_late(job fenceq.live_job, clock timestamptz) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN ((job).start_by < clock AND (job).started_at IS NULL) IS TRUE;
+COMMENT ON FUNCTION fenceq.is_late IS 'Internal. Whether the job has missed its start_by.';
+-- +goose StatementEnd
+
+-- From functions/internal/conditions.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.late_error() RETURNS text LANGUAGE sql IMMUTABLE
+RETURN 'it had not started by its deadline, start_by';
+COMMENT ON FUNCTION fenceq.late_error IS 'Internal. The error text of a job that was late.';
+-- +goose StatementEnd
+
+-- From functions/internal/conditions.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cancel_as_chore(jobs tid[], reason text) RETURNS int
+LANGUAGE plpgsql AS $$
+DECLARE
+  affordable tid[] := fenceq.within_bytes(jobs);
+BEGIN
+  RETURN fenceq.cancel_locked(affordable, reason, 1000)
+       + CASE WHEN affordable = jobs THEN cardinality(jobs) ELSE 1000 END;
+END $$;
+COMMENT ON FUNCTION fenceq.cancel_as_chore IS
+  'Internal. Cancels as many of the locked jobs as one step can afford, and returns the cost.';
+-- +goose StatementEnd
+
+-- From functions/internal/conditions.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cancel_if_late(job_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  late record;
+BEGIN
+  SELECT array_agg(j.ctid) AS jobs, array_agg(j.id) AS ids INTO late
+  FROM fenceq.live_job j WHERE j.id = ANY (job_ids) AND fenceq.is_late(j, clock);
+  IF late.jobs IS NULL THEN
+    RETURN;
+  END IF;
+  PERFORM fenceq.cancel_as_chore(fenceq.try_lock(late.jobs), fenceq.late_error());
+  PERFORM fenceq.leave_notice(j.id, '100 ms') FROM fenceq.live_job j WHERE j.id = ANY (late.ids);
+END $$;
+COMMENT ON FUNCTION fenceq.cancel_if_late IS
+  'Internal. Cancels those of the jobs that have missed their start_by. One that is held gets a '
+  'new notice.';
 -- +goose StatementEnd
 
 -- From functions/internal/damage.sql
@@ -1238,7 +1332,11 @@ BEGIN
     SELECT j.id, j.queue, j.kind,
            coalesce(j.lease_until, j.run_at) AS due_at,
            (j.lease_until > statement_timestamp()) IS TRUE AS running,
-           fenceq.may_run(j, before) AND j.parked IS NOT TRUE AS late
+           -- Where fairness alone parks jobs, a parked job waits for nothing but a worker.
+           fenceq.may_run(j, before) AND (j.parked IS NOT TRUE OR j.queue = ANY (ARRAY(
+             SELECT s.name FROM fenceq.queue_setting s
+             WHERE s.name = ANY (queues) AND s.fair AND NOT s.ordered AND s.max_starts_per_key IS NULL
+           ))) AS late
     FROM fenceq.live_job j
     WHERE j.queue = ANY (queues)
   ), by_kind AS MATERIALIZED (
@@ -1347,12 +1445,13 @@ DECLARE
   have_keys boolean;
   have_dependencies boolean;
   have_parents boolean;
+  have_controls boolean;
   edges record;
 BEGIN
   SELECT array_agg(nextval('fenceq.job_id_seq')), array_agg(DISTINCT s.queue COLLATE "C"),
          bool_or(s.unique_key IS NOT NULL), bool_or(cardinality(s.depends_on) > 0),
-         bool_or(s.parent_id IS NOT NULL)
-  INTO job_ids, queues, have_keys, have_dependencies, have_parents
+         bool_or(s.parent_id IS NOT NULL), bool_or(fenceq.has_controls(given))
+  INTO job_ids, queues, have_keys, have_dependencies, have_parents, have_controls
   FROM unnest(specs) given, fenceq.with_defaults(given) s WHERE fenceq.check_spec(given);
   FOREACH queue IN ARRAY queues LOOP
     PERFORM fenceq.check_access(access, queue), fenceq.wake(queue);
@@ -1365,14 +1464,18 @@ BEGIN
 
   INSERT INTO fenceq.live_job (
     id, created_at, state, attempt, run_at, max_attempts, priority, queue, kind, args, metadata,
-    unique_key, unique_while, concurrency_key, run_regardless, parent_id)
-  SELECT job_ids[n], clock, 'pending', 0, coalesce(s.run_at, clock + s.delay, clock),
+    unique_key, unique_while, concurrency_key, run_regardless, parent_id, start_by)
+  SELECT job_ids[n], clock, 'pending', 0, fenceq.due_time(given.spec, clock, clock),
          s.max_attempts, s.priority, s.queue, s.kind, s.args, nullif(s.metadata, '{}'),
          s.unique_key, s.unique_while, s.concurrency_key, nullif(s.run_regardless, false),
-         s.parent_id
+         s.parent_id, s.start_by
   FROM (SELECT unnest(specs) AS spec, generate_series(1, cardinality(specs)) AS n) given,
        fenceq.with_defaults(given.spec) s
   WHERE job_ids[n] = holders[n];
+
+  IF have_controls THEN
+    PERFORM fenceq.add_controls(specs, job_ids, holders);
+  END IF;
 
   -- Before the dependencies, since one that has failed ends the child at once.
   IF have_parents THEN
@@ -1397,6 +1500,143 @@ END $$;
 COMMENT ON FUNCTION fenceq.add_jobs IS
   'Internal. Checks and adds one or more jobs, for a caller with that access to their queues. '
   'Where a holder differs from the id beside it, the job was a duplicate and was not added.';
+-- +goose StatementEnd
+
+-- From functions/internal/enqueue.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.add_controls(specs fenceq.job_spec[], job_ids bigint[], holders bigint[])
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  duplicate record;
+BEGIN
+  INSERT INTO fenceq.job_tag (job_id, tag)
+  SELECT DISTINCT job_ids[s.ordinality], tag COLLATE "C"
+  FROM unnest(specs) WITH ORDINALITY s, unnest(s.tags) tag
+  WHERE job_ids[s.ordinality] = holders[s.ordinality];
+
+  -- A notice for the deadline ends the job even if no worker takes its kind.
+  INSERT INTO fenceq.notice (queue, due_at, job_id)
+  SELECT coalesce(s.queue, 'default'), s.start_by + interval '1 microsecond', job_ids[s.ordinality]
+  FROM unnest(specs) WITH ORDINALITY s
+  WHERE s.start_by IS NOT NULL AND job_ids[s.ordinality] = holders[s.ordinality];
+
+  -- In the order of locks. Of several duplicates of one job, the last has its way.
+  FOR duplicate IN
+    SELECT holders[given.n] AS holder, given.spec
+    FROM (SELECT unnest(specs) AS spec, generate_series(1, cardinality(specs)) AS n) given
+    WHERE (given.spec).on_duplicate = 'replace' AND job_ids[given.n] <> holders[given.n]
+    ORDER BY holders[given.n], given.n
+  LOOP
+    PERFORM fenceq.replace_job(duplicate.holder, duplicate.spec);
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.add_controls IS
+  'Internal. The part of add_jobs for tags, start_by and on_duplicate.';
+-- +goose StatementEnd
+
+-- From functions/internal/enqueue.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.replace_job(job_id bigint, spec fenceq.job_spec) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  job record;
+BEGIN
+  SELECT j.ctid, j.queue, j.created_at INTO job FROM fenceq.live_job j
+  WHERE j.id = job_id AND j.started_at IS NULL FOR NO KEY UPDATE;
+  IF NOT FOUND THEN
+    RETURN;
+  END IF;
+  PERFORM fenceq.check_access('producer', job.queue); -- which may not be the duplicate's
+  PERFORM fenceq.rewrite_job(job.ctid, s.args, s.metadata,
+                             fenceq.due_time(spec, job.created_at, clock_timestamp()))
+  FROM fenceq.with_defaults(spec) s;
+END $$;
+COMMENT ON FUNCTION fenceq.replace_job IS
+  'Internal. Gives the job a duplicate''s args, metadata and due time, unless it has started.';
+-- +goose StatementEnd
+
+-- From functions/internal/erase.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.erase_jobs(job_rows tid[]) RETURNS int
+LANGUAGE plpgsql AS $$
+DECLARE
+  key_rows tid[];
+  ids bigint[];
+BEGIN
+  WITH deleted AS (
+    DELETE FROM fenceq.ended_job j WHERE j.ctid = ANY (job_rows) RETURNING j.id, j.kind, j.unique_key
+  ), their_keys AS (
+    SELECT locked.ctid
+    FROM deleted d, LATERAL (
+      SELECT k.ctid FROM fenceq.job_key k
+      WHERE k.kind = d.kind AND k.unique_key = d.unique_key AND k.job_id = d.id
+      FOR UPDATE SKIP LOCKED
+    ) locked
+    WHERE d.unique_key IS NOT NULL
+  )
+  SELECT ARRAY(SELECT d.id FROM deleted d), ARRAY(SELECT k.ctid FROM their_keys k)
+  INTO ids, key_rows;
+
+  DELETE FROM fenceq.job_key k WHERE k.ctid = ANY (key_rows);
+  DELETE FROM fenceq.past_claim c WHERE c.job_id = ANY (ids);
+  DELETE FROM fenceq.delivery d WHERE d.job_id = ANY (ids);
+  DELETE FROM fenceq.dependency d WHERE d.job_id = ANY (ids);
+  DELETE FROM fenceq.job_tag t WHERE t.job_id = ANY (ids);
+  PERFORM fenceq.delete_workflows(ids);
+  RETURN cardinality(ids);
+END $$;
+COMMENT ON FUNCTION fenceq.erase_jobs IS
+  'Internal. Deletes locked, ended jobs with all that belongs to them, and returns how many.';
+-- +goose StatementEnd
+
+-- From functions/internal/erase.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_erasable(job_id bigint, state text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  others text;
+BEGIN
+  PERFORM fenceq.settle_dependents(ARRAY[job_id]);
+  IF (fenceq.next_dependencies(ARRAY[job_id])).edges IS NOT NULL THEN
+    others := 'dependents';
+  ELSIF state = 'cancelled' AND (fenceq.progress_of(job_id)).unfinished > 0 THEN
+    others := 'children';
+  ELSE
+    RETURN;
+  END IF;
+  RAISE object_in_use USING
+    MESSAGE = format('the end of job %s has not reached all its %s yet', job_id, others),
+    HINT = 'Claims and maintain() carry that on. Try again in a moment.';
+END $$;
+COMMENT ON FUNCTION fenceq.check_erasable IS
+  'Internal. Raises 55006 if other jobs have yet to learn of this one''s end, from its row.';
+-- +goose StatementEnd
+
+-- From functions/internal/erase.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.forget_key(queue text, key text) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  IF key IS NULL OR fenceq.first_of_key(queue, key) IS NOT NULL OR NOT (
+       EXISTS (SELECT FROM fenceq.key_turn t WHERE t.concurrency_key = key)
+       OR EXISTS (SELECT FROM fenceq.watched_key w WHERE w.queue = queue AND w.concurrency_key = key)
+       OR EXISTS (SELECT FROM fenceq.limit_change c WHERE c.queue = queue AND c.concurrency_key = key))
+  THEN
+    RETURN;
+  END IF;
+  -- As a claim does: no other is open, and above READ COMMITTED none has been missed.
+  PERFORM fenceq.take_turn(queue);
+  PERFORM FROM fenceq.queue_setting s WHERE s.name = queue FOR UPDATE;
+  IF fenceq.first_of_key(queue, key) IS NULL THEN
+    DELETE FROM fenceq.key_turn t WHERE t.concurrency_key = key AND t.queue = queue;
+    DELETE FROM fenceq.watched_key w WHERE w.queue = queue AND w.concurrency_key = key;
+    UPDATE fenceq.limit_change c SET concurrency_key = ''
+    WHERE c.queue = queue AND c.concurrency_key = key;
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.forget_key IS
+  'Internal. Deletes what claims have noted of a concurrency key, if the queue has no live job of it.';
 -- +goose StatementEnd
 
 -- From functions/internal/expiry.sql
@@ -1910,6 +2150,84 @@ COMMENT ON FUNCTION fenceq.last_claim_expired IS
   'Internal. Whether the latest of the job''s claims that are over ran out of lease.';
 -- +goose StatementEnd
 
+-- From functions/internal/key_rates.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.key_hash(queue text, key text) RETURNS bytea LANGUAGE sql STABLE
+RETURN sha256(convert_to(queue, getdatabaseencoding()) || '\x00'::bytea
+              || convert_to(key, getdatabaseencoding()));
+COMMENT ON FUNCTION fenceq.key_hash IS 'Internal. The name of a queue''s key in key_start.';
+-- +goose StatementEnd
+
+-- From functions/internal/key_rates.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.key_starts(key_hash bytea) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN coalesce((SELECT s.starts_before + s.starts FROM fenceq.key_start s
+                   WHERE s.key_hash = key_hash
+                   ORDER BY s.started_at DESC, s.starts_before DESC LIMIT 1), 0);
+END $$;
+COMMENT ON FUNCTION fenceq.key_starts IS 'Internal. The running total of the key''s starts.';
+-- +goose StatementEnd
+
+-- From functions/internal/key_rates.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.key_rate_room(
+  q fenceq.queue_setting, key text, OUT room bigint, OUT opens_at timestamptz)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  hash bytea := fenceq.key_hash(q.name, key);
+BEGIN
+  -- The oldest claim that still counts says how many jobs have started since.
+  SELECT q.max_starts_per_key - (fenceq.key_starts(hash) - s.starts_before), s.started_at + q.per
+  INTO room, opens_at
+  FROM fenceq.key_start s WHERE s.key_hash = hash AND s.started_at > clock - q.per
+  ORDER BY s.started_at, s.starts_before LIMIT 1;
+  IF NOT FOUND THEN
+    room := q.max_starts_per_key;
+    opens_at := clock + q.per;
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.key_rate_room IS
+  'Internal. How many more jobs of the key may start now and, once they have, when the next may.';
+-- +goose StatementEnd
+
+-- From functions/internal/key_rates.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.record_key_starts(q fenceq.queue_setting, jobs tid[], clock timestamptz)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO fenceq.key_start (queue, key_hash, started_at, starts_before, starts)
+  SELECT q.name, k.hash, clock, fenceq.key_starts(k.hash), k.starts
+  FROM (SELECT fenceq.key_hash(q.name, j.key) AS hash, count(*) AS starts
+        FROM (SELECT l.concurrency_key AS key FROM fenceq.live_job l
+              WHERE l.ctid = ANY (jobs) OFFSET 0) j
+        WHERE j.key IS NOT NULL GROUP BY j.key) k;
+  PERFORM fenceq.forget_key_starts(q.name, clock - q.per, cardinality(jobs) + 100);
+END $$;
+COMMENT ON FUNCTION fenceq.record_key_starts IS
+  'Internal. Notes the keys of the jobs that a claim starts.';
+-- +goose StatementEnd
+
+-- From functions/internal/key_rates.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.forget_key_starts(queue text, before timestamptz, max_rows int) RETURNS int
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  outdated tid[] := ARRAY(
+    SELECT s.ctid FROM fenceq.key_start s WHERE s.queue = queue AND s.started_at <= before
+    ORDER BY s.started_at LIMIT max_rows FOR UPDATE SKIP LOCKED);
+BEGIN
+  DELETE FROM fenceq.key_start s WHERE s.ctid = ANY (outdated);
+  RETURN cardinality(outdated);
+END $$;
+COMMENT ON FUNCTION fenceq.forget_key_starts IS
+  'Internal. Deletes the oldest of the queue''s starts up to that time, and returns how many.';
+-- +goose StatementEnd
+
 -- From functions/internal/leftovers.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.settle_leftovers(due_by timestamptz, budget int) RETURNS int
@@ -2014,10 +2332,12 @@ BEGIN
     END IF;
   END IF;
 
-  IF q.ordered THEN
-    done := fenceq.watch_parked_keys(progress);
-  ELSE
-    done := fenceq.undo_key_limits(q);
+  IF NOT fenceq.undo_old_limits(q) THEN
+    RETURN;
+  END IF;
+  done := true;
+  IF q.ordered OR fenceq.uses_turns(q) THEN
+    done := fenceq.list_parked_keys(q, progress);
   END IF;
   IF done THEN
     q.changed := false;
@@ -2082,47 +2402,95 @@ COMMENT ON FUNCTION fenceq.count_running_jobs IS
 
 -- From functions/internal/limit_changes.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.watch_parked_keys(progress fenceq.limit_change) RETURNS boolean
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION fenceq.list_parked_keys(q fenceq.queue_setting, progress fenceq.limit_change)
+RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
   pair record;
 BEGIN
   SELECT progress.kind, progress.concurrency_key AS key INTO pair;
   FOR i IN 1 .. 1000 LOOP
-    pair := fenceq.next_parked(progress.queue, pair.kind, pair.key);
+    pair := fenceq.next_parked(q.name, pair.kind, pair.key);
     IF pair.key IS NULL THEN
       RETURN true;
     END IF;
-    PERFORM fenceq.watch_keys(progress.queue, ARRAY[pair.key]);
+    IF q.ordered THEN
+      PERFORM fenceq.watch_keys(q.name, ARRAY[pair.key]);
+    END IF;
+    IF fenceq.uses_turns(q) THEN
+      PERFORM fenceq.reset_turns(q.name, pair.kind, pair.key);
+    END IF;
   END LOOP;
   UPDATE fenceq.limit_change c SET kind = pair.kind, concurrency_key = pair.key
-  WHERE c.queue = progress.queue;
+  WHERE c.queue = q.name;
   RETURN false;
 END $$;
-COMMENT ON FUNCTION fenceq.watch_parked_keys IS
-  'Internal. Lists the next keys with parked jobs in watched_key. True once all are listed.';
+COMMENT ON FUNCTION fenceq.list_parked_keys IS
+  'Internal. Lists the next keys with parked jobs in watched_key or key_turn. True once all are.';
 -- +goose StatementEnd
 
 -- From functions/internal/limit_changes.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.undo_key_limits(q fenceq.queue_setting) RETURNS boolean
+CREATE OR REPLACE FUNCTION fenceq.reset_turns(queue text, kind text, key text) RETURNS void
 LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  priority int := -101;
 BEGIN
-  DELETE FROM fenceq.watched_key w WHERE w.ctid = ANY (ARRAY(
-    SELECT o.ctid FROM fenceq.watched_key o WHERE o.queue = q.name LIMIT 1000));
-  IF fenceq.key_limit(q) IS NULL THEN
-    PERFORM fenceq.return_to_line(ARRAY(
-      SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked
-      LIMIT 2500 FOR UPDATE SKIP LOCKED));
-    IF EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked) THEN
+  LOOP
+    SELECT j.priority INTO priority FROM fenceq.live_job j
+    WHERE j.parked AND j.queue = queue AND j.kind = kind AND j.concurrency_key = key
+      AND j.priority > priority
+    ORDER BY j.priority LIMIT 1;
+    EXIT WHEN NOT FOUND;
+    INSERT INTO fenceq.key_turn AS t (queue, kind, priority, concurrency_key, due_at)
+    VALUES (queue, kind, priority, key, clock_timestamp())
+    ON CONFLICT ON CONSTRAINT key_turn_pkey DO UPDATE SET due_at = excluded.due_at
+    WHERE t.due_at > excluded.due_at;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.reset_turns IS
+  'Internal. Gives the parked jobs of that kind and key their turns, with no wait for an old rate.';
+-- +goose StatementEnd
+
+-- From functions/internal/limit_changes.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.undo_old_limits(q fenceq.queue_setting) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+  done boolean := true;
+  stale tid[];
+BEGIN
+  IF NOT q.fair THEN
+    -- Only a fair queue parks jobs that have no key. Their turns say where they are.
+    stale := ARRAY(
+      SELECT p.job FROM fenceq.key_turn t, fenceq.jobs_of_turn(t, false, 2500, '{}') p
+      WHERE t.concurrency_key = '' AND t.queue = q.name LIMIT 2500);
+    PERFORM fenceq.return_to_line(stale);
+    IF stale <> '{}' THEN
       RETURN false;
     END IF;
   END IF;
-  RETURN NOT EXISTS (SELECT FROM fenceq.watched_key w WHERE w.queue = q.name);
+  IF NOT fenceq.uses_turns(q) THEN
+    DELETE FROM fenceq.key_turn t WHERE t.ctid = ANY (ARRAY(
+      SELECT o.ctid FROM fenceq.key_turn o WHERE o.queue = q.name ORDER BY o.kind LIMIT 2500));
+    done := NOT fenceq.has_turns(q.name);
+  END IF;
+  IF NOT q.ordered THEN
+    DELETE FROM fenceq.watched_key w WHERE w.ctid = ANY (ARRAY(
+      SELECT o.ctid FROM fenceq.watched_key o WHERE o.queue = q.name LIMIT 1000));
+    done := done AND NOT EXISTS (SELECT FROM fenceq.watched_key w WHERE w.queue = q.name);
+  END IF;
+  IF NOT q.fair AND NOT fenceq.limits_keys(q) THEN
+    PERFORM fenceq.return_to_line(ARRAY(
+      SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked
+      LIMIT 2500 FOR UPDATE SKIP LOCKED));
+    done := done AND NOT EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked);
+  END IF;
+  RETURN done;
 END $$;
-COMMENT ON FUNCTION fenceq.undo_key_limits IS
-  'Internal. For a queue that is not ordered: drops some watched keys and, if keys have no limit '
-  'now, returns some parked jobs to the line. True once none is left.';
+COMMENT ON FUNCTION fenceq.undo_old_limits IS
+  'Internal. Drops some of the lists of keys that the new limits do not use, and returns some of '
+  'the jobs that they would not have parked to the line. True once none is left.';
 -- +goose StatementEnd
 
 -- From functions/internal/limits.sql
@@ -2203,21 +2571,24 @@ COMMENT ON FUNCTION fenceq.queue_room IS
 
 -- From functions/internal/limits.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.record_starts(q fenceq.queue_setting, starts int, clock timestamptz)
+CREATE OR REPLACE FUNCTION fenceq.record_starts(q fenceq.queue_setting, jobs tid[], clock timestamptz)
 RETURNS void LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 BEGIN
   -- Above READ COMMITTED, this write is what refuses a claim whose snapshot misses ours.
-  UPDATE fenceq.queue_setting s SET starts = s.starts + starts WHERE s.name = q.name;
+  UPDATE fenceq.queue_setting s SET starts = s.starts + cardinality(jobs) WHERE s.name = q.name;
   IF q.max_starts IS NOT NULL THEN
     DELETE FROM fenceq.queue_start s WHERE s.ctid = ANY (ARRAY(
       SELECT o.ctid FROM fenceq.queue_start o
       WHERE o.queue = q.name AND o.started_at <= clock - q.per LIMIT 100));
     INSERT INTO fenceq.queue_start VALUES (q.name, clock, q.starts);
   END IF;
+  IF q.max_starts_per_key IS NOT NULL THEN
+    PERFORM fenceq.record_key_starts(q, jobs, clock);
+  END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.record_starts IS
-  'Internal. Notes that a claim on a limited queue has started that many jobs.';
+  'Internal. Notes that a claim on a limited queue starts these jobs.';
 -- +goose StatementEnd
 
 -- From functions/internal/line.sql
@@ -2387,6 +2758,32 @@ COMMENT ON COLUMN fenceq.shared_dependent.shared IS 'True if it waits for more t
 SELECT fenceq.copy_comments('fenceq.shared_dependent', 'fenceq.dependency');
 -- +goose StatementEnd
 
+-- From functions/internal/find.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.job_filter AS
+SELECT NULL::text[] AS queues, NULL::text AS state, NULL::text AS kind, NULL::text AS tag,
+       NULL::text AS unique_key, NULL::text AS concurrency_key
+WHERE false;
+COMMENT ON VIEW fenceq.job_filter IS
+  'Private, and always empty. Names what find_jobs looks for. A NULL matches every job.';
+COMMENT ON COLUMN fenceq.job_filter.queues IS 'The queues to look in.';
+COMMENT ON COLUMN fenceq.job_filter.state IS 'A state, or due, scheduled, expired or unfinished.';
+COMMENT ON COLUMN fenceq.job_filter.tag IS 'A tag.';
+SELECT fenceq.copy_comments('fenceq.job_filter', 'fenceq.live_job');
+-- +goose StatementEnd
+
+-- From functions/internal/find.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.has_names(
+  f fenceq.job_filter, queue text, kind text, unique_key text, concurrency_key text)
+RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN ((f).queues IS NULL OR queue COLLATE "C" = ANY ((f).queues))
+   AND ((f).kind IS NULL OR kind COLLATE "C" = (f).kind)
+   AND ((f).unique_key IS NULL OR unique_key COLLATE "C" = (f).unique_key)
+   AND ((f).concurrency_key IS NULL OR concurrency_key COLLATE "C" = (f).concurrency_key);
+COMMENT ON FUNCTION fenceq.has_names IS 'Internal. Whether a job with these names passes the filter.';
+-- +goose StatementEnd
+
 -- From functions/internal/migrations.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.begin_rollback() RETURNS void
@@ -2484,6 +2881,7 @@ BEGIN
   unfolded := fenceq.fold_counts(job_ids);
   PERFORM fenceq.leave_notice(id, '100 ms') FROM unnest(unfolded) id;
   PERFORM fenceq.resume_if_ready(ARRAY(SELECT unnest(job_ids) EXCEPT SELECT unnest(unfolded)));
+  PERFORM fenceq.cancel_if_late(job_ids);
 
   -- A job may have been pruned while a transaction that signalled it was open.
   deleted := ARRAY(SELECT i FROM unnest(job_ids) i
@@ -2742,40 +3140,15 @@ COMMENT ON FUNCTION fenceq.save_bookmark IS
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.delete_jobs(job_rows tid[]) RETURNS int
 LANGUAGE plpgsql AS $$
-DECLARE
-  key_rows tid[];
-  ids bigint[];
 BEGIN
   job_rows := ARRAY(
     SELECT j.ctid FROM fenceq.ended_job j WHERE j.ctid = ANY (job_rows) FOR UPDATE SKIP LOCKED);
-
   -- Ask is_needed again now that the rows are locked: a dependent may have committed meanwhile.
-  WITH deleted AS (
-    DELETE FROM fenceq.ended_job j
-    WHERE j.ctid = ANY (job_rows) AND NOT fenceq.is_needed(j.id)
-    RETURNING j.id, j.kind, j.unique_key
-  ), their_keys AS (
-    SELECT locked.ctid
-    FROM deleted d, LATERAL (
-      SELECT k.ctid FROM fenceq.job_key k
-      WHERE k.kind = d.kind AND k.unique_key = d.unique_key AND k.job_id = d.id
-      FOR UPDATE SKIP LOCKED
-    ) locked
-    WHERE d.unique_key IS NOT NULL
-  )
-  SELECT ARRAY(SELECT d.id FROM deleted d), ARRAY(SELECT k.ctid FROM their_keys k)
-  INTO ids, key_rows;
-
-  DELETE FROM fenceq.job_key k WHERE k.ctid = ANY (key_rows);
-  DELETE FROM fenceq.past_claim c WHERE c.job_id = ANY (ids);
-  DELETE FROM fenceq.delivery d WHERE d.job_id = ANY (ids);
-  DELETE FROM fenceq.dependency d WHERE d.job_id = ANY (ids);
-  PERFORM fenceq.delete_workflows(ids);
-  RETURN cardinality(ids);
+  RETURN fenceq.erase_jobs(ARRAY(
+    SELECT j.ctid FROM fenceq.ended_job j WHERE j.ctid = ANY (job_rows) AND NOT fenceq.is_needed(j.id)));
 END $$;
 COMMENT ON FUNCTION fenceq.delete_jobs IS
-  'Internal. Deletes those of the ended jobs that nobody holds or needs, with all that belongs to '
-  'them, and returns how many.';
+  'Internal. Erases those of the ended jobs that nobody holds or needs, and returns how many.';
 -- +goose StatementEnd
 
 -- From functions/internal/retention.sql
@@ -2960,38 +3333,8 @@ COMMENT ON COLUMN fenceq.line_scan.met_conditional IS
 COMMENT ON COLUMN fenceq.line_scan.max_suspects IS 'How many more suspect jobs may be picked.';
 COMMENT ON COLUMN fenceq.line_scan.chores IS 'How many jobs the claim has parked or ended.';
 COMMENT ON COLUMN fenceq.line_scan.full_keys IS
-  'The concurrency keys that had no room, each with the id of its one job that may run, or 0.';
+  'The concurrency keys whose jobs were parked, each with the id of its one job that may run, or 0.';
 COMMENT ON COLUMN fenceq.line_scan.share IS 'Which 128th of the further chores it does. NULL is all.';
--- +goose StatementEnd
-
--- From functions/internal/cancel.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.screen_conditional(INOUT scan fenceq.line_scan)
-LANGUAGE plpgsql AS $$
-DECLARE
-  cancelled bigint[];
-  orphans tid[];
-  affordable tid[];
-BEGIN
-  scan.met_conditional := false;
-  cancelled := ARRAY(
-    SELECT p.id
-    FROM (SELECT DISTINCT j.parent_id AS id FROM fenceq.live_job j WHERE j.ctid = ANY (scan.locked)) p
-    WHERE (SELECT e.state FROM fenceq.ended_job e WHERE e.id = p.id) = 'cancelled');
-  IF cancelled = '{}' THEN
-    RETURN;
-  END IF;
-  SELECT array_agg(i.job) FILTER (WHERE j.parent_id = ANY (cancelled)),
-         coalesce(array_agg(i.job ORDER BY i.n)
-                  FILTER (WHERE (j.parent_id = ANY (cancelled)) IS NOT TRUE), '{}')
-  INTO orphans, scan.locked
-  FROM unnest(scan.locked) WITH ORDINALITY i (job, n) JOIN fenceq.live_job j ON j.ctid = i.job;
-  affordable := fenceq.within_bytes(orphans);
-  scan.chores := scan.chores + fenceq.cancel_locked(affordable, fenceq.orphan_error(), 1000)
-               + CASE WHEN affordable = orphans THEN cardinality(orphans) ELSE 1000 END;
-END $$;
-COMMENT ON FUNCTION fenceq.screen_conditional IS
-  'Internal. Drops from the locked jobs those whose parents are cancelled, and cancels them.';
 -- +goose StatementEnd
 
 -- From functions/internal/claim.sql
@@ -3050,7 +3393,9 @@ BEGIN
   scan.clock := clock_timestamp();
   IF job_id IS NOT NULL THEN
     scan := fenceq.pick_by_id(scan, q, job_id);
-  ELSIF fenceq.key_limit(q) IS NULL THEN
+  ELSIF q.fair THEN
+    scan := fenceq.pick_fairly(scan, q, room);
+  ELSIF NOT fenceq.limits_keys(q) THEN
     scan := fenceq.pick_in_order(scan, room);
   ELSE
     scan := fenceq.pick_by_key(scan, q, room);
@@ -3097,7 +3442,7 @@ BEGIN
   IF scan.met_expired THEN
     scan := fenceq.screen_expired(scan);
   END IF;
-  IF fenceq.key_limit(q) IS NULL THEN
+  IF NOT fenceq.limits_keys(q) THEN
     scan.picked := scan.locked;
   ELSE
     scan := fenceq.admit_by_key(scan, q);
@@ -3115,8 +3460,11 @@ DECLARE
   returned tid[];
 BEGIN
   IF q.ordered THEN
-    returned := fenceq.check_watched_keys(q.name);
-  ELSE
+    returned := fenceq.check_watched_keys(q);
+  END IF;
+  IF fenceq.uses_turns(q) THEN
+    returned := fenceq.take_turns(q, scan.kinds, greatest(room, 100));
+  ELSIF NOT q.ordered THEN
     returned := fenceq.parked_with_room(q, scan.kinds);
   END IF;
   PERFORM fenceq.return_to_line(returned);
@@ -3171,41 +3519,107 @@ COMMENT ON FUNCTION fenceq.admit_from_line IS
 CREATE OR REPLACE FUNCTION fenceq.admit_by_key(INOUT scan fenceq.line_scan, q fenceq.queue_setting)
 LANGUAGE plpgsql AS $$
 DECLARE
-  running jsonb := fenceq.running_by_key(q.name, scan.picked);
+  running jsonb;
+  picked jsonb;
   admitted tid[];
   blocked tid[];
-  keys text[];
 BEGIN
+  IF fenceq.key_limit(q) IS NOT NULL THEN
+    running := fenceq.running_by_key(q.name, scan.picked);
+  END IF;
+  IF q.max_starts_per_key IS NOT NULL THEN
+    picked := fenceq.count_by_key(scan.picked);
+  END IF;
+  WITH placed AS (
+    SELECT j.ctid AS job, j.priority, j.run_at, j.id, j.concurrency_key AS key,
+           CASE WHEN q.ordered THEN 1 ELSE row_number() OVER key END AS place,
+           min(j.id) OVER key AS oldest
+    FROM fenceq.live_job j WHERE j.ctid = ANY (scan.locked)
+    WINDOW key AS (PARTITION BY j.concurrency_key ORDER BY j.priority, j.run_at, j.id
+                   ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)
+  ), judged AS MATERIALIZED (
+    SELECT p.*,
+           CASE WHEN p.key IS NULL THEN true
+                WHEN coalesce((running -> p.key)::int, 0) + p.place > fenceq.key_limit(q) THEN false
+                WHEN q.ordered AND (p.id <> p.oldest OR p.id <> fenceq.first_of_key(q.name, p.key))
+                  THEN false
+                WHEN q.max_starts_per_key IS NULL THEN true
+                WHEN p.place > q.max_starts_per_key THEN false
+                ELSE coalesce((picked -> p.key)::int, 0) + p.place
+                     <= (fenceq.key_rate_room(q, p.key)).room
+           END AS has_room
+    FROM placed p)
   SELECT array_agg(c.job ORDER BY c.priority, c.run_at, c.id) FILTER (WHERE c.has_room),
          array_agg(c.job) FILTER (WHERE NOT c.has_room)
-  INTO admitted, blocked
-  FROM (SELECT j.ctid AS job, j.priority, j.run_at, j.id,
-               CASE WHEN j.concurrency_key IS NULL THEN true
-                    WHEN q.ordered THEN running -> j.concurrency_key IS NULL
-                                        AND j.id = min(j.id) OVER key
-                                        AND j.id = fenceq.first_of_key(q.name, j.concurrency_key)
-                    ELSE coalesce((running -> j.concurrency_key)::int, 0) + row_number() OVER key
-                         <= q.max_running_per_key
-               END AS has_room
-        FROM fenceq.live_job j WHERE j.ctid = ANY (scan.locked)
-        WINDOW key AS (PARTITION BY j.concurrency_key ORDER BY j.priority, j.run_at, j.id
-                       ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)) c;
+  INTO admitted, blocked FROM judged c;
   scan.picked := scan.picked || admitted;
-  IF blocked IS NULL THEN
-    RETURN;
-  END IF;
-
-  keys := fenceq.park_jobs(blocked);
-  scan.chores := scan.chores + cardinality(blocked);
-  scan.full_keys := scan.full_keys || (
-    SELECT jsonb_object_agg(key, CASE WHEN q.ordered THEN fenceq.first_of_key(q.name, key) ELSE 0 END)
-    FROM unnest(keys) key);
-  IF q.ordered THEN
-    PERFORM fenceq.watch_keys(q.name, keys);
+  IF blocked IS NOT NULL THEN
+    scan := fenceq.park_by_key(scan, q, blocked);
   END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.admit_by_key IS
   'Internal. Picks those of the locked jobs whose keys have room, and parks the others.';
+-- +goose StatementEnd
+
+-- From functions/internal/concurrency_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.park_by_key(INOUT scan fenceq.line_scan, q fenceq.queue_setting, jobs tid[])
+LANGUAGE plpgsql AS $$
+DECLARE
+  keys text[];
+BEGIN
+  IF q.ordered OR fenceq.uses_turns(q) THEN
+    -- Refuses a claim whose snapshot misses these jobs, since it might take their keys off a list.
+    UPDATE fenceq.queue_setting s SET starts = s.starts WHERE s.name = q.name;
+  END IF;
+  IF fenceq.uses_turns(q) THEN
+    PERFORM fenceq.add_turns(jobs);
+  END IF;
+  keys := fenceq.park_jobs(jobs);
+  scan.chores := scan.chores + cardinality(jobs);
+  scan.full_keys := scan.full_keys || (
+    SELECT jsonb_object_agg(coalesce(key, ''),
+                            coalesce(CASE WHEN q.ordered THEN fenceq.first_of_key(q.name, key) END, 0))
+    FROM unnest(keys) key);
+  IF q.ordered THEN
+    PERFORM fenceq.watch_keys(q.name, array_remove(keys, NULL));
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.park_by_key IS
+  'Internal. Parks locked jobs, and lists their keys where later claims of such a queue look.';
+-- +goose StatementEnd
+
+-- From functions/internal/conditions.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.screen_conditional(INOUT scan fenceq.line_scan)
+LANGUAGE plpgsql AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  orphans tid[];
+  late tid[];
+BEGIN
+  scan.met_conditional := false;
+  WITH locked AS MATERIALIZED (
+    SELECT i.job, i.n, j.parent_id, fenceq.is_late(j, clock) AS late
+    FROM unnest(scan.locked) WITH ORDINALITY i (job, n) JOIN fenceq.live_job j ON j.ctid = i.job
+  ), judged AS (
+    SELECT l.*, l.parent_id = ANY (ARRAY(
+      SELECT p.id FROM (SELECT DISTINCT parent_id AS id FROM locked OFFSET 0) p
+      WHERE (SELECT e.state FROM fenceq.ended_job e WHERE e.id = p.id) = 'cancelled')) AS orphan
+    FROM locked l)
+  SELECT array_agg(j.job) FILTER (WHERE j.orphan),
+         array_agg(j.job) FILTER (WHERE j.late AND j.orphan IS NOT TRUE),
+         coalesce(array_agg(j.job ORDER BY j.n) FILTER (WHERE (j.orphan OR j.late) IS NOT TRUE), '{}')
+  INTO orphans, late, scan.locked FROM judged j;
+  IF orphans IS NOT NULL THEN
+    scan.chores := scan.chores + fenceq.cancel_as_chore(orphans, fenceq.orphan_error());
+  END IF;
+  IF late IS NOT NULL THEN
+    scan.chores := scan.chores + fenceq.cancel_as_chore(late, fenceq.late_error());
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.screen_conditional IS
+  'Internal. Drops from the locked jobs those that must not start, and cancels them.';
 -- +goose StatementEnd
 
 -- From functions/internal/expiry.sql
@@ -3236,6 +3650,53 @@ COMMENT ON FUNCTION fenceq.screen_expired IS
   'the suspects beyond max_suspects, which it counts down.';
 -- +goose StatementEnd
 
+-- From functions/internal/fairness.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.pick_fairly(INOUT scan fenceq.line_scan, q fenceq.queue_setting, room int)
+LANGUAGE plpgsql AS $$
+DECLARE
+  max_suspects int := scan.max_suspects;
+  offered tid[];
+BEGIN
+  -- From the head, whatever position was asked for: the jobs of a claim are in no one place.
+  scan.priority := -101;
+  scan.run_at := 'infinity';
+  scan.kind_hashes := fenceq.kind_hashes(scan.queue, scan.kinds);
+  WHILE NOT scan.at_end LOOP
+    scan := fenceq.advance_scan(scan, 1000);
+    IF scan.locked <> '{}' THEN
+      scan := fenceq.park_by_key(scan, q, scan.locked);
+    END IF;
+  END LOOP;
+  IF q.ordered THEN
+    PERFORM fenceq.check_watched_keys(q);
+  END IF;
+
+  scan.max_suspects := max_suspects;
+  WHILE cardinality(scan.picked) = 0 LOOP
+    offered := fenceq.take_turns(q, scan.kinds, room);
+    EXIT WHEN offered = '{}';
+    scan.locked := fenceq.within_bytes(offered);
+    SELECT scan.met_expired OR bool_or(j.state = 'running'), bool_or(fenceq.is_conditional(j))
+    INTO scan.met_expired, scan.met_conditional FROM fenceq.live_job j WHERE j.ctid = ANY (scan.locked);
+    IF scan.met_conditional THEN
+      scan := fenceq.screen_conditional(scan);
+    END IF;
+    IF scan.met_expired THEN
+      scan := fenceq.screen_expired(scan);
+    END IF;
+    scan.picked := scan.locked;
+    IF cardinality(scan.picked) < cardinality(offered) THEN
+      PERFORM fenceq.return_to_line(ARRAY(SELECT unnest(offered) EXCEPT SELECT unnest(scan.picked)));
+      scan.chores := scan.chores + 100;
+    END IF;
+    EXIT WHEN scan.chores >= 4000 OR fenceq.out_of_time();
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.pick_fairly IS
+  'Internal. Picks the next room jobs of a fair queue: one of each key in turn.';
+-- +goose StatementEnd
+
 -- From functions/internal/scan.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.new_scan(
@@ -3259,7 +3720,7 @@ RETURN fenceq.may_run(job, clock)
    AND CASE WHEN share IS NULL THEN true
             WHEN (job).id / 64 % 128 = share THEN true -- runs of 64 ids, which lie on few pages
             WHEN (job).state = 'running' THEN (job).attempt < (job).max_attempts
-            ELSE ((full_keys -> (job).concurrency_key)::bigint <> (job).id) IS NOT TRUE
+            ELSE ((full_keys -> coalesce((job).concurrency_key, ''))::bigint <> (job).id) IS NOT TRUE
        END;
 COMMENT ON FUNCTION fenceq.worth_locking IS
   'Internal. Whether a claim stops at a job in the line, to start it or as a chore.';
@@ -3594,7 +4055,8 @@ DECLARE
   clock timestamptz := clock_timestamp();
   job_id bigint;
 BEGIN
-  IF num_nonnulls(spec.unique_key, spec.depends_on, spec.parent_id) > 0 THEN
+  IF num_nonnulls(spec.unique_key, spec.depends_on, spec.parent_id) > 0
+     OR fenceq.has_controls(spec) THEN
     RETURN NULL;
   END IF;
   SELECT s.* INTO spec FROM fenceq.with_defaults(spec) s WHERE fenceq.check_spec(spec);
@@ -3609,7 +4071,7 @@ BEGIN
   RETURN job_id;
 END $$;
 COMMENT ON FUNCTION fenceq.add_plain_job IS
-  'Internal. add_jobs for one job with no unique key, dependency or parent. NULL for any other.';
+  'Internal. add_jobs for one job with no key to take and no other table to write. NULL for any other.';
 -- +goose StatementEnd
 
 -- From functions/internal/shortcuts.sql
@@ -3709,9 +4171,7 @@ COMMENT ON FUNCTION fenceq.finish_plain_job IS
 CREATE OR REPLACE FUNCTION fenceq.check_options(s fenceq.job_spec) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  RETURN fenceq.check_that(
-           s.run_at IS NULL OR s.run_at BETWEEN '0001-01-01 00:00Z' AND '9999-12-31 00:00Z',
-           'run_at must be in the years 1 to 9999')
+  RETURN fenceq.check_time('run_at', s.run_at)
      AND fenceq.check_that(s.run_at IS NULL OR s.delay IS NULL,
                            'run_at and delay must not both be given')
      AND fenceq.check_delay('delay', s.delay)
@@ -3724,6 +4184,37 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.check_options IS
   'Internal. The part of check_spec for the arguments that most jobs leave out.';
+-- +goose StatementEnd
+
+-- From functions/internal/specs.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.has_controls(spec fenceq.job_spec) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN num_nonnulls(nullif((spec).on_duplicate, 'keep'), (spec).max_delay, (spec).start_by,
+                    (spec).tags) > 0;
+COMMENT ON FUNCTION fenceq.has_controls IS
+  'Internal. Whether the job is debounced, or has a deadline or tags.';
+-- +goose StatementEnd
+
+-- From functions/internal/specs.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_controls(s fenceq.job_spec) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  IF cardinality(s.tags) > 16 THEN
+    RAISE program_limit_exceeded USING
+      MESSAGE = format('tags has %s entries; the limit is 16', cardinality(s.tags));
+  ELSIF cardinality(s.tags) > 0 THEN
+    PERFORM fenceq.check_name('a tag', tag) FROM unnest(s.tags) tag;
+  END IF;
+  RETURN fenceq.check_that(s.on_duplicate IS NULL OR s.on_duplicate IN ('keep', 'replace'),
+                           'on_duplicate must be keep or replace')
+     AND fenceq.check_that(s.on_duplicate IS DISTINCT FROM 'replace' OR s.unique_key IS NOT NULL,
+                           'on_duplicate is replace, which needs a unique_key')
+     AND fenceq.check_delay('max_delay', s.max_delay)
+     AND fenceq.check_time('start_by', s.start_by);
+END $$;
+COMMENT ON FUNCTION fenceq.check_controls IS
+  'Internal. The part of check_spec for the arguments of has_controls.';
 -- +goose StatementEnd
 
 -- From functions/internal/specs.sql
@@ -3744,8 +4235,18 @@ RETURN fenceq.check_name('kind', (spec).kind)
    AND CASE WHEN num_nonnulls((spec).run_at, (spec).delay, (spec).unique_key, (spec).unique_while,
                               (spec).concurrency_key, (spec).depends_on) > 0
               THEN fenceq.check_options(spec)
-            ELSE true END;
+            ELSE true END
+   AND CASE WHEN fenceq.has_controls(spec) THEN fenceq.check_controls(spec) ELSE true END;
 COMMENT ON FUNCTION fenceq.check_spec IS 'Internal. True, or raises if the job cannot be stored.';
+-- +goose StatementEnd
+
+-- From functions/internal/specs.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.due_time(spec fenceq.job_spec, created_at timestamptz, clock timestamptz)
+RETURNS timestamptz LANGUAGE sql STABLE
+RETURN least(coalesce((spec).run_at, clock + (spec).delay, clock), created_at + (spec).max_delay);
+COMMENT ON FUNCTION fenceq.due_time IS
+  'Internal. The run_at that an enqueue asks for, for a job that was first enqueued at created_at.';
 -- +goose StatementEnd
 
 -- From functions/internal/specs.sql
@@ -3768,7 +4269,11 @@ BEGIN ATOMIC
          (spec).depends_on,
          (spec).delay,
          coalesce((spec).run_regardless, false),
-         (spec).parent_id;
+         (spec).parent_id,
+         (spec).on_duplicate,
+         (spec).max_delay,
+         (spec).start_by,
+         (spec).tags;
 END;
 COMMENT ON FUNCTION fenceq.with_defaults IS
   'Internal. One row: the job with a default for each NULL that has one.';
@@ -3781,7 +4286,8 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
   known CONSTANT text[] := ARRAY[
     'kind', 'queue', 'run_at', 'priority', 'max_attempts', 'unique_key', 'unique_while',
-    'concurrency_key', 'depends_on', 'delay', 'run_regardless', 'parent_id'];
+    'concurrency_key', 'depends_on', 'delay', 'run_regardless', 'parent_id', 'on_duplicate',
+    'max_delay', 'start_by', 'tags'];
   bad record;
 BEGIN
   -- The options are read by printing them, so their size is checked first.
@@ -4045,6 +4551,41 @@ COMMENT ON FUNCTION fenceq.make_due IS 'Internal. Makes a pending job due now.';
 
 -- From functions/internal/states.sql
 -- +goose StatementBegin
+-- pending -> pending, and waiting -> waiting
+CREATE OR REPLACE FUNCTION fenceq.rewrite_job(job tid, args jsonb, metadata jsonb, run_at timestamptz)
+RETURNS void LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  job_queue text;
+BEGIN
+  UPDATE fenceq.live_job j
+  SET args = args, metadata = nullif(metadata, '{}'), run_at = run_at, parked = NULL,
+      hidden_until = CASE WHEN j.parked IS NULL THEN j.hidden_until END
+  WHERE j.ctid = job RETURNING j.queue INTO job_queue;
+  PERFORM fenceq.wake(job_queue);
+END $$;
+COMMENT ON FUNCTION fenceq.rewrite_job IS
+  'Internal. Gives a job that has not started another payload and due time.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
+-- any state but running stays as it is
+CREATE OR REPLACE FUNCTION fenceq.relocate_job(job tid, queue text, priority int, run_at timestamptz)
+RETURNS void LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  UPDATE fenceq.live_job j
+  SET queue = queue, priority = priority, run_at = run_at, parked = NULL, blocks_key = NULL,
+      hidden_until = CASE WHEN j.parked IS NULL THEN j.hidden_until END
+  WHERE j.ctid = job;
+  PERFORM fenceq.wake(queue);
+END $$;
+COMMENT ON FUNCTION fenceq.relocate_job IS 'Internal. Gives a job another place in the line.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
 -- pending -> uncertain
 CREATE OR REPLACE FUNCTION fenceq.begin_hold(jobs tid[]) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -4288,6 +4829,244 @@ COMMENT ON FUNCTION fenceq.delete_workflows IS
   'Internal. Deletes what the tables of workflows hold of jobs that have been deleted.';
 -- +goose StatementEnd
 
+-- From functions/internal/turns.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.uses_turns(q fenceq.queue_setting) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN (q.fair OR q.max_starts_per_key IS NOT NULL) IS TRUE;
+COMMENT ON FUNCTION fenceq.uses_turns IS 'Internal. Whether the queue lists its keys in key_turn.';
+-- +goose StatementEnd
+
+-- From functions/internal/turns.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.has_turns(queue text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN (SELECT min(t.kind) FROM fenceq.key_turn t WHERE t.queue = queue) IS NOT NULL;
+END $$;
+COMMENT ON FUNCTION fenceq.has_turns IS 'Internal. Whether key_turn has a row of the queue.';
+-- +goose StatementEnd
+
+-- From functions/internal/turns.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.add_turns(jobs tid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO fenceq.key_turn (queue, kind, priority, concurrency_key, due_at)
+  SELECT k.queue, k.kind, k.priority, k.key, clock_timestamp()
+  FROM (SELECT j.queue, j.kind, j.priority, coalesce(j.concurrency_key, '') AS key
+        FROM fenceq.live_job j WHERE j.ctid = ANY (jobs)
+        GROUP BY 1, 2, 3, 4 ORDER BY min(j.run_at), min(j.id)) k
+  ON CONFLICT DO NOTHING;
+END $$;
+COMMENT ON FUNCTION fenceq.add_turns IS
+  'Internal. Lists the keys of these jobs at the back, unless they are listed.';
+-- +goose StatementEnd
+
+-- From functions/internal/turns.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.turn_lines(queue text, kinds text[]) RETURNS TABLE (kind text, priority int)
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  kind := '';
+  priority := 0;
+  LOOP
+    SELECT t.kind, t.priority INTO kind, priority FROM fenceq.key_turn t
+    WHERE t.queue = queue AND (t.kind, t.priority) > (kind COLLATE "C", priority)
+    ORDER BY t.kind, t.priority LIMIT 1;
+    EXIT WHEN NOT FOUND;
+    IF kinds IS NULL OR kind COLLATE "C" = ANY (kinds) THEN
+      RETURN NEXT;
+    ELSE
+      -- On to the caller's next kind, past all the others.
+      kind := (SELECT min(k COLLATE "C") FROM unnest(kinds) k WHERE k COLLATE "C" > kind);
+      priority := -101;
+    END IF;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.turn_lines IS
+  'Internal. Each of those kinds and each priority that have turns, for one index probe each.';
+-- +goose StatementEnd
+
+-- From functions/internal/turns.sql
+-- +goose StatementBegin
+-- It is one SELECT so that PostgreSQL inlines it. Only one of the three parts runs for a key.
+CREATE OR REPLACE FUNCTION fenceq.jobs_of_turn(turn fenceq.key_turn, ordered boolean, want bigint, taken tid[])
+RETURNS TABLE (job tid, run_at timestamptz, id bigint) LANGUAGE sql STABLE
+BEGIN ATOMIC
+  (SELECT j.ctid, j.run_at, j.id FROM fenceq.live_job j
+   WHERE NOT ordered AND j.parked AND j.queue = (turn).queue AND j.kind = (turn).kind
+     AND j.concurrency_key = (turn).concurrency_key AND j.priority = (turn).priority
+     AND j.ctid <> ALL (taken)
+   ORDER BY j.run_at, j.id LIMIT want)
+  UNION ALL
+  (SELECT j.ctid, j.run_at, j.id FROM fenceq.live_job j
+   WHERE (turn).concurrency_key = '' AND j.parked AND j.queue = (turn).queue AND j.kind = (turn).kind
+     AND j.concurrency_key IS NULL AND j.priority = (turn).priority AND j.ctid <> ALL (taken)
+   ORDER BY j.concurrency_key, j.priority, j.run_at, j.id LIMIT want)
+  UNION ALL
+  SELECT f.place, f.run_at, f.id
+  FROM (SELECT j.ctid AS place, j.* FROM fenceq.live_job j
+        WHERE ordered AND j.id = fenceq.first_of_key((turn).queue, (turn).concurrency_key) OFFSET 0) f
+  WHERE f.parked AND f.kind = (turn).kind AND f.priority = (turn).priority AND f.place <> ALL (taken);
+END;
+COMMENT ON FUNCTION fenceq.jobs_of_turn IS
+  'Internal. The next parked jobs that a row of key_turn stands for, less those that are taken.';
+-- +goose StatementEnd
+
+-- From functions/internal/turns.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.has_running_room(q fenceq.queue_setting, running jsonb, key text)
+RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN ((running -> key)::int >= fenceq.key_limit(q)) IS NOT TRUE;
+COMMENT ON FUNCTION fenceq.has_running_room IS
+  'Internal. Whether one more job of the key may run, given the answer of running_by_key.';
+-- +goose StatementEnd
+
+-- From functions/internal/turns.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.take_turns(q fenceq.queue_setting, kinds text[], room int) RETURNS tid[]
+LANGUAGE plpgsql AS $$
+DECLARE
+  line record;
+  running jsonb;
+  keys text[];
+  round record;
+  picked tid[] := '{}'::tid[];
+  held tid[] := '{}'::tid[];
+  fruitless int := 0; -- keys that gave no job
+BEGIN
+  FOR line IN
+    SELECT l.priority, array_agg(l.kind) AS kinds FROM fenceq.turn_lines(q.name, kinds) l
+    GROUP BY l.priority ORDER BY l.priority
+  LOOP
+    LOOP
+      IF cardinality(picked) >= room OR fruitless >= 1000 THEN
+        RETURN picked;
+      END IF;
+      IF fenceq.key_limit(q) IS NOT NULL THEN
+        running := fenceq.running_by_key(q.name, picked);
+      END IF;
+      keys := fenceq.next_keys(q, line.kinds, line.priority, running, room - cardinality(picked));
+      EXIT WHEN keys = '{}';
+      round := fenceq.serve_keys(q, line.kinds, line.priority, keys, running,
+                                 (room - cardinality(picked)) / cardinality(keys), picked, held);
+      picked := picked || round.locked;
+      held := held || round.skipped;
+      -- A round has a cost of its own.
+      fruitless := fruitless + CASE WHEN round.locked = '{}' THEN greatest(cardinality(keys), 10)
+                                    ELSE greatest(cardinality(keys) - cardinality(round.locked), 0) END;
+    END LOOP;
+  END LOOP;
+  RETURN picked;
+END $$;
+COMMENT ON FUNCTION fenceq.take_turns IS
+  'Internal. Locks up to room parked jobs that may start, going round the keys of each priority. '
+  'The caller must start each or return it to the line.';
+-- +goose StatementEnd
+
+-- From functions/internal/turns.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.next_keys(
+  q fenceq.queue_setting, kinds text[], priority int, running jsonb, want int)
+RETURNS text[] LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+BEGIN
+  RETURN ARRAY(
+    SELECT n.concurrency_key FROM unnest(kinds) kind_name, LATERAL (
+      SELECT t.concurrency_key, t.due_at FROM fenceq.key_turn t
+      WHERE t.queue = q.name AND t.kind = kind_name AND t.priority = priority AND t.due_at <= clock
+        AND fenceq.has_running_room(q, running, t.concurrency_key)
+      ORDER BY t.due_at LIMIT want) n
+    GROUP BY n.concurrency_key ORDER BY min(n.due_at) LIMIT want);
+END $$;
+COMMENT ON FUNCTION fenceq.next_keys IS
+  'Internal. The keys whose turn is next. One that is full of running jobs keeps its place.';
+-- +goose StatementEnd
+
+-- From functions/internal/turns.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.serve_keys(
+  q fenceq.queue_setting, kinds text[], priority int, keys text[], running jsonb, share int,
+  picked tid[], held tid[], OUT locked tid[], OUT skipped tid[])
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  taken tid[] := picked || held;
+  picked_by_key jsonb;
+  offered tid[];
+  not_before timestamptz[];
+BEGIN
+  IF q.max_starts_per_key IS NOT NULL THEN
+    picked_by_key := fenceq.count_by_key(picked);
+  END IF;
+  WITH key AS MATERIALIZED (
+    SELECT k.name, k.n, r.opens_at,
+           r.room - coalesce((picked_by_key -> k.name)::int, 0) AS starts_left,
+           CASE WHEN k.name <> ''
+                THEN fenceq.key_limit(q) - coalesce((running -> k.name)::int, 0) END AS slots_left
+    FROM unnest(keys) WITH ORDINALITY k (name, n)
+    LEFT JOIN LATERAL (SELECT * FROM fenceq.key_rate_room(q, k.name)
+                       WHERE q.max_starts_per_key IS NOT NULL AND k.name <> '' OFFSET 0) r ON true
+  ), offer AS MATERIALIZED (
+    SELECT k.*, ARRAY(
+      SELECT p.job
+      FROM fenceq.key_turn t,
+           fenceq.jobs_of_turn(t, q.ordered, greatest(least(share, k.starts_left, k.slots_left), 0), taken) p
+      WHERE t.concurrency_key = k.name AND t.queue = q.name AND t.priority = priority
+        AND array_position(kinds, t.kind COLLATE "default") IS NOT NULL
+      ORDER BY p.run_at, p.id LIMIT greatest(least(share, k.starts_left, k.slots_left), 0)) AS jobs
+    FROM key k)
+  SELECT ARRAY(SELECT unnest(o.jobs) FROM offer o),
+         array_agg(CASE WHEN o.starts_left <= cardinality(o.jobs) THEN o.opens_at
+                        -- Whatever it has left is held by other transactions.
+                        WHEN o.jobs = '{}' THEN clock_timestamp() + '100 ms' END ORDER BY o.n)
+  INTO offered, not_before FROM offer o;
+
+  locked := fenceq.try_lock(offered);
+  skipped := CASE WHEN cardinality(locked) < cardinality(offered)
+                  THEN ARRAY(SELECT unnest(offered) EXCEPT SELECT unnest(locked)) END;
+  picked := picked || locked;
+  WITH turn AS MATERIALIZED (
+    SELECT t.*, greatest(clock_timestamp(), k.not_before) AS due_at
+    FROM unnest(keys, not_before) k (name, not_before), LATERAL (
+      SELECT t.ctid AS place,
+             (SELECT true FROM fenceq.jobs_of_turn(t, q.ordered, 1, picked) LIMIT 1) AS has_more
+      FROM fenceq.key_turn t
+      WHERE t.concurrency_key = k.name AND t.queue = q.name AND t.priority = priority
+        AND array_position(kinds, t.kind COLLATE "default") IS NOT NULL
+      OFFSET 0) t
+  ), emptied AS (
+    DELETE FROM fenceq.key_turn t
+    WHERE t.ctid = ANY (ARRAY(SELECT u.place FROM turn u WHERE u.has_more IS NULL)))
+  UPDATE fenceq.key_turn t SET due_at = u.due_at FROM turn u WHERE t.ctid = u.place AND u.has_more;
+END $$;
+COMMENT ON FUNCTION fenceq.serve_keys IS
+  'Internal. One round: locks up to share jobs of each key, as far as its limits allow, and sends '
+  'it to the back. Also returns the jobs that another transaction holds.';
+-- +goose StatementEnd
+
+-- From functions/internal/turns.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.next_turn_at(q fenceq.queue_setting, kinds text[]) RETURNS timestamptz
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  running jsonb := CASE WHEN fenceq.key_limit(q) IS NOT NULL THEN fenceq.running_by_key(q.name, '{}') END;
+BEGIN
+  RETURN (
+    SELECT min(n.due_at) FROM fenceq.turn_lines(q.name, kinds) l, LATERAL (
+      SELECT t.due_at FROM fenceq.key_turn t
+      WHERE t.queue = q.name AND t.kind = l.kind AND t.priority = l.priority
+        AND fenceq.has_running_room(q, running, t.concurrency_key)
+      ORDER BY t.due_at LIMIT 1) n);
+END $$;
+COMMENT ON FUNCTION fenceq.next_turn_at IS
+  'Internal. When next_keys will next find a key of those kinds, unless a job ends first.';
+-- +goose StatementEnd
+
 -- From functions/internal/unique_keys.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.key_is_held(
@@ -4305,7 +5084,7 @@ COMMENT ON FUNCTION fenceq.key_is_held IS
 
 -- From functions/internal/unique_keys.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.holds_key(job_id bigint) RETURNS boolean
+CREATE OR REPLACE FUNCTION fenceq.holds_key(job_id bigint, replacing boolean = false) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
   job record;
@@ -4314,6 +5093,10 @@ BEGIN
   FROM fenceq.any_job j WHERE j.id = job_id;
   IF job.unique_while IS DISTINCT FROM 'pending' THEN
     RETURN fenceq.key_is_held(job.unique_while, job.started_at, job.finished_at);
+  END IF;
+  -- Two that shared the lock and then both wrote the row would deadlock.
+  IF replacing THEN
+    PERFORM FROM fenceq.live_job j WHERE j.id = job_id AND j.started_at IS NULL FOR NO KEY UPDATE;
   END IF;
   -- The lock keeps claims off the job until the duplicate has committed, so that the job sees
   -- what the duplicate's transaction has changed.
@@ -4334,8 +5117,9 @@ COMMENT ON FUNCTION fenceq.holds_key IS
 
 -- From functions/internal/unique_keys.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.take_key(kind text, unique_key text, job_id bigint) RETURNS bigint
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION fenceq.take_key(
+  kind text, unique_key text, job_id bigint, replacing boolean = false)
+RETURNS bigint LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
   holder bigint;
@@ -4350,14 +5134,14 @@ BEGIN
     -- First without a lock, so that duplicates do not queue up behind one another.
     SELECT k.job_id INTO holder FROM fenceq.job_key k
     WHERE k.kind = kind AND k.unique_key = unique_key;
-    IF fenceq.holds_key(holder) THEN
+    IF fenceq.holds_key(holder, replacing) THEN
       RETURN holder;
     END IF;
     SELECT k.job_id INTO holder FROM fenceq.job_key k
     WHERE k.kind = kind AND k.unique_key = unique_key FOR UPDATE;
     EXIT WHEN FOUND; -- or else the row has just been pruned
   END LOOP;
-  IF fenceq.holds_key(holder) THEN
+  IF fenceq.holds_key(holder, replacing) THEN
     RETURN holder;
   END IF;
   UPDATE fenceq.job_key k SET job_id = job_id, wanted = NULL
@@ -4380,11 +5164,15 @@ BEGIN
   -- In one order, so that two batches with the same keys cannot deadlock.
   FOR spec IN
     SELECT s.kind, s.unique_key, s.ordinality AS n,
-           row_number() OVER (PARTITION BY s.kind, s.unique_key ORDER BY s.ordinality) = 1 AS first
-    FROM unnest(specs) WITH ORDINALITY s WHERE s.unique_key IS NOT NULL ORDER BY 1, 2, 3
+           row_number() OVER key = 1 AS first,
+           bool_or(s.on_duplicate = 'replace') OVER key AS replacing
+    FROM unnest(specs) WITH ORDINALITY s WHERE s.unique_key IS NOT NULL
+    WINDOW key AS (PARTITION BY s.kind, s.unique_key ORDER BY s.ordinality
+                   ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)
+    ORDER BY 1, 2, 3
   LOOP
     IF spec.first THEN
-      holder := fenceq.take_key(spec.kind, spec.unique_key, job_ids[spec.n]);
+      holder := fenceq.take_key(spec.kind, spec.unique_key, job_ids[spec.n], spec.replacing);
     END IF;
     holders[spec.n] := holder;
   END LOOP;
@@ -4493,9 +5281,34 @@ COMMENT ON FUNCTION fenceq.seen_queues IS
 
 -- From functions/internal/views.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.read_queues(queue text) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  sight record;
+BEGIN
+  SELECT s.reads_all, s.reads INTO sight FROM fenceq.caller_sight s;
+  IF sight.reads_all THEN
+    RETURN fenceq.seen_queues(queue);
+  ELSIF queue COLLATE "C" = ANY (sight.reads) THEN
+    RETURN ARRAY[queue];
+  ELSIF queue IS NOT NULL THEN
+    PERFORM fenceq.check_access('reader', queue); -- raises, and names the least access that helps
+  ELSIF sight.reads = '{}' THEN
+    RAISE insufficient_privilege USING
+      MESSAGE = 'tags, keys and text are payload: a search by them needs reader access';
+  END IF;
+  RETURN sight.reads;
+END $$;
+COMMENT ON FUNCTION fenceq.read_queues IS
+  'Internal. seen_queues for the queues whose payloads the caller may read.';
+-- +goose StatementEnd
+
+-- From functions/internal/views.sql
+-- +goose StatementBegin
 -- A view runs functions with its reader's rights, so this repeats may_run in place of calling it.
 CREATE OR REPLACE VIEW fenceq.job_timing AS
-SELECT j.id, j.queue, j.kind, j.state, j.run_at, j.lease_until, j.waiting_step,
+SELECT j.id, j.queue, j.kind, j.state, j.run_at, j.lease_until, j.waiting_step, j.unique_key,
+       j.concurrency_key,
        (j.run_at <= statement_timestamp()
         AND (j.state = 'pending'
              OR j.state = 'waiting' AND (j.hidden_until IS NULL OR j.parked IS TRUE)))::boolean AS is_due
@@ -4503,6 +5316,20 @@ FROM fenceq.live_job j;
 COMMENT ON VIEW fenceq.job_timing IS 'Private. Live jobs, and whether their time has come.';
 COMMENT ON COLUMN fenceq.job_timing.is_due IS 'True if its run_at or its wait''s deadline has come.';
 SELECT fenceq.copy_comments('fenceq.job_timing', 'fenceq.live_job');
+-- +goose StatementEnd
+
+-- From functions/internal/find.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.has_live_state(f fenceq.job_filter, job fenceq.job_timing) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN CASE coalesce((f).state, 'unfinished')
+  WHEN 'unfinished' THEN true
+  WHEN 'due' THEN (job).is_due
+  WHEN 'scheduled' THEN (job).state = 'pending' AND NOT (job).is_due
+  WHEN 'expired' THEN (job).lease_until <= statement_timestamp()
+  ELSE (job).state = (f).state
+END;
+COMMENT ON FUNCTION fenceq.has_live_state IS 'Internal. Whether a live job has the filter''s state.';
 -- +goose StatementEnd
 
 -- From functions/internal/waking.sql
@@ -4610,7 +5437,7 @@ BEGIN
     -- If there are more keys than one claim looks at, the next claim has work in any case.
     RETURN (SELECT count(*) = 1000 OR bool_or(k.parked) IS TRUE
             FROM fenceq.idle_watched_keys(q.name) k);
-  ELSIF q.max_running_per_key IS NOT NULL THEN
+  ELSIF q.max_running_per_key IS NOT NULL AND NOT fenceq.uses_turns(q) THEN
     RETURN fenceq.parked_with_room(q, kinds) <> '{}';
   END IF;
   RETURN false;
@@ -4694,14 +5521,16 @@ COMMENT ON FUNCTION fenceq.idle_watched_keys IS
 
 -- From functions/internal/watched_keys.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.check_watched_keys(queue text) RETURNS tid[]
+CREATE OR REPLACE FUNCTION fenceq.check_watched_keys(q fenceq.queue_setting) RETURNS tid[]
 LANGUAGE plpgsql AS $$
 DECLARE
   key record;
   parked tid[] := '{}'::tid[];
 BEGIN
-  FOR key IN SELECT * FROM fenceq.idle_watched_keys(queue) LOOP
-    IF key.parked THEN
+  FOR key IN SELECT * FROM fenceq.idle_watched_keys(q.name) LOOP
+    IF key.parked AND fenceq.uses_turns(q) THEN
+      PERFORM fenceq.add_turns(ARRAY[key.first]);
+    ELSIF key.parked THEN
       parked := parked || key.first;
       CONTINUE;
     END IF;
@@ -4716,8 +5545,8 @@ BEGIN
   RETURN ARRAY(SELECT DISTINCT unnest(parked));
 END $$;
 COMMENT ON FUNCTION fenceq.check_watched_keys IS
-  'Internal. Returns the parked jobs whose turn has come. Stops watching the other idle keys, until '
-  'their first jobs end.';
+  'Internal. Returns the parked jobs whose turn has come, or lists them in key_turn if the queue '
+  'uses that. Stops watching the other idle keys, until their first jobs end.';
 -- +goose StatementEnd
 
 -- From functions/public/access.sql
@@ -5042,7 +5871,7 @@ DECLARE
   deadline timestamptz := clock + lease;
 BEGIN
   IF q.limited THEN
-    PERFORM fenceq.record_starts(q, cardinality(jobs), clock);
+    PERFORM fenceq.record_starts(q, jobs, clock);
   END IF;
   RETURN QUERY
   UPDATE fenceq.live_job j
@@ -5055,7 +5884,8 @@ BEGIN
       -- Limits count the hidden leases. Elsewhere no indexed column changes: a HOT update.
       hidden_until = CASE WHEN q.limited THEN deadline END,
       last_error = CASE WHEN j.state = 'running' THEN fenceq.expiry_error() ELSE j.last_error END
-  WHERE j.ctid = ANY (jobs)
+  -- A deadline may have passed since the job was picked. Its notice will end the job.
+  WHERE j.ctid = ANY (jobs) AND NOT fenceq.is_late(j, clock)
   RETURNING j.id, j.epoch, j.queue COLLATE "default", j.kind COLLATE "default", j.args,
             coalesce(j.metadata, '{}'), j.checkpoint, j.attempt, j.max_attempts, j.lease_until,
             j.priority, j.run_at,
@@ -5714,13 +6544,15 @@ CREATE OR REPLACE FUNCTION fenceq.enqueue_job(
   kind text, args jsonb = '{}', queue text = 'default', run_at timestamptz = NULL,
   priority int = 0, max_attempts int = 20, unique_key text = NULL, metadata jsonb = '{}',
   unique_while text = 'unfinished', concurrency_key text = NULL, depends_on bigint[] = NULL,
-  delay interval = NULL, run_regardless boolean = false, parent_id bigint = NULL)
+  delay interval = NULL, run_regardless boolean = false, parent_id bigint = NULL,
+  on_duplicate text = 'keep', max_delay interval = NULL, start_by timestamptz = NULL,
+  tags text[] = NULL)
 RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   spec fenceq.job_spec := (kind, args, queue, run_at, priority, max_attempts, unique_key, metadata,
                            unique_while, concurrency_key, depends_on, delay, run_regardless,
-                           parent_id);
+                           parent_id, on_duplicate, max_delay, start_by, tags);
 BEGIN
   RETURN coalesce(fenceq.add_plain_job(spec), (fenceq.add_jobs(ARRAY[spec])).holders[1]);
 END $$;
@@ -5811,8 +6643,8 @@ SELECT ''::text AS reason,
 WHERE false;
 COMMENT ON VIEW fenceq.reason_row IS 'Always empty. Names the columns that explain_job returns.';
 COMMENT ON COLUMN fenceq.reason_row.reason IS
-  'row_held, uncertain, waiting, not_due, paused, at_limit, behind, expired, ready, key_taken, '
-  'dependency_failed or parent_cancelled. More may be added.';
+  'row_held, uncertain, waiting, not_due, paused, at_limit, behind, late, expired, ready, '
+  'key_taken, dependency_failed or parent_cancelled. More may be added.';
 COMMENT ON COLUMN fenceq.reason_row.detail IS 'The reason in words, for people. Holds no payload.';
 COMMENT ON COLUMN fenceq.reason_row.other_job_id IS 'The job that is in the way, if any.';
 COMMENT ON COLUMN fenceq.reason_row.until IS 'When time alone ends the reason, if it does.';
@@ -5877,7 +6709,9 @@ BEGIN
     RETURN NEXT fenceq.explain_orphan(parent);
   END IF;
 
-  IF job.state = 'running' THEN
+  IF fenceq.is_late(job, clock_timestamp()) THEN
+    RETURN NEXT fenceq.reason('late', 'its start_by has passed, so it will be cancelled');
+  ELSIF job.state = 'running' THEN
     RETURN NEXT fenceq.reason('expired', 'its lease is over, and no worker has taken it over yet');
   ELSIF NOT held_back AND (wait.is_over OR fenceq.may_run(job, clock_timestamp())) THEN
     RETURN NEXT fenceq.reason(
@@ -5943,6 +6777,16 @@ BEGIN
     RETURN NEXT fenceq.reason(
       'at_limit', format('its queue is at its limit of %s starts in %s', q.max_starts, q.per),
       until => starts.opens_at);
+  END IF;
+
+  IF q.max_starts_per_key IS NOT NULL AND job.concurrency_key IS NOT NULL THEN
+    starts := fenceq.key_rate_room(q, job.concurrency_key);
+    IF starts.room <= 0 THEN
+      RETURN NEXT fenceq.reason(
+        'at_limit',
+        format('its concurrency key is at its limit of %s starts in %s', q.max_starts_per_key, q.per),
+        until => starts.opens_at);
+    END IF;
   END IF;
 
   IF q.ordered THEN
@@ -6165,34 +7009,82 @@ SELECT fenceq.publish('{worker}', 'check_job');
 
 -- From functions/internal/find.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.find_live(queues text[], state text, kind text, want int, before_id bigint)
+CREATE OR REPLACE FUNCTION fenceq.find_page(
+  f fenceq.job_filter, want int, before_id bigint, before timestamptz)
+RETURNS fenceq.page_row
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  wants_ended boolean := f.state IN ('done', 'failed', 'cancelled');
+  page fenceq.page_row := ('{}'::bigint[], NULL::text);
+  ended fenceq.page_row;
+BEGIN
+  IF f.tag IS NOT NULL THEN
+    RETURN fenceq.find_tagged(f, want, before_id);
+  END IF;
+  IF before IS NULL AND wants_ended IS NOT TRUE THEN
+    page := fenceq.find_live(f, want, before_id);
+  END IF;
+  -- Once the live jobs have run out, ended jobs fill the rest of the page.
+  IF page.next_cursor IS NULL AND wants_ended IS NOT FALSE THEN
+    ended := fenceq.find_ended(
+      f, want - cardinality(page.job_ids), before_id, coalesce(before, 'infinity'));
+    page.job_ids := page.job_ids || ended.job_ids;
+    page.next_cursor := ended.next_cursor;
+  END IF;
+  RETURN page;
+END $$;
+COMMENT ON FUNCTION fenceq.find_page IS 'Internal. find_jobs without its checks and its search.';
+-- +goose StatementEnd
+
+-- From functions/internal/find.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.find_tagged(f fenceq.job_filter, want int, before_id bigint)
+RETURNS fenceq.page_row
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  budget CONSTANT int := 10000; -- the most jobs that one call reads
+  tagged bigint[] := ARRAY(
+    SELECT t.job_id FROM fenceq.job_tag t
+    WHERE (t.tag, t.job_id) < (f.tag, before_id) AND t.tag >= f.tag
+    ORDER BY t.tag DESC, t.job_id DESC LIMIT budget);
+  ids bigint[];
+BEGIN
+  ids := ARRAY(
+    SELECT t FROM unnest(tagged) t
+    WHERE coalesce(
+      (SELECT fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
+              AND fenceq.has_live_state(f, j)
+       FROM fenceq.job_timing j WHERE j.id = t),
+      (SELECT fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
+              AND (f.state IS NULL OR j.state = f.state)
+       FROM fenceq.ended_job j WHERE j.id = t))
+    LIMIT want);
+  RETURN (ids, coalesce(ids[want], tagged[budget])::text);
+END $$;
+COMMENT ON FUNCTION fenceq.find_tagged IS
+  'Internal. The part of find_jobs that reads the jobs of a tag, live or ended. Its cursor is an id.';
+-- +goose StatementEnd
+
+-- From functions/internal/find.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.find_live(f fenceq.job_filter, want int, before_id bigint)
 RETURNS fenceq.page_row
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 DECLARE
   budget CONSTANT int := 300000; -- the most jobs that one call reads
-  clock timestamptz := statement_timestamp();
   ids bigint[];
   last_read bigint;
 BEGIN
   ids := ARRAY(
     WITH within_budget AS (
-      SELECT j.id, j.queue, j.kind, j.state, j.run_at, j.lease_until, j.is_due
+      SELECT j.id, fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
+                   AND fenceq.has_live_state(f, j) AS matches
       FROM fenceq.job_timing j
       WHERE j.id < before_id
       ORDER BY j.id DESC LIMIT budget
     )
-    SELECT j.id FROM within_budget j
-    WHERE (queues IS NULL OR j.queue = ANY (queues))
-      AND (kind IS NULL OR j.kind = kind)
-      AND CASE coalesce(state, 'unfinished')
-            WHEN 'unfinished' THEN true
-            WHEN 'due' THEN j.is_due
-            WHEN 'scheduled' THEN j.state = 'pending' AND j.run_at > clock
-            WHEN 'expired' THEN j.lease_until <= clock
-            ELSE j.state = state
-          END
-    ORDER BY j.id DESC LIMIT want);
+    SELECT j.id FROM within_budget j WHERE j.matches ORDER BY j.id DESC LIMIT want);
   IF cardinality(ids) = want THEN
     RETURN (ids, ids[want]::text);
   END IF;
@@ -6212,12 +7104,14 @@ COMMENT ON FUNCTION fenceq.find_live IS
 -- The index ended_job_age is in order of time only within a queue and state. So this takes the
 -- newest jobs of each such group, and merges them.
 CREATE OR REPLACE FUNCTION fenceq.find_ended(
-  queues text[], state text, kind text, want int, before_id bigint, before timestamptz)
+  f fenceq.job_filter, want int, before_id bigint, before timestamptz)
 RETURNS fenceq.page_row
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 DECLARE
-  budget CONSTANT int := 100000; -- the most jobs that one call reads in search of a kind
+  budget CONSTANT int := 100000; -- the most jobs that one call reads in search of a name
+  queues text[] := f.queues;
+  state text := f.state;
   groups fenceq.history_group[];
   horizon timestamptz;
   ids bigint[];
@@ -6233,8 +7127,9 @@ BEGIN
       WHERE state IS NULL OR s = state);
   END IF;
 
-  -- No index has the kind. Look back only to where the first group uses up its share of the budget.
-  IF kind IS NOT NULL THEN
+  -- No index has the kind or the keys. Look back only to where the first group uses up its share
+  -- of the budget.
+  IF num_nonnulls(f.kind, f.unique_key, f.concurrency_key) > 0 THEN
     SELECT max(edge.finished_at) INTO horizon
     FROM unnest(groups) g, LATERAL (
       SELECT j.finished_at FROM fenceq.ended_job j
@@ -6250,7 +7145,7 @@ BEGIN
       WHERE j.queue = g.queue AND j.state = g.state
         AND j.finished_at BETWEEN coalesce(horizon, '-infinity') AND before
         AND (j.finished_at < before OR j.id < before_id)
-        AND (kind IS NULL OR j.kind = kind)
+        AND fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
       -- WITH TIES, because the index does not order the jobs that ended at one time by id.
       ORDER BY j.finished_at DESC FETCH FIRST (want) ROWS WITH TIES
     ) newest
@@ -6270,11 +7165,56 @@ COMMENT ON FUNCTION fenceq.find_ended IS
   'microseconds.';
 -- +goose StatementEnd
 
+-- From functions/internal/search.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.search_page(
+  f fenceq.job_filter, search text, want int, before_id bigint, before timestamptz)
+RETURNS fenceq.page_row
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  max_jobs CONSTANT int := 10000;
+  max_bytes CONSTANT int := 16 * 1048576;
+  candidates fenceq.page_row := fenceq.find_page(f, max_jobs, before_id, before);
+  plain text := lower(search COLLATE "default");
+  -- Within the text of args, a quote or a line break is escaped.
+  escaped text := substr(left(to_jsonb(plain)::text, -1), 2);
+  matches bigint[] := '{}'::bigint[];
+  bytes int := 0;
+  job record;
+BEGIN
+  FOR job IN
+    SELECT j.* FROM unnest(candidates.job_ids) c, LATERAL (
+      SELECT a.id, a.finished_at, lower(a.args::text) AS args, lower(concat_ws(
+        E'\n', a.last_error, (
+          SELECT string_agg(e.error, E'\n')
+          FROM (SELECT p.error FROM fenceq.past_claim p
+                WHERE p.job_id = a.id ORDER BY p.epoch DESC LIMIT 20) e))) AS errors
+      FROM fenceq.any_job a WHERE a.id = c LIMIT 1) j
+  LOOP
+    IF strpos(job.args, plain) > 0 OR strpos(job.args, escaped) > 0 OR strpos(job.errors, plain) > 0 THEN
+      matches := matches || job.id;
+    END IF;
+    bytes := bytes + octet_length(job.args) + octet_length(job.errors);
+    IF cardinality(matches) = want OR bytes >= max_bytes OR fenceq.out_of_time() THEN
+      IF job.finished_at IS NULL OR f.tag IS NOT NULL THEN
+        RETURN (matches, job.id::text);
+      END IF;
+      RETURN (matches, fenceq.ended_cursor(job.id, job.finished_at));
+    END IF;
+  END LOOP;
+  RETURN (matches, candidates.next_cursor);
+END $$;
+COMMENT ON FUNCTION fenceq.search_page IS
+  'Internal. find_page for the jobs that have that text, in any case, in their args or their last '
+  '20 errors.';
+-- +goose StatementEnd
+
 -- From functions/public/find.sql
 -- +goose StatementBegin
 -- The cursor is ID among the live jobs, and ID_MICROSECONDS among the ended ones.
 CREATE OR REPLACE FUNCTION fenceq.find_jobs(
-  queue text = NULL, state text = NULL, kind text = NULL, max_jobs int = 50, after text = NULL)
+  queue text = NULL, state text = NULL, kind text = NULL, max_jobs int = 50, after text = NULL,
+  tag text = NULL, unique_key text = NULL, concurrency_key text = NULL, search text = NULL)
 RETURNS SETOF fenceq.page_row
 LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -6282,19 +7222,20 @@ DECLARE
     '{pending,due,scheduled,running,expired,waiting,uncertain,unfinished}'::text[];
   ended_states CONSTANT text[] := '{done,failed,cancelled}'::text[];
   largest_id CONSTANT bigint := 9223372036854775807;
-  queues text[] := fenceq.seen_queues(queue);
+  filter fenceq.job_filter := (NULL, state, kind, tag, unique_key, concurrency_key);
   cursor_parts text[] := regexp_match(after, '^([0-9]{1,19})(?:_([0-9]{1,17}))?$');
   before_id bigint;
   before_time timestamptz;
-  page fenceq.page_row := ('{}'::bigint[], NULL::text);
-  ended fenceq.page_row;
 BEGIN
+  filter.queues := CASE WHEN num_nonnulls(tag, unique_key, concurrency_key, search) > 0
+                        THEN fenceq.read_queues(queue) ELSE fenceq.seen_queues(queue) END;
   max_jobs := coalesce(max_jobs, 50);
   PERFORM fenceq.check_count('max_jobs', max_jobs);
   PERFORM fenceq.check_that(max_jobs >= 1, 'max_jobs must be at least 1');
-  IF kind IS NOT NULL THEN
-    PERFORM fenceq.check_name('kind', kind);
-  END IF;
+  PERFORM fenceq.check_name(n.what, n.name)
+  FROM (VALUES ('kind', kind), ('tag', tag), ('unique_key', unique_key),
+               ('concurrency_key', concurrency_key), ('search', search)) AS n (what, name)
+  WHERE n.name IS NOT NULL;
   PERFORM fenceq.check_that(
     state IS NULL OR state = ANY (live_states || ended_states),
     format('state is %L; it must be one of %s',
@@ -6304,22 +7245,17 @@ BEGIN
   before_id := coalesce(cursor_parts[1]::bigint, largest_id);
   before_time := to_timestamp(0) + cursor_parts[2]::bigint * interval '1 microsecond';
 
-  IF before_time IS NULL AND (state IS NULL OR state = ANY (live_states)) THEN
-    page := fenceq.find_live(queues, state, kind, max_jobs, before_id);
+  IF search IS NULL THEN
+    RETURN NEXT fenceq.find_page(filter, max_jobs, before_id, before_time);
+  ELSE
+    RETURN NEXT fenceq.search_page(filter, search, max_jobs, before_id, before_time);
   END IF;
-  -- Once the live jobs have run out, ended jobs fill the rest of the page.
-  IF page.next_cursor IS NULL AND (state IS NULL OR state = ANY (ended_states)) THEN
-    ended := fenceq.find_ended(queues, state, kind, max_jobs - cardinality(page.job_ids),
-                               before_id, coalesce(before_time, 'infinity'));
-    page.job_ids := page.job_ids || ended.job_ids;
-    page.next_cursor := ended.next_cursor;
-  END IF;
-  RETURN NEXT page;
 END $$;
 COMMENT ON FUNCTION fenceq.find_jobs IS
   'One page of the jobs that match: live jobs, last enqueued first, then ended jobs, last ended '
-  'first. state may also be due, scheduled, expired or unfinished. A call reads a bounded number '
-  'of jobs, so a page may be short: only a NULL next_cursor is the end.';
+  'first. With a tag, all are last enqueued first. state may also be due, scheduled, expired or '
+  'unfinished. search looks for text in args and errors. A call reads a bounded number of jobs, '
+  'so a page may be short: only a NULL next_cursor is the end.';
 SELECT fenceq.publish('{monitor,reader,operator}', 'find_jobs');
 -- +goose StatementEnd
 
@@ -6400,7 +7336,7 @@ SELECT fenceq.publish('{operator}', 'resume_queue');
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.set_queue_limits(
   queue text, max_running int = NULL, max_running_per_key int = NULL, max_starts int = NULL,
-  per interval = NULL, ordered boolean = false)
+  per interval = NULL, ordered boolean = false, fair boolean = false, max_starts_per_key int = NULL)
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -6408,12 +7344,17 @@ DECLARE
   may_have_jobs boolean;
 BEGIN
   ordered := coalesce(ordered, false);
+  fair := coalesce(fair, false);
   PERFORM fenceq.check_access('operator', queue),
           fenceq.check_that(coalesce(max_running, 1) >= 1, 'max_running must be at least 1'),
           fenceq.check_that(coalesce(max_running_per_key, 1) >= 1,
                             'max_running_per_key must be at least 1'),
           fenceq.check_that(coalesce(max_starts, 1) >= 1, 'max_starts must be at least 1'),
-          fenceq.check_that((max_starts IS NULL) = (per IS NULL),
+          fenceq.check_that(coalesce(max_starts_per_key, 1) >= 1,
+                            'max_starts_per_key must be at least 1'),
+          fenceq.check_that(max_starts_per_key IS NULL OR per IS NOT NULL,
+                            'max_starts_per_key and per must be given together'),
+          fenceq.check_that(max_starts_per_key IS NOT NULL OR (max_starts IS NULL) = (per IS NULL),
                             'max_starts and per must be given together'),
           fenceq.check_that(per IS NULL OR per > '0', 'per must be positive'),
           fenceq.check_delay('per', per),
@@ -6428,8 +7369,10 @@ BEGIN
   INSERT INTO fenceq.queue_setting (name) VALUES (queue) ON CONFLICT DO NOTHING;
   UPDATE fenceq.queue_setting q
   SET max_running = max_running, max_running_per_key = max_running_per_key,
-      max_starts = max_starts, per = per, ordered = ordered, changed = may_have_jobs,
-      limited = ordered OR num_nonnulls(max_running, max_running_per_key, max_starts) > 0
+      max_starts = max_starts, per = per, ordered = ordered, fair = fair,
+      max_starts_per_key = max_starts_per_key,
+      changed = may_have_jobs OR fenceq.has_turns(queue),
+      limited = ordered OR fair OR num_nonnulls(max_running, max_running_per_key, per) > 0
   WHERE q.name = queue;
   PERFORM fenceq.wake(queue);
 END $$;
@@ -6437,6 +7380,35 @@ COMMENT ON FUNCTION fenceq.set_queue_limits IS
   'Replaces all of a queue''s limits. NULL is no limit. Jobs that are running count against the '
   'new limits, and are not stopped.';
 SELECT fenceq.publish('{operator}', 'set_queue_limits');
+-- +goose StatementEnd
+
+-- From functions/public/limits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.update_queue_limits(
+  queue text, max_running int = NULL, max_running_per_key int = NULL, max_starts int = NULL,
+  per interval = NULL, ordered boolean = NULL, fair boolean = NULL, max_starts_per_key int = NULL)
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  old fenceq.queue_setting;
+BEGIN
+  PERFORM fenceq.check_access('operator', queue);
+  -- The lock of set_queue_limits, taken before the old limits are read.
+  PERFORM pg_advisory_xact_lock(1717920769, hashtext(queue));
+  SELECT * INTO old FROM fenceq.queue_setting q WHERE q.name = queue;
+  max_starts := nullif(coalesce(max_starts, old.max_starts), 0);
+  max_starts_per_key := nullif(coalesce(max_starts_per_key, old.max_starts_per_key), 0);
+  IF per IS NULL AND num_nonnulls(max_starts, max_starts_per_key) > 0 THEN
+    per := old.per;
+  END IF;
+  PERFORM fenceq.set_queue_limits(
+    queue, nullif(coalesce(max_running, old.max_running), 0),
+    nullif(coalesce(max_running_per_key, old.max_running_per_key), 0), max_starts, per,
+    coalesce(ordered, old.ordered), coalesce(fair, old.fair), max_starts_per_key);
+END $$;
+COMMENT ON FUNCTION fenceq.update_queue_limits IS
+  'Changes the limits that are given, and keeps the others. A limit of 0 is removed.';
+SELECT fenceq.publish('{operator}', 'update_queue_limits');
 -- +goose StatementEnd
 
 -- From functions/public/operators.sql
@@ -6553,6 +7525,84 @@ COMMENT ON FUNCTION fenceq.retry_job IS
 SELECT fenceq.publish('{operator}', 'retry_job');
 -- +goose StatementEnd
 
+-- From functions/public/operators.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.update_job(
+  job_id bigint, queue text = NULL, priority int = NULL, run_at timestamptz = NULL)
+RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  live record;
+  old record;
+BEGIN
+  PERFORM queue IS NULL OR fenceq.check_access('operator', queue),
+          fenceq.check_that(coalesce(priority, 0) BETWEEN -100 AND 100,
+                            'priority must be from -100 to 100'),
+          fenceq.check_time('run_at', run_at);
+  live := fenceq.lock_job(job_id);
+  IF live.job IS NULL OR live.state = 'running' THEN
+    RETURN false;
+  END IF;
+  IF live.waiting_step IS NOT NULL AND run_at IS NOT NULL THEN
+    RETURN false; -- its wait decides when it is due
+  END IF;
+  SELECT j.queue, j.priority, j.run_at, j.concurrency_key, j.blocks_key, j.start_by INTO old
+  FROM fenceq.live_job j WHERE j.ctid = live.job;
+  queue := coalesce(queue, old.queue);
+  PERFORM fenceq.relocate_job(
+    live.job, queue, coalesce(priority, old.priority), coalesce(run_at, old.run_at));
+  IF old.blocks_key THEN
+    INSERT INTO fenceq.watched_key (queue, concurrency_key)
+    SELECT q.name, old.concurrency_key FROM fenceq.queue_setting q WHERE q.name = old.queue AND q.ordered;
+  END IF;
+  IF queue COLLATE "C" <> old.queue THEN
+    UPDATE fenceq.past_claim c SET queue = queue WHERE c.job_id = job_id;
+    PERFORM fenceq.forget_key(old.queue, old.concurrency_key), fenceq.wake(old.queue);
+    -- Its notices so far are for the claims of the old queue.
+    IF live.waiting_step IS NOT NULL THEN
+      PERFORM fenceq.leave_notice(job_id);
+    ELSIF old.start_by IS NOT NULL THEN
+      PERFORM fenceq.leave_notice(job_id, old.start_by - clock_timestamp() + '1 ms');
+    END IF;
+  END IF;
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.update_job IS
+  'Gives a job another queue, priority or run_at, where NULL keeps the old one. It keeps its id and '
+  'its dependents. False if it is running, has ended or is unknown, and for a run_at if it is suspended.';
+SELECT fenceq.publish('{operator}', 'update_job');
+-- +goose StatementEnd
+
+-- From functions/public/operators.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.delete_job(job_id bigint) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  job record;
+BEGIN
+  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL'),
+          fenceq.check_job_access('operator', job_id);
+  SELECT j.kind, j.unique_key INTO job FROM fenceq.ended_job j WHERE j.id = job_id;
+  -- In the order of locks: the key, and then the job.
+  PERFORM FROM fenceq.job_key k
+  WHERE k.kind = job.kind AND k.unique_key = job.unique_key AND k.job_id = job_id FOR UPDATE;
+  SELECT j.ctid, j.queue, j.state, j.concurrency_key INTO job
+  FROM fenceq.ended_job j WHERE j.id = job_id FOR UPDATE;
+  IF NOT FOUND THEN
+    RETURN false;
+  END IF;
+  PERFORM fenceq.check_access('operator', job.queue);
+  PERFORM fenceq.check_erasable(job_id, job.state);
+  PERFORM fenceq.erase_jobs(ARRAY[job.ctid]), fenceq.forget_key(job.queue, job.concurrency_key);
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.delete_job IS
+  'Erases an ended job with everything that is stored about it. False if it has not ended or is unknown.';
+SELECT fenceq.publish('{operator}', 'delete_job');
+-- +goose StatementEnd
+
 -- From functions/public/repair.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.repair(quick boolean = false) RETURNS TABLE (finding text, detail text)
@@ -6640,10 +7690,41 @@ SELECT ''::text AS task,
 WHERE false;
 COMMENT ON VIEW fenceq.task_row IS 'Always empty. Names the columns that maintain returns.';
 COMMENT ON COLUMN fenceq.task_row.task IS
-  'prune_jobs, prune_wakeups and, if there is such work, settle_dependents and read_notices. More '
-  'may be added.';
+  'prune_jobs, prune_wakeups and, if there is such work, settle_dependents, read_notices and '
+  'prune_key_starts. More may be added.';
 COMMENT ON COLUMN fenceq.task_row.count IS 'About how many rows the task dealt with.';
 COMMENT ON COLUMN fenceq.task_row.more IS 'True if the task was cut short, and can go on at once.';
+-- +goose StatementEnd
+
+-- From functions/internal/key_rates.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.prune_key_starts() RETURNS fenceq.task_row
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  budget CONSTANT int := 10000;
+  mark fenceq.bookmark;
+  per interval;
+  pruned bigint := 0;
+BEGIN
+  mark.task := 'prune_key_starts';
+  mark.queue := (
+    SELECT min(s.queue) FROM fenceq.key_start s
+    WHERE s.queue >= coalesce((SELECT b.queue FROM fenceq.bookmark b WHERE b.task = mark.task), ''));
+  FOR queues IN 1 .. 1000 LOOP
+    EXIT WHEN mark.queue IS NULL;
+    per := (SELECT q.per FROM fenceq.queue_setting q
+            WHERE q.name = mark.queue AND q.max_starts_per_key IS NOT NULL);
+    pruned := pruned + fenceq.forget_key_starts(
+      mark.queue, coalesce(clock_timestamp() - per, 'infinity'), (budget - pruned)::int);
+    EXIT WHEN pruned = budget;
+    mark.queue := (SELECT min(s.queue) FROM fenceq.key_start s WHERE s.queue > mark.queue);
+    EXIT WHEN fenceq.out_of_time();
+  END LOOP;
+  RETURN (mark.task, pruned, fenceq.save_bookmark(mark));
+END $$;
+COMMENT ON FUNCTION fenceq.prune_key_starts IS
+  'Internal. The task of maintain that deletes the starts which no rate counts any more.';
 -- +goose StatementEnd
 
 -- From functions/internal/notices.sql
@@ -6658,7 +7739,7 @@ BEGIN
   WHILE task.count < 5000 LOOP
     notices := ARRAY(
       SELECT n.ctid FROM fenceq.notice n WHERE fenceq.is_readable(n, clock)
-      ORDER BY n.queue, n.due_at LIMIT 1000 FOR UPDATE SKIP LOCKED);
+      ORDER BY n.due_at LIMIT 1000 FOR UPDATE SKIP LOCKED);
     EXIT WHEN notices = '{}';
     task.count := task.count + fenceq.read_notices(notices);
     EXIT WHEN fenceq.out_of_time();
@@ -6666,7 +7747,7 @@ BEGIN
   -- Reading leaves further notices, which only the next transaction may read.
   task.more := task.count > 0 AND (
     SELECT true FROM fenceq.notice n WHERE n.due_at <= clock_timestamp()
-    ORDER BY n.queue, n.due_at LIMIT 1) IS NOT NULL;
+    ORDER BY n.due_at LIMIT 1) IS NOT NULL;
   RETURN task;
 END $$;
 COMMENT ON FUNCTION fenceq.read_all_notices IS
@@ -6763,7 +7844,7 @@ CREATE OR REPLACE FUNCTION fenceq.maintain() RETURNS SETOF fenceq.task_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   settled bigint;
-  notices fenceq.task_row;
+  task fenceq.task_row;
 BEGIN
   -- Each task takes at least one step, even if those before it have used up the time.
   settled := fenceq.settle_leftovers('infinity', 5000);
@@ -6771,10 +7852,11 @@ BEGIN
     RETURN NEXT ('settle_dependents'::text, settled,
                  EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock_timestamp()));
   END IF;
-  notices := fenceq.read_all_notices();
-  IF notices.count > 0 THEN
-    RETURN NEXT notices;
-  END IF;
+  FOREACH task IN ARRAY ARRAY[fenceq.read_all_notices(), fenceq.prune_key_starts()] LOOP
+    IF task.count > 0 OR task.more THEN
+      RETURN NEXT task;
+    END IF;
+  END LOOP;
   RETURN NEXT fenceq.prune_jobs();
   RETURN NEXT fenceq.prune_wakeups();
 END $$;
@@ -7228,7 +8310,10 @@ SELECT j.id::bigint AS id,
        (CASE WHEN j.readable THEN j.concurrency_key END)::text AS concurrency_key,
        ARRAY(SELECT d.depends_on FROM fenceq.dependency d
              WHERE d.job_id = j.id ORDER BY d.depends_on)::bigint[] AS depends_on,
-       (SELECT c.parent_id FROM fenceq.child_job c WHERE c.job_id = j.id)::bigint AS parent_id
+       (SELECT c.parent_id FROM fenceq.child_job c WHERE c.job_id = j.id)::bigint AS parent_id,
+       (SELECT l.start_by FROM fenceq.live_job l WHERE l.id = j.id)::timestamptz AS start_by,
+       (CASE WHEN j.readable THEN ARRAY(SELECT t.tag FROM fenceq.job_tag t
+                                        WHERE t.job_id = j.id ORDER BY t.tag) END)::text[] AS tags
 FROM (
   SELECT a.*,
          (SELECT reads_all FROM fenceq.caller_sight)
@@ -7238,8 +8323,8 @@ FROM (
 WHERE (SELECT sees_all FROM fenceq.caller_sight)
    OR j.queue = ANY ((SELECT sees FROM fenceq.caller_sight)::text[]);
 COMMENT ON VIEW fenceq.jobs IS
-  'Live and ended jobs alike. For a monitor, args, metadata, the keys, checkpoint, result and '
-  'last_error are NULL.';
+  'Live and ended jobs alike. For a monitor, args, metadata, the keys, tags, checkpoint, result '
+  'and last_error are NULL.';
 COMMENT ON COLUMN fenceq.jobs.id IS 'The job''s id. Opaque.';
 COMMENT ON COLUMN fenceq.jobs.metadata IS
   'An object that travels beside args. Keys that start with fenceq are reserved.';
@@ -7249,6 +8334,9 @@ COMMENT ON COLUMN fenceq.jobs.owner IS
   'The label of the claim that is running the job, or finished it.';
 COMMENT ON COLUMN fenceq.jobs.depends_on IS 'The jobs that it waits, or waited, for.';
 COMMENT ON COLUMN fenceq.jobs.parent_id IS 'The job whose child it is, if any.';
+COMMENT ON COLUMN fenceq.jobs.start_by IS
+  'The time after which its first attempt must not begin, if any. NULL once it has ended.';
+COMMENT ON COLUMN fenceq.jobs.tags IS 'Its tags, sorted. Search them with find_jobs, which has an index.';
 SELECT fenceq.copy_comments('fenceq.jobs', 'fenceq.any_job');
 SELECT fenceq.publish('{monitor,reader,operator}', 'jobs');
 -- +goose StatementEnd
@@ -7272,7 +8360,8 @@ WITH live AS (
 ), woken AS (
   -- Suspended jobs that the next claim will resume.
   SELECT j.queue, count(*) AS jobs, min(n.due_at) AS since
-  FROM (SELECT job_id, min(due_at) AS due_at FROM fenceq.notice GROUP BY job_id) n, LATERAL (
+  FROM (SELECT job_id, min(due_at) AS due_at FROM fenceq.notice
+        WHERE due_at <= statement_timestamp() + interval '1 s' GROUP BY job_id) n, LATERAL (
     SELECT t.queue FROM fenceq.job_timing t
     WHERE t.id = n.job_id AND NOT t.is_due
       AND (SELECT w.is_over FROM fenceq.open_wait w WHERE w.job_id = t.id AND w.step = t.waiting_step)
@@ -7302,7 +8391,9 @@ SELECT n.queue::text AS queue,
        s.max_running_per_key,
        s.max_starts,
        s.per,
-       coalesce(s.ordered, false)::boolean AS ordered
+       coalesce(s.ordered, false)::boolean AS ordered,
+       coalesce(s.fair, false)::boolean AS fair,
+       s.max_starts_per_key
 FROM names n
 LEFT JOIN live l ON l.queue = n.queue
 LEFT JOIN woken w ON w.queue = n.queue
@@ -7607,6 +8698,9 @@ BEGIN
     IF fenceq.parked_job_may_run(q, kinds) THEN
       due := least(due, clock_timestamp());
     END IF;
+    IF fenceq.uses_turns(q) THEN
+      due := least(due, fenceq.next_turn_at(q, kinds));
+    END IF;
     IF due IS NOT NULL THEN
       due := greatest(due, (fenceq.queue_room(q)).opens_at);
     END IF;
@@ -7676,12 +8770,13 @@ BEGIN
       ALTER VIEW fenceq.queues RESET (check_option); -- only locks it
       ALTER VIEW fenceq.prune_candidate RESET (check_option); -- only locks it
       ALTER VIEW fenceq.task_row RESET (check_option); -- only locks it
-      ALTER VIEW fenceq.job_timing RESET (check_option); -- only locks it
       ALTER VIEW fenceq.job_part RESET (check_option); -- only locks it
       ALTER VIEW fenceq.history_group RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.job_timing RESET (check_option); -- only locks it
       ALTER VIEW fenceq.step_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.progress_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.jobs RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.job_filter RESET (check_option); -- only locks it
       ALTER VIEW fenceq.open_wait RESET (check_option); -- only locks it
       ALTER VIEW fenceq.reason_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.finding_row RESET (check_option); -- only locks it
@@ -7723,7 +8818,12 @@ BEGIN
     ('saved steps', (SELECT count(*) FROM fenceq.saved_step)),
     ('waits', (SELECT count(*) FROM fenceq.job_wait)),
     ('unread signals', (SELECT count(*) FROM fenceq.unread_signal)),
-    ('links from children to parents', (SELECT count(*) FROM fenceq.child_job))
+    ('links from children to parents', (SELECT count(*) FROM fenceq.child_job)),
+    ('tags', (SELECT count(*) FROM fenceq.job_tag)),
+    ('deadlines to start by', (
+      SELECT count(*) FROM fenceq.live_job WHERE start_by IS NOT NULL AND started_at IS NULL)),
+    ('fair queues', (SELECT count(*) FROM fenceq.queue_setting WHERE fair)),
+    ('rates for each key', (SELECT count(max_starts_per_key) FROM fenceq.queue_setting))
   ) AS l (what, count)
   WHERE l.count > 0;
   IF losses IS NOT NULL AND current_setting('fenceq.drop_data', true) IS DISTINCT FROM 'on'
@@ -7741,6 +8841,14 @@ WHERE id IN (SELECT job_id FROM fenceq.saved_step UNION SELECT job_id FROM fence
 TRUNCATE fenceq.notice, fenceq.child_count, fenceq.child_job, fenceq.signal_key,
          fenceq.unread_signal, fenceq.job_wait, fenceq.saved_step, fenceq.half_pruned_job;
 
+-- Schema 18 has no turns, and parks no job that lacks a key.
+UPDATE fenceq.live_job SET hidden_until = NULL, parked = NULL WHERE parked AND concurrency_key IS NULL;
+UPDATE fenceq.queue_setting
+SET fair = false, max_starts_per_key = NULL, per = CASE WHEN max_starts IS NOT NULL THEN per END,
+    limited = ordered OR num_nonnulls(max_running, max_running_per_key, max_starts) > 0, changed = true
+WHERE fair OR max_starts_per_key IS NOT NULL;
+TRUNCATE fenceq.job_tag, fenceq.key_start, fenceq.key_turn;
+
 -- Schema 18 reads grants from role_access.
 INSERT INTO fenceq.role_access (grantee, access, queues)
 SELECT a.grantee, a.access, a.queues FROM fenceq.held_access a JOIN pg_roles r ON r.oid = a.grantee
@@ -7748,11 +8856,18 @@ ON CONFLICT DO NOTHING;
 DELETE FROM fenceq.access_grant;
 
 DROP FUNCTION fenceq.worth_locking;
+DROP FUNCTION fenceq.take_key;
 DROP FUNCTION fenceq.start_jobs;
 DROP FUNCTION fenceq.settle_dependents;
+DROP FUNCTION fenceq.set_queue_limits;
+DELETE FROM fenceq.public_object WHERE name = 'set_queue_limits';
 DROP FUNCTION fenceq.screen_expired;
+DROP FUNCTION fenceq.record_starts;
 DROP FUNCTION fenceq.read_all_notices;
+DROP VIEW fenceq.queues;
+DELETE FROM fenceq.public_object WHERE name = 'queues';
 DROP FUNCTION fenceq.prune_wakeups;
+DROP FUNCTION fenceq.prune_key_starts;
 DROP FUNCTION fenceq.prune_jobs;
 DROP FUNCTION fenceq.pick_jobs;
 DROP FUNCTION fenceq.next_in_line;
@@ -7761,11 +8876,16 @@ DROP FUNCTION fenceq.maintain;
 DELETE FROM fenceq.public_object WHERE name = 'maintain';
 DROP VIEW fenceq.task_row;
 DROP FUNCTION fenceq.lock_job;
+DROP FUNCTION fenceq.holds_key;
 DROP FUNCTION fenceq.hold_dependencies;
 DROP FUNCTION fenceq.get_job;
 DELETE FROM fenceq.public_object WHERE name = 'get_job';
 DROP VIEW fenceq.jobs;
 DELETE FROM fenceq.public_object WHERE name = 'jobs';
+DROP FUNCTION fenceq.find_live;
+DROP FUNCTION fenceq.find_jobs;
+DELETE FROM fenceq.public_object WHERE name = 'find_jobs';
+DROP FUNCTION fenceq.find_ended;
 DROP FUNCTION fenceq.enter_queue;
 DROP FUNCTION fenceq.enqueue_job;
 DELETE FROM fenceq.public_object WHERE name = 'enqueue_job';
@@ -7964,7 +9084,7 @@ BEGIN
   IF tick IS NOT NULL THEN -- lock_timeout keeps a wait for unique_key from holding up the other schedules
     job := (fenceq.add_jobs(ARRAY[(due.kind, due.args, due.queue, NULL, due.priority, due.max_attempts, due.unique_key,
                                    due.metadata || fenceq.tick_metadata(name, tick), due.unique_while, due.concurrency_key,
-                                   NULL, NULL, NULL, NULL)::fenceq.job_spec], access)).holders[1];
+                                   NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)::fenceq.job_spec], access)).holders[1];
   END IF;
   UPDATE fenceq.timetable s
   SET next_tick = next_tick, due_at = next_tick, last_tick = coalesce(tick, s.last_tick), last_job_id = coalesce(job, s.last_job_id),
@@ -8844,7 +9964,7 @@ CREATE OR REPLACE FUNCTION fenceq.enqueue_job(kind text, args jsonb DEFAULT '{}'
 AS $function$
 BEGIN
   RETURN (fenceq.add_jobs(ARRAY[(kind, args, queue, run_at, priority, max_attempts, unique_key, metadata, unique_while,
-                                 concurrency_key, depends_on, delay, run_regardless, NULL)::fenceq.job_spec])).holders[1];
+                                 concurrency_key, depends_on, delay, run_regardless, NULL, NULL, NULL, NULL, NULL)::fenceq.job_spec])).holders[1];
 END $function$;
 COMMENT ON FUNCTION fenceq.enqueue_job IS 'Adds a job in the caller''s transaction and returns its id, or the id of the job of that kind that holds unique_key.';
 -- +goose StatementEnd
@@ -11162,14 +12282,20 @@ DROP FUNCTION fenceq.wrong_records;
 DROP FUNCTION fenceq.within_bytes;
 DROP FUNCTION fenceq.with_many_counts;
 DROP FUNCTION fenceq.with_defaults;
-DROP FUNCTION fenceq.watch_parked_keys;
 DROP FUNCTION fenceq.watch_keys_of;
 DROP FUNCTION fenceq.watch_keys;
 DROP FUNCTION fenceq.wait_for_dependents;
-DROP FUNCTION fenceq.undo_key_limits;
+DROP FUNCTION fenceq.uses_turns;
+DROP FUNCTION fenceq.update_queue_limits;
+DELETE FROM fenceq.public_object WHERE name = 'update_queue_limits';
+DROP FUNCTION fenceq.update_job;
+DELETE FROM fenceq.public_object WHERE name = 'update_job';
+DROP FUNCTION fenceq.undo_old_limits;
+DROP FUNCTION fenceq.turn_lines;
 DROP FUNCTION fenceq.try_lock;
 DROP FUNCTION fenceq.trim_job;
 DROP FUNCTION fenceq.tell_dependents;
+DROP FUNCTION fenceq.take_turns;
 DROP FUNCTION fenceq.take_turn;
 DROP FUNCTION fenceq.take_keys;
 DROP FUNCTION fenceq.table_locks;
@@ -11191,9 +12317,11 @@ DROP FUNCTION fenceq.settle_leftovers;
 DROP FUNCTION fenceq.settle_grants;
 DROP FUNCTION fenceq.set_step_results;
 DELETE FROM fenceq.public_object WHERE name = 'set_step_results';
+DROP FUNCTION fenceq.serve_keys;
 DROP FUNCTION fenceq.sequences_behind;
 DROP FUNCTION fenceq.send_signal;
 DELETE FROM fenceq.public_object WHERE name = 'send_signal';
+DROP FUNCTION fenceq.search_page;
 DROP FUNCTION fenceq.screen_conditional;
 DROP FUNCTION fenceq.scheduler_access;
 DROP FUNCTION fenceq.save_steps;
@@ -11202,17 +12330,23 @@ DROP FUNCTION fenceq.save_step;
 DELETE FROM fenceq.public_object WHERE name = 'save_step';
 DROP FUNCTION fenceq.save_bookmark;
 DROP FUNCTION fenceq.sample_events;
+DROP FUNCTION fenceq.rewrite_job;
 DROP FUNCTION fenceq.return_expired;
 DROP FUNCTION fenceq.resume_jobs;
 DROP FUNCTION fenceq.resume_if_ready;
+DROP FUNCTION fenceq.reset_turns;
 DROP FUNCTION fenceq.require_fence;
 DELETE FROM fenceq.public_object WHERE name = 'require_fence';
+DROP FUNCTION fenceq.replace_job;
 DROP FUNCTION fenceq.repair_sequences;
 DROP FUNCTION fenceq.repair_records;
 DROP FUNCTION fenceq.repair_duplicate_ids;
 DROP FUNCTION fenceq.repair;
 DELETE FROM fenceq.public_object WHERE name = 'repair';
+DROP FUNCTION fenceq.relocate_job;
 DROP FUNCTION fenceq.refuse_step;
+DROP FUNCTION fenceq.record_key_starts;
+DROP FUNCTION fenceq.read_queues;
 DROP FUNCTION fenceq.read_queue_notices;
 DROP FUNCTION fenceq.read_only_cause;
 DROP FUNCTION fenceq.read_notices;
@@ -11224,14 +12358,18 @@ DROP FUNCTION fenceq.progress_of;
 DROP FUNCTION fenceq.pick_plain_jobs;
 DROP FUNCTION fenceq.pick_in_order;
 DROP FUNCTION fenceq.pick_in_line;
+DROP FUNCTION fenceq.pick_fairly;
 DROP FUNCTION fenceq.pick_by_key;
 DROP FUNCTION fenceq.pick_by_id;
 DROP FUNCTION fenceq.parked_job_may_run;
 DROP FUNCTION fenceq.park_jobs;
+DROP FUNCTION fenceq.park_by_key;
 DROP FUNCTION fenceq.out_of_time;
 DROP FUNCTION fenceq.orphan_error;
+DROP FUNCTION fenceq.next_turn_at;
 DROP FUNCTION fenceq.next_tick_is_suspect;
 DROP FUNCTION fenceq.next_parked;
+DROP FUNCTION fenceq.next_keys;
 DROP FUNCTION fenceq.next_dependencies;
 DROP FUNCTION fenceq.new_scan;
 DROP FUNCTION fenceq.name_bad_value;
@@ -11244,22 +12382,34 @@ DROP FUNCTION fenceq.make_due;
 DROP FUNCTION fenceq.lock_jobs;
 DROP FUNCTION fenceq.lock_in_one_kind;
 DROP FUNCTION fenceq.lock_across_kinds;
+DROP FUNCTION fenceq.list_parked_keys;
+DROP FUNCTION fenceq.limits_keys;
 DROP FUNCTION fenceq.leave_notice;
+DROP FUNCTION fenceq.late_error;
 DROP FUNCTION fenceq.last_claim_expired;
 DROP FUNCTION fenceq.lacks_privileges;
 DROP FUNCTION fenceq.kind_hashes;
+DROP FUNCTION fenceq.key_starts;
+DROP FUNCTION fenceq.key_rate_room;
 DROP FUNCTION fenceq.key_is_held;
-DROP VIEW fenceq.job_timing;
+DROP FUNCTION fenceq.key_hash;
+DROP FUNCTION fenceq.jobs_of_turn;
 DROP VIEW fenceq.job_part;
 DROP FUNCTION fenceq.stored_rows;
 DROP FUNCTION fenceq.is_readable;
 DROP FUNCTION fenceq.is_open_transaction;
 DROP FUNCTION fenceq.is_of_kind;
+DROP FUNCTION fenceq.is_late;
 DROP FUNCTION fenceq.is_conditional;
 DROP FUNCTION fenceq.idle_watched_keys;
 DROP VIEW fenceq.history_group;
 DROP FUNCTION fenceq.hide_leases;
+DROP FUNCTION fenceq.has_turns;
+DROP FUNCTION fenceq.has_running_room;
 DROP FUNCTION fenceq.has_plain_grant;
+DROP FUNCTION fenceq.has_names;
+DROP FUNCTION fenceq.has_live_state;
+DROP VIEW fenceq.job_timing;
 DROP FUNCTION fenceq.has_children;
 DROP FUNCTION fenceq.grant_faults;
 DROP FUNCTION fenceq.get_steps;
@@ -11269,10 +12419,15 @@ DROP FUNCTION fenceq.get_progress;
 DELETE FROM fenceq.public_object WHERE name = 'get_progress';
 DROP VIEW fenceq.progress_row;
 DROP FUNCTION fenceq.forget_old_claims;
+DROP FUNCTION fenceq.forget_key_starts;
+DROP FUNCTION fenceq.forget_key;
 DROP FUNCTION fenceq.fold_counts;
 DROP FUNCTION fenceq.finish_plain_job;
+DROP FUNCTION fenceq.find_tagged;
 DROP FUNCTION fenceq.find_rewound;
 DELETE FROM fenceq.public_object WHERE name = 'find_rewound';
+DROP FUNCTION fenceq.find_page;
+DROP VIEW fenceq.job_filter;
 DROP FUNCTION fenceq.fail_expired;
 DROP FUNCTION fenceq.explain_wait;
 DROP VIEW fenceq.open_wait;
@@ -11280,10 +12435,12 @@ DROP FUNCTION fenceq.explain_orphan;
 DROP FUNCTION fenceq.explain_ended;
 DROP FUNCTION fenceq.expire_wait;
 DELETE FROM fenceq.public_object WHERE name = 'expire_wait';
+DROP FUNCTION fenceq.erase_jobs;
 DROP FUNCTION fenceq.ended_cursor;
 DROP FUNCTION fenceq.end_hold;
 DROP FUNCTION fenceq.end_claims;
 DROP FUNCTION fenceq.duplicate_ids;
+DROP FUNCTION fenceq.due_time;
 DROP FUNCTION fenceq.due_in_line;
 DROP FUNCTION fenceq.doom_children;
 DROP FUNCTION fenceq.diagnose_writers;
@@ -11298,20 +12455,27 @@ DROP FUNCTION fenceq.describe_holder;
 DROP FUNCTION fenceq.delete_workflows;
 DROP FUNCTION fenceq.delete_steps;
 DROP FUNCTION fenceq.delete_jobs;
+DROP FUNCTION fenceq.delete_job;
+DELETE FROM fenceq.public_object WHERE name = 'delete_job';
 DROP FUNCTION fenceq.damage;
 DROP FUNCTION fenceq.cut_lease;
 DROP FUNCTION fenceq.count_running_jobs;
 DROP FUNCTION fenceq.count_running;
 DROP FUNCTION fenceq.count_off;
 DROP FUNCTION fenceq.count_children;
+DROP FUNCTION fenceq.count_by_key;
 DROP FUNCTION fenceq.close_dependencies;
 DROP FUNCTION fenceq.checkpoint_jobs;
 DELETE FROM fenceq.public_object WHERE name = 'checkpoint_jobs';
 DROP FUNCTION fenceq.check_watched_keys;
+DROP FUNCTION fenceq.check_time;
 DROP FUNCTION fenceq.check_spec;
+DROP FUNCTION fenceq.has_controls;
 DROP FUNCTION fenceq.check_owner;
 DROP FUNCTION fenceq.refuse_name;
+DROP FUNCTION fenceq.check_erasable;
 DROP FUNCTION fenceq.check_ended_state;
+DROP FUNCTION fenceq.check_controls;
 DROP FUNCTION fenceq.check_claimer;
 DROP FUNCTION fenceq.catch_up_dependents;
 DROP FUNCTION fenceq.catch_up;
@@ -11320,7 +12484,9 @@ DROP FUNCTION fenceq.cancel_with_descendants;
 DROP FUNCTION fenceq.cancel_locked;
 DROP FUNCTION fenceq.cancel_jobs;
 DELETE FROM fenceq.public_object WHERE name = 'cancel_jobs';
+DROP FUNCTION fenceq.cancel_if_late;
 DROP FUNCTION fenceq.cancel_children;
+DROP FUNCTION fenceq.cancel_as_chore;
 DROP FUNCTION fenceq.built_version;
 DROP FUNCTION fenceq.begin_waiting;
 DROP FUNCTION fenceq.begin_wait;
@@ -11339,9 +12505,11 @@ DROP VIEW fenceq.await_row;
 DROP FUNCTION fenceq.advance_scan;
 DROP FUNCTION fenceq.admit_from_line;
 DROP VIEW fenceq.line_scan;
+DROP FUNCTION fenceq.add_turns;
 DROP FUNCTION fenceq.add_step;
 DROP FUNCTION fenceq.add_scheduled_job;
 DROP FUNCTION fenceq.add_plain_job;
+DROP FUNCTION fenceq.add_controls;
 DROP FUNCTION fenceq.add_children;
 DROP FUNCTION fenceq.accept;
 
