@@ -50,6 +50,9 @@ var calls = []struct{ name, query string }{
 	{"set_queue_limits", `SELECT set_queue_limits('default', max_running_per_key => 2)`},
 	{"retry_job", `SELECT FROM retry_job(:failed) ok WHERE ok`},
 	{"expire_lease", `SELECT FROM expire_lease(:running) ok WHERE ok`},
+	{"update_job", `SELECT FROM update_job(:pending, 'other') ok WHERE ok`},
+	{"delete_job", `SELECT FROM delete_job(:failed) ok WHERE ok`},
+	{"update_queue_limits", `SELECT update_queue_limits('default', fair => true)`},
 	{"expire_wait", `SELECT FROM expire_wait(:suspended) ok WHERE ok`},
 	{"resolve_delivery", `SELECT FROM resolve_delivery(:uncertain, false) ok WHERE ok`},
 
