@@ -186,7 +186,7 @@ type sharedTx struct {
 	misused bool
 }
 
-var errSharedTx = errors.New("the function given to Finish or Checkpoint must not commit or roll back")
+var errSharedTx = errors.New("the function given to Finish, Checkpoint or Write must not commit or roll back")
 
 func (t *sharedTx) Commit(context.Context) error {
 	t.misused = true

@@ -101,7 +101,7 @@ func stepShares(ctx context.Context, q *db.Queries, shares []*share) error {
 	return err
 }
 
-// setStepResults is setStepResult for many jobs.
+// setStepResults stores the results that the steps' functions have computed.
 func setStepResults(ctx context.Context, q *db.Queries, shares []*share) error {
 	var arg db.SetStepResultsParams
 	for _, s := range shares {

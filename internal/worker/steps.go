@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/fenceq/fenceq/db"
-	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
 // steps is what an attempt knows of its job's steps, under the attempt's lock.
@@ -143,16 +142,4 @@ func (a *Attempt) saveStep(ctx context.Context, s *step, begin Begin) error {
 			})
 		},
 	})
-}
-
-// setStepResult stores what the handler's function has computed. s is nil for a write that is no step.
-func (a *Attempt) setStepResult(ctx context.Context, q *db.Queries, s *step) error {
-	if s == nil || s.computed == nil {
-		return nil
-	}
-	err := q.SetStepResult(ctx, db.SetStepResultParams{JobID: a.Claim.JobID, Step: s.name, Result: s.computed})
-	if pgerr.Aborted(err) {
-		return commitError(err)
-	}
-	return err
 }

@@ -90,10 +90,7 @@ func (a *Attempt) tryWrite(ctx context.Context, wr write) (again bool, err error
 			return false, err
 		}
 	}
-	if err := a.setStepResult(ctx, q, wr.step); err != nil {
-		return mayRepeat(err, tx.rollback()), fmt.Errorf("job %d: %w", a.Claim.JobID, err)
-	}
-	if err := tx.commit(); err != nil {
+	if err := a.commitWith(ctx, tx, wr.step); err != nil {
 		return a.commitFailed(wr, err)
 	}
 	return false, nil

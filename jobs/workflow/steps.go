@@ -24,7 +24,7 @@ type Job interface{ worker.Job }
 // The result is stored as JSON, of up to 1 MiB. Write returns what that decodes to, the
 // first time too. A step without a result can return struct{} or a nil any.
 func Write[R any](ctx context.Context, job Job, step string, fn func(tx pgx.Tx) (R, error)) (R, error) {
-	return write(ctx, job, step, fn, (*worker.Attempt).PgxTx)
+	return write(ctx, job, step, fn, (*worker.Attempt).StepTx)
 }
 
 // WriteSQL is [Write] for database/sql. conn must lead to the database that holds the queue.

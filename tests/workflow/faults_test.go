@@ -3,6 +3,7 @@ package workflow_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"testing"
 
@@ -32,19 +33,25 @@ func TestALostCommitOfAStepLeavesItsEffectAndItsResultOnce(t *testing.T) {
 			pool := newDatabase(t)
 			proxy := faultproxy.Start(t, urlOf(pool))
 			var sprung <-chan struct{}
-			var returned int
 			attempt(t, testdb.Open(t, proxy.URL), enqueue(t, pool), "done", func(ctx context.Context, j *job) error {
 				_, errA := write(ctx, j, "a")
-				sprung = loseCommit(proxy, lost)
-				b, errB := write(ctx, j, "b")
-				returned = b
+				if lost == "reply" {
+					sprung = proxy.LoseReply(faultproxy.CommitReply)
+				} else {
+					sprung = proxy.LoseRequest("effect number") // the result goes out with the COMMIT
+				}
+				result, errB := workflow.Write(ctx, j, "b", func(tx pgx.Tx) (string, error) {
+					effect, err := insert(ctx, tx, "b")
+					return fmt.Sprint("effect number ", effect), err
+				})
 				_, errC := write(ctx, j, "c")
-				return errors.Join(errA, errB, errC)
+				return errors.Join(errA, errB, errC, j.SetResult(result))
 			})
 			receive(t, sprung)
 			assert.Equal(t, []string{"a", "b", "c"}, effects(t, pool))
-			assert.Equal(t, returned, testdb.Get[int](t, pool, "SELECT id FROM effects WHERE step = 'b'"))
-			assert.Equal(t, returned, testdb.Get[int](t, pool, "SELECT result::int FROM fenceq.steps WHERE step = 'b'"))
+			want := testdb.Get[string](t, pool, "SELECT 'effect number ' || id FROM effects WHERE step = 'b'")
+			assert.Equal(t, want, testdb.Get[string](t, pool, "SELECT result #>> '{}' FROM fenceq.steps WHERE step = 'b'"))
+			assert.Equal(t, want, testdb.Get[string](t, pool, "SELECT result #>> '{}' FROM fenceq.jobs"))
 		})
 	}
 }

@@ -222,6 +222,59 @@ func TestAStepInsideAWriteIsRefusedBeforeItRuns(t *testing.T) {
 	assert.ErrorContains(t, out.Err, "in flight")
 }
 
+func TestAStepCanNeitherCommitNorKeepItsTransaction(t *testing.T) {
+	pool := newDatabase(t)
+	attempt(t, pool, enqueue(t, pool), "done", func(ctx context.Context, j *job) error {
+		_, err := workflow.Write(ctx, j, "commits", func(tx pgx.Tx) (int, error) {
+			_ = tx.Commit(ctx)
+			return 1, nil
+		})
+		assert.ErrorContains(t, err, "must not commit")
+
+		var kept pgx.Tx
+		_, err = workflow.Write(ctx, j, "keeps", func(tx pgx.Tx) (int, error) { kept = tx; return 1, nil })
+		_, late := kept.Exec(ctx, "SELECT 1")
+		assert.ErrorIs(t, late, pgx.ErrTxClosed)
+		return err
+	})
+	assert.Equal(t, []string{"keeps"}, savedSteps(t, pool))
+}
+
+func TestAConflictAtCommitRepeatsTheStep(t *testing.T) {
+	pool := newDatabase(t)
+	testdb.Exec(t, pool, `
+		CREATE FUNCTION conflict() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE serialization_failure; END';
+		CREATE CONSTRAINT TRIGGER first AFTER INSERT ON effects INITIALLY DEFERRED
+			FOR EACH ROW WHEN (new.id = 1) EXECUTE FUNCTION conflict()`)
+	attempt(t, pool, enqueue(t, pool), "done", func(ctx context.Context, j *job) error {
+		effect, err := write(ctx, j, "a")
+		assert.Equal(t, 2, effect)
+		return err
+	})
+	assert.Equal(t, []string{"a"}, effects(t, pool))
+	assert.Equal(t, 2, testdb.Get[int](t, pool, "SELECT result::int FROM fenceq.steps"))
+}
+
+func TestAWorkflowRunsWithTheAccessOfAWorker(t *testing.T) {
+	pool := newDatabase(t)
+	role, url := testdb.Role(t, urlOf(pool))
+	testdb.Exec(t, pool, "SELECT fenceq.grant_access($1::text::regrole, 'worker', '{default}')", role)
+	id := enqueue(t, pool)
+	outcomes := start(t, testdb.Open(t, url), jobs.Config{}, flow.Handle(func(ctx context.Context, j *job) error {
+		if _, err := workflow.Call(ctx, j, "call", func(context.Context, string) (int, error) { return 1, nil }); err != nil {
+			return err
+		}
+		if _, err := answer.Await(ctx, j, "answer", 0); err != nil {
+			return err
+		}
+		_, err := workflow.Write(ctx, j, "write", func(pgx.Tx) (int, error) { return 1, nil })
+		return err
+	}))
+	assert.Equal(t, jobs.Outcome{Status: "suspended"}, receive(t, outcomes))
+	jobstest.Signal(t, pool, answer, id, "yes")
+	assert.Equal(t, jobs.Outcome{Status: "done"}, receive(t, outcomes))
+}
+
 func TestEachSavedStepGivesTheAttemptsBack(t *testing.T) {
 	pool := newDatabase(t)
 	id := enqueue(t, pool, jobs.MaxAttempts(2))
