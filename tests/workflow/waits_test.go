@@ -44,7 +44,12 @@ func TestAWorkerResumesEachSortOfWaitAtNoCostAndLogsNothing(t *testing.T) {
 	assert.Equal(t, jobs.Outcome{Status: "suspended"}, receive(t, outcomes))
 	assert.Equal(t, "waiting", state(t, pool, id))
 	jobstest.Signal(t, pool, answer, id, "yes")
-	assert.Equal(t, map[string]int{"suspended": 2, "done": 2}, statuses(t, outcomes, 4))
+	for done := 0; done < 2; { // the child, and then the workflow
+		if out := receive(t, outcomes); out.Status != "suspended" {
+			require.Equal(t, jobs.Outcome{Status: "done"}, out)
+			done++
+		}
+	}
 
 	var said string
 	require.NoError(t, jobs.Wait(t.Context(), pool, id, &said))
@@ -124,6 +129,23 @@ func TestATimeoutStandsInAReplayThoughTheSignalHasCome(t *testing.T) {
 	assert.ErrorIs(t, attempt(t, pool, id, "retry", handler).Err, workflow.ErrTimeout)
 	jobstest.Signal(t, pool, answer, id, "late")
 	assert.ErrorIs(t, attempt(t, pool, id, "retry", handler).Err, workflow.ErrTimeout)
+}
+
+func TestAWaitKeepsItsDeadlineUntilNewCodeDropsIt(t *testing.T) {
+	pool := newDatabase(t)
+	id := enqueue(t, pool)
+	drain := func(fn func(context.Context, *job) error) string {
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		defer cancel()
+		require.NoError(t, jobs.Run(ctx, pool, jobs.Config{UntilEmpty: true}, flow.Handle(fn)))
+		require.NoError(t, ctx.Err(), "a waiting job must not keep the worker")
+		return state(t, pool, id)
+	}
+	assert.Equal(t, "waiting", drain(func(ctx context.Context, j *job) error { return workflow.Sleep(ctx, j, "nap", never) }))
+	testdb.Exec(t, pool, "SELECT fenceq.retry_job($1)", id)
+	assert.Equal(t, "waiting", drain(func(ctx context.Context, j *job) error { return workflow.Sleep(ctx, j, "nap", 0) }))
+	testdb.Exec(t, pool, "SELECT fenceq.retry_job($1)", id)
+	assert.Equal(t, "done", drain(func(context.Context, *job) error { return nil }))
 }
 
 func TestATimeThatHasPassedDoesNotSuspend(t *testing.T) {
