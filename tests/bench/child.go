@@ -81,7 +81,7 @@ func runChild(encoded string) error {
 	if c.client, err = newClient(c.order, pool); err != nil {
 		return err
 	}
-	if c.Role == "single" || c.Write {
+	if c.Role == "single" || c.Write || c.Flow == stepsFlow {
 		if err := fill(ctx, pool); err != nil {
 			return err
 		}
@@ -122,10 +122,13 @@ func fill(ctx context.Context, pool *pgxpool.Pool) error {
 }
 
 func newClient(o order, pool *pgxpool.Pool) (client, error) {
-	if o.System == "river" {
+	switch o.System {
+	case "river":
 		return newRiver(o, pool)
+	case "dbos":
+		return newDBOS(o, pool)
 	}
-	return fenceqClient{o, pool}, nil
+	return newFlowClient(fenceqClient{o, pool}), nil
 }
 
 func emit(e event) {

@@ -1,4 +1,4 @@
-// Command bench measures fenceq, River and Graphile Worker on one throwaway
+// Command bench measures fenceq, River, Graphile Worker and DBOS on one throwaway
 // PostgreSQL server. docs/performance.md describes the method.
 package main
 
@@ -67,6 +67,7 @@ func parseFlags(arguments []string) (options, error) {
 	for _, s := range systems {
 		systemNames = append(systemNames, s.name)
 	}
+	systemNames = append(systemNames, dbosSystem.name)
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	chooseFrom(flags, "workloads", workloadNames, &o.workloads)
 	chooseFrom(flags, "systems", systemNames, &o.systems)
@@ -121,7 +122,7 @@ func measure(ctx context.Context, o options, all *results) error {
 	var failures []error
 	for round := range o.runs {
 		for _, w := range workloads {
-			for _, s := range slices.Backward(systems[:w.systems]) { // fenceq last, next to the workloads that vary its run
+			for _, s := range w.takers() {
 				if !slices.Contains(o.workloads, w.name) || !slices.Contains(o.systems, s.name) || w.once && round > 0 {
 					continue
 				}

@@ -21,6 +21,7 @@ type order struct {
 	Duration, Lease   time.Duration
 	Write             bool          // each job writes a row as it finishes
 	Sharing           sharing       // how those writes share commits; empty if they do not
+	Flow              flow          // empty for plain jobs
 	Mixed             bool          // jobs take turns between two priorities
 	Hold              int           // how many jobs of the hot key the worker must take on as well
 	HoldFor           time.Duration // how long each of those takes; 0 is for ever
@@ -54,7 +55,7 @@ type process struct {
 
 // spawn starts a child and waits until it is ready. The end of the trial kills it.
 func (t *trial) spawn(ctx context.Context, o order) (*process, error) {
-	o.System, o.URL = t.system.name, t.clientURL
+	o.System, o.URL, o.Flow = t.system.name, t.clientURL, t.flow
 	if o.Role == "migrate" {
 		o.URL = t.url
 	}

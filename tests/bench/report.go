@@ -45,7 +45,7 @@ var rows = []row{
 
 var units = map[string]string{
 	rate: "jobs/s", bulkRate: "jobs/s", walBytes: "bytes a job", memory: "MB",
-	serverMicros: "µs", workerMicros: "µs", p50: "ms", p99: "ms",
+	serverMicros: "µs", workerMicros: "µs", p50: "ms", p99: "ms", parentResumeMS: "ms",
 }
 
 // publish rewrites what lies between the markers of a page, and the chart beside it.
@@ -77,7 +77,7 @@ func (r *results) markdown() string {
 	for _, c := range comparisons {
 		text += r.writeTable(c)
 	}
-	text += r.figureTable()
+	text += r.figureTable() + r.workflowTable()
 	if strings.Contains(text, "†") {
 		text += "† Stopped at the time limit: the figure covers the jobs finished until then.\n\n"
 	}

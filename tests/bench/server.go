@@ -110,8 +110,11 @@ func (b *bench) describe() setup {
 	versions := []string{"PostgreSQL " + b.postgresVersion(), "Go " + strings.TrimPrefix(runtime.Version(), "go")}
 	if build, ok := debug.ReadBuildInfo(); ok {
 		for _, module := range build.Deps {
-			if module.Path == "github.com/riverqueue/river" {
+			switch module.Path {
+			case "github.com/riverqueue/river":
 				versions = append(versions, "River "+strings.TrimPrefix(module.Version, "v"))
+			case "github.com/dbos-inc/dbos-transact-golang":
+				versions = append(versions, "DBOS for Go "+strings.TrimPrefix(module.Version, "v"))
 			}
 		}
 	}

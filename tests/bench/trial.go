@@ -14,6 +14,7 @@ type trial struct {
 	*bench
 	workload  string
 	system    system
+	flow      flow   // what its workers run; empty for plain jobs
 	url       string // the superuser's, who owns every schema
 	clientURL string // for workers, producers and pgbench
 	conn      *pgx.Conn

@@ -13,10 +13,21 @@ import (
 
 type workload struct {
 	name    string
-	systems int // how many of the systems, from the first, take part
+	systems int     // how many of the systems, from the first, take part
+	peer    *system // one more that takes part, or nil
 	fixture *fixture
 	run     func(*trial, context.Context) error
 	once    bool // one run, whatever -runs says
+}
+
+// takers lists fenceq last, next to the workloads that vary its run.
+func (w workload) takers() []system {
+	takers := slices.Clone(systems[:w.systems])
+	if w.peer != nil {
+		takers = append(takers, *w.peer)
+	}
+	slices.Reverse(takers)
+	return takers
 }
 
 const (
@@ -48,16 +59,21 @@ var workloads = []workload{
 	{name: "plain", systems: 1, fixture: plainTable, run: plainScript.run},
 	{name: "pgbench", systems: 1, fixture: filled, run: fenceqScript.run},
 	{name: "pgbench" + guardSuffix, systems: 1, fixture: filled, run: guarded(fenceqScript.run)},
+	{name: "steps", systems: 1, peer: &dbosSystem, fixture: forSteps, run: steps(stepJobs, "")},
+	{name: "group-steps", systems: 1, fixture: forGroupSteps, run: steps(groupStepJobs, groupCommit)},
 	{name: "drain2000", systems: 3, fixture: installed, run: (*trial).wholeLife},
 	{name: "backlog", systems: 1, fixture: tenfold, run: drain{jobs: 10 * backlog, concurrency: 2000, stopAfter: backlog}.run},
 	{name: "drain100", systems: 3, fixture: filled, run: drain100.run},
 	{name: "beside", systems: 1, fixture: besideLimits, run: drain100.run},
 	{name: "crowded", systems: 1, fixture: crowded, run: drain100.run},
+	{name: "waiting", systems: 1, fixture: amongWaiting, run: drain100.run},
+	{name: "children", systems: 1, fixture: family, run: (*trial).children},
 	{name: "snapshot", systems: 3, fixture: filled, run: (*trial).underOldSnapshot},
 	{name: "four", systems: 3, fixture: filled, run: drain{jobs: backlog, concurrency: 100, processes: 4}.run},
 	{name: "mixed", systems: 2, fixture: installed, run: (*trial).mixedBulk},
 	{name: "single", systems: 3, fixture: installed, run: (*trial).singleEnqueues},
 	{name: "latency", systems: 3, fixture: installed, run: (*trial).latency},
+	{name: "signal", systems: 1, fixture: forSignals, run: (*trial).signalLatency},
 	{name: "keys", systems: 1, fixture: keyed, run: drain{jobs: fairJobs, concurrency: 100}.run},
 	{name: "hotkey", systems: 1, fixture: hotKey, run: drain{jobs: fairJobs, concurrency: 100, hold: keyLimit}.run},
 	{name: "busykey", systems: 1, fixture: hotKey, run: drain{jobs: fairJobs, concurrency: 100, hold: keyLimit, holdFor: 10 * time.Millisecond}.run},
