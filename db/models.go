@@ -53,8 +53,6 @@ type Check struct {
 	Verdict string
 	// The job's checkpoint, as committed.
 	Checkpoint json.RawMessage
-	// How many steps the job has saved. 0 once it has ended.
-	Steps int32
 }
 
 // Always empty. Names the columns that claim_job and claim_jobs return.

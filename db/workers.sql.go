@@ -44,7 +44,7 @@ func (q *Queries) BeginDelivery(ctx context.Context, arg BeginDeliveryParams) (D
 }
 
 const checkJob = `-- name: CheckJob :one
-SELECT verdict, checkpoint, steps FROM fenceq.check_job(job_id => $1::bigint, epoch => $2::bigint)
+SELECT verdict, checkpoint FROM fenceq.check_job(job_id => $1::bigint, epoch => $2::bigint)
 `
 
 type CheckJobParams struct {
@@ -56,7 +56,7 @@ type CheckJobParams struct {
 func (q *Queries) CheckJob(ctx context.Context, arg CheckJobParams) (Check, error) {
 	row := q.db.QueryRow(ctx, checkJob, arg.JobID, arg.Epoch)
 	var i Check
-	err := row.Scan(&i.Verdict, &i.Checkpoint, &i.Steps)
+	err := row.Scan(&i.Verdict, &i.Checkpoint)
 	return i, err
 }
 

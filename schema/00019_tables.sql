@@ -1,6 +1,6 @@
 -- The changes to job tables since schema 18. The functions of schema 18 go on working after it.
--- Locks: ACCESS EXCLUSIVE on live_job, job_key, queue_setting and the public views, for a moment.
--- No job is read or rewritten.
+-- Locks: ACCESS EXCLUSIVE on live_job, job_key and the public views, for a moment. No job is read
+-- or rewritten.
 
 -- +goose Up
 SET LOCAL lock_timeout = '1s';
@@ -26,7 +26,7 @@ BEGIN
       END LOOP;
       -- The next claim on each ordered queue watches its keys afresh, and so fills in blocks_key.
       UPDATE fenceq.queue_setting SET changed = true WHERE ordered;
-      LOCK TABLE fenceq.queue_setting, fenceq.job_key, fenceq.live_job IN ACCESS EXCLUSIVE MODE;
+      LOCK TABLE fenceq.job_key, fenceq.live_job IN ACCESS EXCLUSIVE MODE;
       RETURN;
     EXCEPTION WHEN lock_not_available THEN
       IF milliseconds = 800 THEN
@@ -54,11 +54,6 @@ COMMENT ON COLUMN fenceq.live_job.waiting_step IS 'While it is suspended, the st
 COMMENT ON COLUMN fenceq.live_job.start_by IS 'The time after which its first attempt must not begin, if any.';
 COMMENT ON COLUMN fenceq.live_job.parked IS
   'True while the job is out of the line because its concurrency key has no room, or waits for its turn.';
-
-ALTER TABLE fenceq.queue_setting ADD fair boolean NOT NULL DEFAULT false, ADD max_starts_per_key int;
-COMMENT ON COLUMN fenceq.queue_setting.fair IS 'True if the concurrency keys of one priority take turns.';
-COMMENT ON COLUMN fenceq.queue_setting.max_starts_per_key IS
-  'The most claims for one concurrency key in any span of length per. NULL is no limit.';
 
 ALTER TABLE fenceq.job_key ADD wanted boolean;
 COMMENT ON COLUMN fenceq.job_key.wanted IS
@@ -141,14 +136,6 @@ BEGIN
   EXECUTE replace(pg_get_functiondef('fenceq.move_to_history'::regproc),
                   'WHERE g.awaited', 'WHERE g.awaited OR g.blocks_key');
 
-  -- sqlc cannot read an ALTER TYPE outside this block. Two functions build a job_spec by position.
-  ALTER TYPE fenceq.job_spec ADD ATTRIBUTE parent_id bigint, ADD ATTRIBUTE on_duplicate text,
-    ADD ATTRIBUTE max_delay interval, ADD ATTRIBUTE start_by timestamptz, ADD ATTRIBUTE tags text[];
-  EXECUTE replace(pg_get_functiondef('fenceq.enqueue_job'::regproc),
-                  ')::fenceq.job_spec', ', NULL, NULL, NULL, NULL, NULL)::fenceq.job_spec');
-  EXECUTE replace(pg_get_functiondef('fenceq.advance_schedule'::regproc),
-                  ')::fenceq.job_spec', ', NULL, NULL, NULL, NULL, NULL)::fenceq.job_spec');
-
   -- A hold_delivery that is waiting for our lock goes on with its old text, which names the old
   -- column. Make it fail in a way that workers retry. The new text differs by passing a delay.
   EXECUTE replace(pg_get_functiondef('fenceq.hold_delivery'::regproc),
@@ -179,7 +166,6 @@ UPDATE fenceq.queue_setting SET changed = true WHERE ordered;
 DROP TABLE fenceq.bookmark, fenceq.limit_change, fenceq.uncounted_dependency, fenceq.unsettled_job;
 ALTER TABLE fenceq.job_key DROP wanted;
 ALTER TABLE fenceq.live_job DROP blocks_key, DROP parent_id, DROP steps, DROP waiting_step, DROP start_by;
-ALTER TABLE fenceq.queue_setting DROP fair, DROP max_starts_per_key;
 COMMENT ON COLUMN fenceq.live_job.parked IS
   'True while the job is out of the line because its concurrency key has no room.';
 ALTER INDEX fenceq.live_job_hidden RENAME TO live_job_aside;
@@ -203,12 +189,6 @@ BEGIN
   END LOOP;
   EXECUTE replace(pg_get_functiondef('fenceq.unwatch_keys'::regproc), 'blocks_key', 'awaited');
   EXECUTE replace(pg_get_functiondef('fenceq.move_to_history'::regproc), ' OR g.blocks_key', '');
-  ALTER TYPE fenceq.job_spec DROP ATTRIBUTE parent_id, DROP ATTRIBUTE on_duplicate,
-    DROP ATTRIBUTE max_delay, DROP ATTRIBUTE start_by, DROP ATTRIBUTE tags;
-  EXECUTE replace(pg_get_functiondef('fenceq.enqueue_job'::regproc),
-                  ', NULL, NULL, NULL, NULL, NULL)::fenceq.job_spec', ')::fenceq.job_spec');
-  EXECUTE replace(pg_get_functiondef('fenceq.advance_schedule'::regproc),
-                  ', NULL, NULL, NULL, NULL, NULL)::fenceq.job_spec', ')::fenceq.job_spec');
   EXECUTE replace(pg_get_functiondef('fenceq.hold_delivery'::regproc), ', ''0''', '');
   EXECUTE regexp_replace(pg_get_functiondef('fenceq.end_claim'::regproc), E'  IF .*END IF;\n', '');
 END $$;

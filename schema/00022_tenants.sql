@@ -5,6 +5,19 @@
 -- +goose Up
 SET LOCAL lock_timeout = '1s';
 
+-- Not columns of queue_setting: busy workers never let go of that table and live_job at once.
+CREATE TABLE fenceq.key_setting (
+  queue              text COLLATE "C" PRIMARY KEY,
+  fair               boolean NOT NULL,
+  max_starts_per_key int
+);
+COMMENT ON TABLE fenceq.key_setting IS
+  'More settings of queues. It changes only together with queue_setting. Private: read the view queues.';
+COMMENT ON COLUMN fenceq.key_setting.queue IS 'The queue.';
+COMMENT ON COLUMN fenceq.key_setting.fair IS 'True if the concurrency keys of one priority take turns.';
+COMMENT ON COLUMN fenceq.key_setting.max_starts_per_key IS
+  'The most claims for one concurrency key in any span of length per. NULL is no limit.';
+
 CREATE TABLE fenceq.key_turn (
   due_at          timestamptz NOT NULL,
   priority        int NOT NULL,
@@ -53,4 +66,4 @@ COMMENT ON COLUMN fenceq.job_tag.tag IS 'One of its tags.';
 SET LOCAL lock_timeout = '1s';
 
 -- The Down of the functions has emptied these, with consent.
-DROP TABLE fenceq.job_tag, fenceq.key_start, fenceq.key_turn;
+DROP TABLE fenceq.job_tag, fenceq.key_start, fenceq.key_turn, fenceq.key_setting;

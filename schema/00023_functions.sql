@@ -24,7 +24,6 @@ BEGIN
       ALTER VIEW fenceq.reason_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.finding_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.claim_row RESET (check_option); -- only locks it
-      ALTER VIEW fenceq.check_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.caller_sight RESET (check_option); -- only locks it
       LOCK TABLE fenceq.live_job IN ACCESS EXCLUSIVE MODE;
       RETURN;
@@ -47,16 +46,21 @@ UPDATE fenceq.installation SET raw_keys_up_to = greatest(
 
 DROP FUNCTION fenceq.worth_locking;
 DROP FUNCTION fenceq.take_key;
+DROP FUNCTION fenceq.start_jobs;
 DROP FUNCTION fenceq.settle_dependents;
 DROP FUNCTION fenceq.set_queue_limits;
 DELETE FROM fenceq.public_object WHERE name = 'set_queue_limits';
 DROP FUNCTION fenceq.screen_expired;
 DROP FUNCTION fenceq.record_starts;
+DROP FUNCTION fenceq.read_specs;
+DROP FUNCTION fenceq.queue_room;
 DROP FUNCTION fenceq.prune_jobs;
 DROP FUNCTION fenceq.pick_jobs;
+DROP FUNCTION fenceq.parked_with_room;
 DROP FUNCTION fenceq.next_in_line;
 DROP FUNCTION fenceq.may_run;
 DROP FUNCTION fenceq.lock_job;
+DROP FUNCTION fenceq.key_limit;
 DROP FUNCTION fenceq.holds_key;
 DROP FUNCTION fenceq.hold_dependencies;
 DROP FUNCTION fenceq.find_live;
@@ -68,8 +72,10 @@ DROP FUNCTION fenceq.enqueue_job;
 DELETE FROM fenceq.public_object WHERE name = 'enqueue_job';
 DROP FUNCTION fenceq.enqueue_each;
 DELETE FROM fenceq.public_object WHERE name = 'enqueue_each';
+DROP FUNCTION fenceq.check_options;
 DROP FUNCTION fenceq.apply_new_limits;
 DROP FUNCTION fenceq.admit_by_key;
+DROP FUNCTION fenceq.add_jobs;
 
 -- From functions/*/*.sql, as a summary
 -- +goose StatementBegin
@@ -813,13 +819,6 @@ COMMENT ON FUNCTION fenceq.fold_counts IS
 
 -- From functions/internal/concurrency_keys.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.limits_keys(q fenceq.queue_setting) RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN num_nonnulls(fenceq.key_limit(q), q.max_starts_per_key) > 0;
-COMMENT ON FUNCTION fenceq.limits_keys IS 'Internal. Whether a job''s key can hold it back.';
--- +goose StatementEnd
-
--- From functions/internal/concurrency_keys.sql
--- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.count_by_key(jobs tid[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -883,40 +882,6 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.next_parked IS
   'Internal. The next kind and key that have parked jobs, for one index probe. NULL after the last.';
--- +goose StatementEnd
-
--- From functions/internal/concurrency_keys.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.parked_with_room(q fenceq.queue_setting, kinds text[]) RETURNS tid[]
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-  enough CONSTANT int := 1000;
-  pair record := fenceq.next_parked(q.name, '', '');
-  running jsonb;
-  room int;
-  jobs tid[] := '{}'::tid[];
-BEGIN
-  WHILE pair.key IS NOT NULL AND cardinality(jobs) < enough LOOP
-    IF pair.kind <> ALL (kinds) THEN
-      -- On to the caller's next kind, past all the others.
-      pair := fenceq.next_parked(
-        q.name, (SELECT min(k COLLATE "C") FROM unnest(kinds) k WHERE k COLLATE "C" > pair.kind), '');
-      CONTINUE;
-    END IF;
-    running := coalesce(running, fenceq.running_by_key(q.name, '{}'), '{}');
-    room := q.max_running_per_key - coalesce((running -> pair.key)::int, 0);
-    IF room > 0 THEN
-      jobs := jobs || ARRAY(
-        SELECT j.ctid FROM fenceq.live_job j
-        WHERE j.queue = q.name AND j.parked AND j.kind = pair.kind AND j.concurrency_key = pair.key
-        ORDER BY j.priority, j.run_at, j.id LIMIT least(room, enough));
-    END IF;
-    pair := fenceq.next_parked(q.name, pair.kind, pair.key);
-  END LOOP;
-  RETURN jobs;
-END $$;
-COMMENT ON FUNCTION fenceq.parked_with_room IS
-  'Internal. Some of the parked jobs of those kinds that max_running_per_key has room for now.';
 -- +goose StatementEnd
 
 -- From functions/internal/conditions.sql
@@ -1334,7 +1299,7 @@ BEGIN
            (j.lease_until > statement_timestamp()) IS TRUE AS running,
            -- Where fairness alone parks jobs, a parked job waits for nothing but a worker.
            fenceq.may_run(j, before) AND (j.parked IS NOT TRUE OR j.queue = ANY (ARRAY(
-             SELECT s.name FROM fenceq.queue_setting s
+             SELECT s.name FROM fenceq.queue_rules s
              WHERE s.name = ANY (queues) AND s.fair AND NOT s.ordered AND s.max_starts_per_key IS NULL
            ))) AS late
     FROM fenceq.live_job j
@@ -1359,7 +1324,7 @@ BEGIN
   )
   SELECT k.queue, k.kind, s.paused, k.late_jobs, k.first_job_id, k.due_since
   FROM by_kind k
-  LEFT JOIN fenceq.queue_setting s ON s.name = k.queue
+  LEFT JOIN fenceq.queue_rules s ON s.name = k.queue
   LEFT JOIN done_lately d ON d.queue = k.queue
   WHERE k.late_jobs > 0
     AND CASE
@@ -1431,128 +1396,6 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.read_only_cause IS
   'Internal. Why workers'' transactions are read-only. NULL if they are not.';
--- +goose StatementEnd
-
--- From functions/internal/enqueue.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.add_jobs(
-  specs fenceq.job_spec[], access text = 'producer', OUT job_ids bigint[], OUT holders bigint[])
-LANGUAGE plpgsql AS $$
-DECLARE
-  clock timestamptz := clock_timestamp();
-  queues text[];
-  queue text;
-  have_keys boolean;
-  have_dependencies boolean;
-  have_parents boolean;
-  have_controls boolean;
-  edges record;
-BEGIN
-  SELECT array_agg(nextval('fenceq.job_id_seq')), array_agg(DISTINCT s.queue COLLATE "C"),
-         bool_or(s.unique_key IS NOT NULL), bool_or(cardinality(s.depends_on) > 0),
-         bool_or(s.parent_id IS NOT NULL), bool_or(fenceq.has_controls(given))
-  INTO job_ids, queues, have_keys, have_dependencies, have_parents, have_controls
-  FROM unnest(specs) given, fenceq.with_defaults(given) s WHERE fenceq.check_spec(given);
-  FOREACH queue IN ARRAY queues LOOP
-    PERFORM fenceq.check_access(access, queue), fenceq.wake(queue);
-  END LOOP;
-
-  holders := job_ids;
-  IF have_keys THEN
-    holders := fenceq.take_keys(specs, job_ids);
-  END IF;
-
-  INSERT INTO fenceq.live_job (
-    id, created_at, state, attempt, run_at, max_attempts, priority, queue, kind, args, metadata,
-    unique_key, unique_while, concurrency_key, run_regardless, parent_id, start_by)
-  SELECT job_ids[n], clock, 'pending', 0, fenceq.due_time(given.spec, clock, clock),
-         s.max_attempts, s.priority, s.queue, s.kind, s.args, nullif(s.metadata, '{}'),
-         s.unique_key, s.unique_while, s.concurrency_key, nullif(s.run_regardless, false),
-         s.parent_id, s.start_by
-  FROM (SELECT unnest(specs) AS spec, generate_series(1, cardinality(specs)) AS n) given,
-       fenceq.with_defaults(given.spec) s
-  WHERE job_ids[n] = holders[n];
-
-  IF have_controls THEN
-    PERFORM fenceq.add_controls(specs, job_ids, holders);
-  END IF;
-
-  -- Before the dependencies, since one that has failed ends the child at once.
-  IF have_parents THEN
-    PERFORM fenceq.add_children(array_agg(job_ids[s.ordinality]), array_agg(s.parent_id))
-    FROM unnest(specs) WITH ORDINALITY s
-    WHERE s.parent_id IS NOT NULL AND job_ids[s.ordinality] = holders[s.ordinality];
-  END IF;
-
-  IF have_dependencies THEN
-    SELECT array_agg(e.job_id) AS job_ids, array_agg(e.depends_on) AS depends_on INTO edges
-    FROM (SELECT DISTINCT job_ids[s.ordinality] AS job_id, d AS depends_on
-          FROM unnest(specs) WITH ORDINALITY s, unnest(s.depends_on) d
-          WHERE job_ids[s.ordinality] = holders[s.ordinality]) e;
-    IF edges.job_ids IS NOT NULL THEN
-      PERFORM fenceq.check_job_access('producer', VARIADIC edges.depends_on);
-      PERFORM fenceq.add_dependencies(edges.job_ids, edges.depends_on);
-      -- Once more now that they are locked: one of them may have been committed during the wait.
-      PERFORM fenceq.check_job_access('producer', VARIADIC edges.depends_on);
-    END IF;
-  END IF;
-END $$;
-COMMENT ON FUNCTION fenceq.add_jobs IS
-  'Internal. Checks and adds one or more jobs, for a caller with that access to their queues. '
-  'Where a holder differs from the id beside it, the job was a duplicate and was not added.';
--- +goose StatementEnd
-
--- From functions/internal/enqueue.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.add_controls(specs fenceq.job_spec[], job_ids bigint[], holders bigint[])
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-  duplicate record;
-BEGIN
-  INSERT INTO fenceq.job_tag (job_id, tag)
-  SELECT DISTINCT job_ids[s.ordinality], tag COLLATE "C"
-  FROM unnest(specs) WITH ORDINALITY s, unnest(s.tags) tag
-  WHERE job_ids[s.ordinality] = holders[s.ordinality];
-
-  -- A notice for the deadline ends the job even if no worker takes its kind.
-  INSERT INTO fenceq.notice (queue, due_at, job_id)
-  SELECT coalesce(s.queue, 'default'), s.start_by + interval '1 microsecond', job_ids[s.ordinality]
-  FROM unnest(specs) WITH ORDINALITY s
-  WHERE s.start_by IS NOT NULL AND job_ids[s.ordinality] = holders[s.ordinality];
-
-  -- In the order of locks. Of several duplicates of one job, the last has its way.
-  FOR duplicate IN
-    SELECT holders[given.n] AS holder, given.spec
-    FROM (SELECT unnest(specs) AS spec, generate_series(1, cardinality(specs)) AS n) given
-    WHERE (given.spec).on_duplicate = 'replace' AND job_ids[given.n] <> holders[given.n]
-    ORDER BY holders[given.n], given.n
-  LOOP
-    PERFORM fenceq.replace_job(duplicate.holder, duplicate.spec);
-  END LOOP;
-END $$;
-COMMENT ON FUNCTION fenceq.add_controls IS
-  'Internal. The part of add_jobs for tags, start_by and on_duplicate.';
--- +goose StatementEnd
-
--- From functions/internal/enqueue.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.replace_job(job_id bigint, spec fenceq.job_spec) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-  job record;
-BEGIN
-  SELECT j.ctid, j.queue, j.created_at INTO job FROM fenceq.live_job j
-  WHERE j.id = job_id AND j.started_at IS NULL FOR NO KEY UPDATE;
-  IF NOT FOUND THEN
-    RETURN;
-  END IF;
-  PERFORM fenceq.check_access('producer', job.queue); -- which may not be the duplicate's
-  PERFORM fenceq.rewrite_job(job.ctid, s.args, s.metadata,
-                             fenceq.due_time(spec, job.created_at, clock_timestamp()))
-  FROM fenceq.with_defaults(spec) s;
-END $$;
-COMMENT ON FUNCTION fenceq.replace_job IS
-  'Internal. Gives the job a duplicate''s args, metadata and due time, unless it has started.';
 -- +goose StatementEnd
 
 -- From functions/internal/erase.sql
@@ -1680,35 +1523,6 @@ END $$;
 COMMENT ON FUNCTION fenceq.fail_expired IS
   'Internal. Fails locked jobs whose last attempt has expired. A delivery that may have arrived '
   'is held instead, since no attempt is left to hold it. Returns how many chores that counts as.';
--- +goose StatementEnd
-
--- From functions/internal/explain.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.count_running(
-  q fenceq.queue_setting, key text, OUT in_queue bigint, OUT of_key bigint,
-  OUT oldest_of_key bigint)
-LANGUAGE plpgsql AS $$
-BEGIN
-  WITH claimed AS (
-    SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j
-    WHERE j.queue = q.name AND j.hidden_until > statement_timestamp()
-      AND j.hidden_until < 'infinity'
-    UNION ALL
-    -- Until a claim has applied new limits, running jobs may still stand in the line. In a very
-    -- long one, some of them go uncounted until then.
-    (SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j
-     WHERE q.changed AND fenceq.in_line(j, q.name) LIMIT 10000)
-  )
-  SELECT count(*),
-         count(*) FILTER (WHERE c.concurrency_key = key),
-         min(c.id) FILTER (WHERE c.concurrency_key = key)
-  INTO in_queue, of_key, oldest_of_key
-  FROM claimed c
-  WHERE c.lease_until > clock_timestamp();
-END $$;
-COMMENT ON FUNCTION fenceq.count_running IS
-  'Internal. For explain_job: how many jobs of a limited queue have a live lease, how many of '
-  'those have that concurrency key, and the oldest that has it.';
 -- +goose StatementEnd
 
 -- From functions/internal/fence.sql
@@ -2173,46 +1987,6 @@ COMMENT ON FUNCTION fenceq.key_starts IS 'Internal. The running total of the key
 
 -- From functions/internal/key_rates.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.key_rate_room(
-  q fenceq.queue_setting, key text, OUT room bigint, OUT opens_at timestamptz)
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-  clock timestamptz := clock_timestamp();
-  hash bytea := fenceq.key_hash(q.name, key);
-BEGIN
-  -- The oldest claim that still counts says how many jobs have started since.
-  SELECT q.max_starts_per_key - (fenceq.key_starts(hash) - s.starts_before), s.started_at + q.per
-  INTO room, opens_at
-  FROM fenceq.key_start s WHERE s.key_hash = hash AND s.started_at > clock - q.per
-  ORDER BY s.started_at, s.starts_before LIMIT 1;
-  IF NOT FOUND THEN
-    room := q.max_starts_per_key;
-    opens_at := clock + q.per;
-  END IF;
-END $$;
-COMMENT ON FUNCTION fenceq.key_rate_room IS
-  'Internal. How many more jobs of the key may start now and, once they have, when the next may.';
--- +goose StatementEnd
-
--- From functions/internal/key_rates.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.record_key_starts(q fenceq.queue_setting, jobs tid[], clock timestamptz)
-RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-  INSERT INTO fenceq.key_start (queue, key_hash, started_at, starts_before, starts)
-  SELECT q.name, k.hash, clock, fenceq.key_starts(k.hash), k.starts
-  FROM (SELECT fenceq.key_hash(q.name, j.key) AS hash, count(*) AS starts
-        FROM (SELECT l.concurrency_key AS key FROM fenceq.live_job l
-              WHERE l.ctid = ANY (jobs) OFFSET 0) j
-        WHERE j.key IS NOT NULL GROUP BY j.key) k;
-  PERFORM fenceq.forget_key_starts(q.name, clock - q.per, cardinality(jobs) + 100);
-END $$;
-COMMENT ON FUNCTION fenceq.record_key_starts IS
-  'Internal. Notes the keys of the jobs that a claim starts.';
--- +goose StatementEnd
-
--- From functions/internal/key_rates.sql
--- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.forget_key_starts(queue text, before timestamptz, max_rows int) RETURNS int
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
@@ -2317,41 +2091,6 @@ COMMENT ON FUNCTION fenceq.catch_up IS
 
 -- From functions/internal/limit_changes.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.apply_new_limits(INOUT q fenceq.queue_setting)
-LANGUAGE plpgsql AS $$
-DECLARE
-  progress fenceq.limit_change;
-  done boolean;
-BEGIN
-  INSERT INTO fenceq.limit_change (queue) VALUES (q.name) ON CONFLICT DO NOTHING;
-  SELECT * INTO progress FROM fenceq.limit_change c WHERE c.queue = q.name;
-  IF q.limited AND NOT progress.counted THEN
-    IF NOT fenceq.count_running_jobs(progress) THEN
-      q.paused := true;
-      RETURN;
-    END IF;
-  END IF;
-
-  IF NOT fenceq.undo_old_limits(q) THEN
-    RETURN;
-  END IF;
-  done := true;
-  IF q.ordered OR fenceq.uses_turns(q) THEN
-    done := fenceq.list_parked_keys(q, progress);
-  END IF;
-  IF done THEN
-    q.changed := false;
-    UPDATE fenceq.queue_setting s SET changed = false WHERE s.name = q.name;
-    DELETE FROM fenceq.limit_change c WHERE c.queue = q.name;
-  END IF;
-END $$;
-COMMENT ON FUNCTION fenceq.apply_new_limits IS
-  'Internal. Does one share. Until the limits count every running job, claims see the queue as '
-  'paused.';
--- +goose StatementEnd
-
--- From functions/internal/limit_changes.sql
--- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.count_running_jobs(progress fenceq.limit_change) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -2402,34 +2141,6 @@ COMMENT ON FUNCTION fenceq.count_running_jobs IS
 
 -- From functions/internal/limit_changes.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.list_parked_keys(q fenceq.queue_setting, progress fenceq.limit_change)
-RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-  pair record;
-BEGIN
-  SELECT progress.kind, progress.concurrency_key AS key INTO pair;
-  FOR i IN 1 .. 1000 LOOP
-    pair := fenceq.next_parked(q.name, pair.kind, pair.key);
-    IF pair.key IS NULL THEN
-      RETURN true;
-    END IF;
-    IF q.ordered THEN
-      PERFORM fenceq.watch_keys(q.name, ARRAY[pair.key]);
-    END IF;
-    IF fenceq.uses_turns(q) THEN
-      PERFORM fenceq.reset_turns(q.name, pair.kind, pair.key);
-    END IF;
-  END LOOP;
-  UPDATE fenceq.limit_change c SET kind = pair.kind, concurrency_key = pair.key
-  WHERE c.queue = q.name;
-  RETURN false;
-END $$;
-COMMENT ON FUNCTION fenceq.list_parked_keys IS
-  'Internal. Lists the next keys with parked jobs in watched_key or key_turn. True once all are.';
--- +goose StatementEnd
-
--- From functions/internal/limit_changes.sql
--- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.reset_turns(queue text, kind text, key text) RETURNS void
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
@@ -2452,47 +2163,6 @@ COMMENT ON FUNCTION fenceq.reset_turns IS
   'Internal. Gives the parked jobs of that kind and key their turns, with no wait for an old rate.';
 -- +goose StatementEnd
 
--- From functions/internal/limit_changes.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.undo_old_limits(q fenceq.queue_setting) RETURNS boolean
-LANGUAGE plpgsql AS $$
-DECLARE
-  done boolean := true;
-  stale tid[];
-BEGIN
-  IF NOT q.fair THEN
-    -- Only a fair queue parks jobs that have no key. Their turns say where they are.
-    stale := ARRAY(
-      SELECT p.job FROM fenceq.key_turn t, fenceq.jobs_of_turn(t, false, 2500, '{}') p
-      WHERE t.concurrency_key = '' AND t.queue = q.name LIMIT 2500);
-    PERFORM fenceq.return_to_line(stale);
-    IF stale <> '{}' THEN
-      RETURN false;
-    END IF;
-  END IF;
-  IF NOT fenceq.uses_turns(q) THEN
-    DELETE FROM fenceq.key_turn t WHERE t.ctid = ANY (ARRAY(
-      SELECT o.ctid FROM fenceq.key_turn o WHERE o.queue = q.name ORDER BY o.kind LIMIT 2500));
-    done := NOT fenceq.has_turns(q.name);
-  END IF;
-  IF NOT q.ordered THEN
-    DELETE FROM fenceq.watched_key w WHERE w.ctid = ANY (ARRAY(
-      SELECT o.ctid FROM fenceq.watched_key o WHERE o.queue = q.name LIMIT 1000));
-    done := done AND NOT EXISTS (SELECT FROM fenceq.watched_key w WHERE w.queue = q.name);
-  END IF;
-  IF NOT q.fair AND NOT fenceq.limits_keys(q) THEN
-    PERFORM fenceq.return_to_line(ARRAY(
-      SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked
-      LIMIT 2500 FOR UPDATE SKIP LOCKED));
-    done := done AND NOT EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked);
-  END IF;
-  RETURN done;
-END $$;
-COMMENT ON FUNCTION fenceq.undo_old_limits IS
-  'Internal. Drops some of the lists of keys that the new limits do not use, and returns some of '
-  'the jobs that they would not have parked to the line. True once none is left.';
--- +goose StatementEnd
-
 -- From functions/internal/limits.sql
 -- +goose StatementBegin
 -- Not a row lock, which would make a writer of every claim, an empty one too.
@@ -2501,94 +2171,6 @@ RETURN pg_advisory_xact_lock(1717920771, hashtext(queue COLLATE "C"));
 COMMENT ON FUNCTION fenceq.take_turn IS
   'Internal. Waits until no claim on that limited queue, and no pause or resume, is uncommitted. So '
   'a claim that has its turn never waits for the queue''s row.';
--- +goose StatementEnd
-
--- From functions/internal/limits.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.enter_queue(queue text) RETURNS fenceq.queue_setting
-LANGUAGE plpgsql AS $$
-DECLARE
-  old_snapshot boolean := current_setting('transaction_isolation') <> 'read committed';
-  q fenceq.queue_setting;
-BEGIN
-  IF old_snapshot THEN
-    -- Raises 40001 if the settings are newer than the caller's snapshot.
-    INSERT INTO fenceq.queue_setting (name) VALUES (queue) ON CONFLICT DO NOTHING;
-  END IF;
-  SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue;
-  q.name := queue;
-  IF q.limited OR q.changed THEN
-    PERFORM fenceq.take_turn(queue);
-    IF old_snapshot THEN
-      -- Raises 40001 if the snapshot misses a claim.
-      PERFORM FROM fenceq.queue_setting s WHERE s.name = queue FOR UPDATE;
-    END IF;
-    SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue;
-    IF q.changed THEN
-      q := fenceq.apply_new_limits(q);
-    END IF;
-  END IF;
-  RETURN q;
-END $$;
-COMMENT ON FUNCTION fenceq.enter_queue IS
-  'Internal. Returns the queue''s settings. On a limited queue it first waits for its turn.';
--- +goose StatementEnd
-
--- From functions/internal/limits.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.queue_room(q fenceq.queue_setting, OUT room bigint, OUT opens_at timestamptz)
-LANGUAGE plpgsql AS $$
-DECLARE
-  since timestamptz := clock_timestamp() - q.per;
-  starts_left bigint;
-  frees_at timestamptz;
-BEGIN
-  IF q.max_running IS NOT NULL THEN
-    SELECT q.max_running - count(*), min(j.hidden_until) INTO room, frees_at
-    FROM (SELECT l.hidden_until FROM fenceq.live_job l
-          WHERE l.queue = q.name AND l.hidden_until < 'infinity'
-          ORDER BY l.hidden_until LIMIT q.max_running) j;
-    IF room <= 0 THEN
-      opens_at := frees_at;
-    END IF;
-  END IF;
-  IF q.max_starts IS NOT NULL THEN
-    -- The oldest claim that still counts says how many jobs have started since.
-    SELECT q.max_starts - (q.starts - s.starts_before), s.started_at + q.per
-    INTO starts_left, frees_at
-    FROM fenceq.queue_start s WHERE s.queue = q.name AND s.started_at > since
-    ORDER BY s.started_at, s.starts_before LIMIT 1;
-    room := least(room, coalesce(starts_left, q.max_starts));
-    IF starts_left <= 0 THEN
-      opens_at := greatest(opens_at, frees_at);
-    END IF;
-  END IF;
-END $$;
-COMMENT ON FUNCTION fenceq.queue_room IS
-  'Internal. How many more jobs max_running and max_starts let start now (NULL is any number) and, '
-  'if none, when time alone may change that.';
--- +goose StatementEnd
-
--- From functions/internal/limits.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.record_starts(q fenceq.queue_setting, jobs tid[], clock timestamptz)
-RETURNS void LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
-BEGIN
-  -- Above READ COMMITTED, this write is what refuses a claim whose snapshot misses ours.
-  UPDATE fenceq.queue_setting s SET starts = s.starts + cardinality(jobs) WHERE s.name = q.name;
-  IF q.max_starts IS NOT NULL THEN
-    DELETE FROM fenceq.queue_start s WHERE s.ctid = ANY (ARRAY(
-      SELECT o.ctid FROM fenceq.queue_start o
-      WHERE o.queue = q.name AND o.started_at <= clock - q.per LIMIT 100));
-    INSERT INTO fenceq.queue_start VALUES (q.name, clock, q.starts);
-  END IF;
-  IF q.max_starts_per_key IS NOT NULL THEN
-    PERFORM fenceq.record_key_starts(q, jobs, clock);
-  END IF;
-END $$;
-COMMENT ON FUNCTION fenceq.record_starts IS
-  'Internal. Notes that a claim on a limited queue starts these jobs.';
 -- +goose StatementEnd
 
 -- From functions/internal/line.sql
@@ -2782,6 +2364,326 @@ RETURN ((f).queues IS NULL OR queue COLLATE "C" = ANY ((f).queues))
    AND ((f).unique_key IS NULL OR unique_key COLLATE "C" = (f).unique_key)
    AND ((f).concurrency_key IS NULL OR concurrency_key COLLATE "C" = (f).concurrency_key);
 COMMENT ON FUNCTION fenceq.has_names IS 'Internal. Whether a job with these names passes the filter.';
+-- +goose StatementEnd
+
+-- From functions/internal/limits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.queue_rules AS
+SELECT s.name, s.paused, s.max_running, s.max_running_per_key, s.max_starts, s.per, s.ordered,
+       s.limited, s.starts, s.changed, (k.fair IS TRUE)::boolean AS fair, k.max_starts_per_key
+FROM fenceq.queue_setting s LEFT JOIN fenceq.key_setting k ON k.queue = s.name;
+COMMENT ON VIEW fenceq.queue_rules IS 'Private. All the settings of each queue that has any.';
+SELECT fenceq.copy_comments('fenceq.queue_rules', 'fenceq.queue_setting', 'fenceq.key_setting');
+-- +goose StatementEnd
+
+-- From functions/internal/concurrency_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.key_limit(q fenceq.queue_rules) RETURNS int LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN q.ordered THEN 1 ELSE q.max_running_per_key END;
+COMMENT ON FUNCTION fenceq.key_limit IS
+  'Internal. How many jobs with one concurrency key may run at once. NULL is no limit.';
+-- +goose StatementEnd
+
+-- From functions/internal/concurrency_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.limits_keys(q fenceq.queue_rules) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN num_nonnulls(fenceq.key_limit(q), q.max_starts_per_key) > 0;
+COMMENT ON FUNCTION fenceq.limits_keys IS 'Internal. Whether a job''s key can hold it back.';
+-- +goose StatementEnd
+
+-- From functions/internal/concurrency_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.parked_with_room(q fenceq.queue_rules, kinds text[]) RETURNS tid[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  enough CONSTANT int := 1000;
+  pair record := fenceq.next_parked(q.name, '', '');
+  running jsonb;
+  room int;
+  jobs tid[] := '{}'::tid[];
+BEGIN
+  WHILE pair.key IS NOT NULL AND cardinality(jobs) < enough LOOP
+    IF pair.kind <> ALL (kinds) THEN
+      -- On to the caller's next kind, past all the others.
+      pair := fenceq.next_parked(
+        q.name, (SELECT min(k COLLATE "C") FROM unnest(kinds) k WHERE k COLLATE "C" > pair.kind), '');
+      CONTINUE;
+    END IF;
+    running := coalesce(running, fenceq.running_by_key(q.name, '{}'), '{}');
+    room := q.max_running_per_key - coalesce((running -> pair.key)::int, 0);
+    IF room > 0 THEN
+      jobs := jobs || ARRAY(
+        SELECT j.ctid FROM fenceq.live_job j
+        WHERE j.queue = q.name AND j.parked AND j.kind = pair.kind AND j.concurrency_key = pair.key
+        ORDER BY j.priority, j.run_at, j.id LIMIT least(room, enough));
+    END IF;
+    pair := fenceq.next_parked(q.name, pair.kind, pair.key);
+  END LOOP;
+  RETURN jobs;
+END $$;
+COMMENT ON FUNCTION fenceq.parked_with_room IS
+  'Internal. Some of the parked jobs of those kinds that max_running_per_key has room for now.';
+-- +goose StatementEnd
+
+-- From functions/internal/explain.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.count_running(
+  q fenceq.queue_rules, key text, OUT in_queue bigint, OUT of_key bigint,
+  OUT oldest_of_key bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+  WITH claimed AS (
+    SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j
+    WHERE j.queue = q.name AND j.hidden_until > statement_timestamp()
+      AND j.hidden_until < 'infinity'
+    UNION ALL
+    -- Until a claim has applied new limits, running jobs may still stand in the line. In a very
+    -- long one, some of them go uncounted until then.
+    (SELECT j.id, j.concurrency_key, j.lease_until FROM fenceq.live_job j
+     WHERE q.changed AND fenceq.in_line(j, q.name) LIMIT 10000)
+  )
+  SELECT count(*),
+         count(*) FILTER (WHERE c.concurrency_key = key),
+         min(c.id) FILTER (WHERE c.concurrency_key = key)
+  INTO in_queue, of_key, oldest_of_key
+  FROM claimed c
+  WHERE c.lease_until > clock_timestamp();
+END $$;
+COMMENT ON FUNCTION fenceq.count_running IS
+  'Internal. For explain_job: how many jobs of a limited queue have a live lease, how many of '
+  'those have that concurrency key, and the oldest that has it.';
+-- +goose StatementEnd
+
+-- From functions/internal/key_rates.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.key_rate_room(
+  q fenceq.queue_rules, key text, OUT room bigint, OUT opens_at timestamptz)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  hash bytea := fenceq.key_hash(q.name, key);
+BEGIN
+  -- The oldest claim that still counts says how many jobs have started since.
+  SELECT q.max_starts_per_key - (fenceq.key_starts(hash) - s.starts_before), s.started_at + q.per
+  INTO room, opens_at
+  FROM fenceq.key_start s WHERE s.key_hash = hash AND s.started_at > clock - q.per
+  ORDER BY s.started_at, s.starts_before LIMIT 1;
+  IF NOT FOUND THEN
+    room := q.max_starts_per_key;
+    opens_at := clock + q.per;
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.key_rate_room IS
+  'Internal. How many more jobs of the key may start now and, once they have, when the next may.';
+-- +goose StatementEnd
+
+-- From functions/internal/key_rates.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.record_key_starts(q fenceq.queue_rules, jobs tid[], clock timestamptz)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO fenceq.key_start (queue, key_hash, started_at, starts_before, starts)
+  SELECT q.name, k.hash, clock, fenceq.key_starts(k.hash), k.starts
+  FROM (SELECT fenceq.key_hash(q.name, j.key) AS hash, count(*) AS starts
+        FROM (SELECT l.concurrency_key AS key FROM fenceq.live_job l
+              WHERE l.ctid = ANY (jobs) OFFSET 0) j
+        WHERE j.key IS NOT NULL GROUP BY j.key) k;
+  PERFORM fenceq.forget_key_starts(q.name, clock - q.per, cardinality(jobs) + 100);
+END $$;
+COMMENT ON FUNCTION fenceq.record_key_starts IS
+  'Internal. Notes the keys of the jobs that a claim starts.';
+-- +goose StatementEnd
+
+-- From functions/internal/limit_changes.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.apply_new_limits(INOUT q fenceq.queue_rules)
+LANGUAGE plpgsql AS $$
+DECLARE
+  progress fenceq.limit_change;
+  done boolean;
+BEGIN
+  INSERT INTO fenceq.limit_change (queue) VALUES (q.name) ON CONFLICT DO NOTHING;
+  SELECT * INTO progress FROM fenceq.limit_change c WHERE c.queue = q.name;
+  IF q.limited AND NOT progress.counted THEN
+    IF NOT fenceq.count_running_jobs(progress) THEN
+      q.paused := true;
+      RETURN;
+    END IF;
+  END IF;
+
+  IF NOT fenceq.undo_old_limits(q) THEN
+    RETURN;
+  END IF;
+  done := true;
+  IF q.ordered OR fenceq.uses_turns(q) THEN
+    done := fenceq.list_parked_keys(q, progress);
+  END IF;
+  IF done THEN
+    q.changed := false;
+    UPDATE fenceq.queue_setting s SET changed = false WHERE s.name = q.name;
+    DELETE FROM fenceq.limit_change c WHERE c.queue = q.name;
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.apply_new_limits IS
+  'Internal. Does one share. Until the limits count every running job, claims see the queue as '
+  'paused.';
+-- +goose StatementEnd
+
+-- From functions/internal/limit_changes.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.list_parked_keys(q fenceq.queue_rules, progress fenceq.limit_change)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+  pair record;
+BEGIN
+  SELECT progress.kind, progress.concurrency_key AS key INTO pair;
+  FOR i IN 1 .. 1000 LOOP
+    pair := fenceq.next_parked(q.name, pair.kind, pair.key);
+    IF pair.key IS NULL THEN
+      RETURN true;
+    END IF;
+    IF q.ordered THEN
+      PERFORM fenceq.watch_keys(q.name, ARRAY[pair.key]);
+    END IF;
+    IF fenceq.uses_turns(q) THEN
+      PERFORM fenceq.reset_turns(q.name, pair.kind, pair.key);
+    END IF;
+  END LOOP;
+  UPDATE fenceq.limit_change c SET kind = pair.kind, concurrency_key = pair.key
+  WHERE c.queue = q.name;
+  RETURN false;
+END $$;
+COMMENT ON FUNCTION fenceq.list_parked_keys IS
+  'Internal. Lists the next keys with parked jobs in watched_key or key_turn. True once all are.';
+-- +goose StatementEnd
+
+-- From functions/internal/limit_changes.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.undo_old_limits(q fenceq.queue_rules) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+  done boolean := true;
+  stale tid[];
+BEGIN
+  IF NOT q.fair THEN
+    -- Only a fair queue parks jobs that have no key. Their turns say where they are.
+    stale := ARRAY(
+      SELECT p.job FROM fenceq.key_turn t, fenceq.jobs_of_turn(t, false, 2500, '{}') p
+      WHERE t.concurrency_key = '' AND t.queue = q.name LIMIT 2500);
+    PERFORM fenceq.return_to_line(stale);
+    IF stale <> '{}' THEN
+      RETURN false;
+    END IF;
+  END IF;
+  IF NOT fenceq.uses_turns(q) THEN
+    DELETE FROM fenceq.key_turn t WHERE t.ctid = ANY (ARRAY(
+      SELECT o.ctid FROM fenceq.key_turn o WHERE o.queue = q.name ORDER BY o.kind LIMIT 2500));
+    done := NOT fenceq.has_turns(q.name);
+  END IF;
+  IF NOT q.ordered THEN
+    DELETE FROM fenceq.watched_key w WHERE w.ctid = ANY (ARRAY(
+      SELECT o.ctid FROM fenceq.watched_key o WHERE o.queue = q.name LIMIT 1000));
+    done := done AND NOT EXISTS (SELECT FROM fenceq.watched_key w WHERE w.queue = q.name);
+  END IF;
+  IF NOT q.fair AND NOT fenceq.limits_keys(q) THEN
+    PERFORM fenceq.return_to_line(ARRAY(
+      SELECT j.ctid FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked
+      LIMIT 2500 FOR UPDATE SKIP LOCKED));
+    done := done AND NOT EXISTS (SELECT FROM fenceq.live_job j WHERE j.queue = q.name AND j.parked);
+  END IF;
+  RETURN done;
+END $$;
+COMMENT ON FUNCTION fenceq.undo_old_limits IS
+  'Internal. Drops some of the lists of keys that the new limits do not use, and returns some of '
+  'the jobs that they would not have parked to the line. True once none is left.';
+-- +goose StatementEnd
+
+-- From functions/internal/limits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.enter_queue(queue text) RETURNS fenceq.queue_rules
+LANGUAGE plpgsql AS $$
+DECLARE
+  old_snapshot boolean := current_setting('transaction_isolation') <> 'read committed';
+  q fenceq.queue_rules;
+BEGIN
+  IF old_snapshot THEN
+    -- Raises 40001 if the settings are newer than the caller's snapshot.
+    INSERT INTO fenceq.queue_setting (name) VALUES (queue) ON CONFLICT DO NOTHING;
+  END IF;
+  SELECT * INTO q FROM fenceq.queue_rules s WHERE s.name = queue;
+  q.name := queue;
+  IF q.limited OR q.changed THEN
+    PERFORM fenceq.take_turn(queue);
+    IF old_snapshot THEN
+      -- Raises 40001 if the snapshot misses a claim.
+      PERFORM FROM fenceq.queue_setting s WHERE s.name = queue FOR UPDATE;
+    END IF;
+    SELECT * INTO q FROM fenceq.queue_rules s WHERE s.name = queue;
+    IF q.changed THEN
+      q := fenceq.apply_new_limits(q);
+    END IF;
+  END IF;
+  RETURN q;
+END $$;
+COMMENT ON FUNCTION fenceq.enter_queue IS
+  'Internal. Returns the queue''s settings. On a limited queue it first waits for its turn.';
+-- +goose StatementEnd
+
+-- From functions/internal/limits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.queue_room(q fenceq.queue_rules, OUT room bigint, OUT opens_at timestamptz)
+LANGUAGE plpgsql AS $$
+DECLARE
+  since timestamptz := clock_timestamp() - q.per;
+  starts_left bigint;
+  frees_at timestamptz;
+BEGIN
+  IF q.max_running IS NOT NULL THEN
+    SELECT q.max_running - count(*), min(j.hidden_until) INTO room, frees_at
+    FROM (SELECT l.hidden_until FROM fenceq.live_job l
+          WHERE l.queue = q.name AND l.hidden_until < 'infinity'
+          ORDER BY l.hidden_until LIMIT q.max_running) j;
+    IF room <= 0 THEN
+      opens_at := frees_at;
+    END IF;
+  END IF;
+  IF q.max_starts IS NOT NULL THEN
+    -- The oldest claim that still counts says how many jobs have started since.
+    SELECT q.max_starts - (q.starts - s.starts_before), s.started_at + q.per
+    INTO starts_left, frees_at
+    FROM fenceq.queue_start s WHERE s.queue = q.name AND s.started_at > since
+    ORDER BY s.started_at, s.starts_before LIMIT 1;
+    room := least(room, coalesce(starts_left, q.max_starts));
+    IF starts_left <= 0 THEN
+      opens_at := greatest(opens_at, frees_at);
+    END IF;
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.queue_room IS
+  'Internal. How many more jobs max_running and max_starts let start now (NULL is any number) and, '
+  'if none, when time alone may change that.';
+-- +goose StatementEnd
+
+-- From functions/internal/limits.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.record_starts(q fenceq.queue_rules, jobs tid[], clock timestamptz)
+RETURNS void LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  -- Above READ COMMITTED, this write is what refuses a claim whose snapshot misses ours.
+  UPDATE fenceq.queue_setting s SET starts = s.starts + cardinality(jobs) WHERE s.name = q.name;
+  IF q.max_starts IS NOT NULL THEN
+    DELETE FROM fenceq.queue_start s WHERE s.ctid = ANY (ARRAY(
+      SELECT o.ctid FROM fenceq.queue_start o
+      WHERE o.queue = q.name AND o.started_at <= clock - q.per LIMIT 100));
+    INSERT INTO fenceq.queue_start VALUES (q.name, clock, q.starts);
+  END IF;
+  IF q.max_starts_per_key IS NOT NULL THEN
+    PERFORM fenceq.record_key_starts(q, jobs, clock);
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.record_starts IS
+  'Internal. Notes that a claim on a limited queue starts these jobs.';
 -- +goose StatementEnd
 
 -- From functions/internal/migrations.sql
@@ -3341,7 +3243,7 @@ COMMENT ON COLUMN fenceq.line_scan.share IS 'Which 128th of the further chores i
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.pick_jobs(
   scan fenceq.line_scan, job_id bigint, max_jobs int, lease interval,
-  OUT q fenceq.queue_setting, OUT jobs tid[])
+  OUT q fenceq.queue_rules, OUT jobs tid[])
 LANGUAGE plpgsql AS $$
 BEGIN
   -- set_queue_limits takes the same lock exclusively, so no limit changes until the claim commits.
@@ -3367,7 +3269,7 @@ COMMENT ON FUNCTION fenceq.pick_jobs IS
 -- From functions/internal/claim.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.pick_in_line(
-  scan fenceq.line_scan, q fenceq.queue_setting, job_id bigint, room int)
+  scan fenceq.line_scan, q fenceq.queue_rules, job_id bigint, room int)
 RETURNS tid[] LANGUAGE plpgsql AS $$
 DECLARE
   from_head boolean := job_id IS NULL AND scan.id IS NULL;
@@ -3428,7 +3330,7 @@ COMMENT ON FUNCTION fenceq.pick_in_order IS 'Internal. Picks the next room jobs 
 -- From functions/internal/claim.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.pick_by_id(
-  INOUT scan fenceq.line_scan, q fenceq.queue_setting, job_id bigint)
+  INOUT scan fenceq.line_scan, q fenceq.queue_rules, job_id bigint)
 LANGUAGE plpgsql AS $$
 BEGIN
   SELECT ARRAY[j.ctid], j.state = 'running' INTO scan.locked, scan.met_expired
@@ -3453,7 +3355,7 @@ COMMENT ON FUNCTION fenceq.pick_by_id IS 'Internal. Picks that job, if it may st
 
 -- From functions/internal/claim.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.pick_by_key(INOUT scan fenceq.line_scan, q fenceq.queue_setting, room int)
+CREATE OR REPLACE FUNCTION fenceq.pick_by_key(INOUT scan fenceq.line_scan, q fenceq.queue_rules, room int)
 LANGUAGE plpgsql AS $$
 DECLARE
   asked fenceq.line_scan := scan;
@@ -3500,7 +3402,7 @@ COMMENT ON FUNCTION fenceq.pick_by_key IS
 -- From functions/internal/claim.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.admit_from_line(
-  INOUT scan fenceq.line_scan, q fenceq.queue_setting, room int)
+  INOUT scan fenceq.line_scan, q fenceq.queue_rules, room int)
 LANGUAGE plpgsql AS $$
 BEGIN
   WHILE cardinality(scan.picked) < room AND NOT scan.at_end LOOP
@@ -3516,7 +3418,7 @@ COMMENT ON FUNCTION fenceq.admit_from_line IS
 
 -- From functions/internal/concurrency_keys.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.admit_by_key(INOUT scan fenceq.line_scan, q fenceq.queue_setting)
+CREATE OR REPLACE FUNCTION fenceq.admit_by_key(INOUT scan fenceq.line_scan, q fenceq.queue_rules)
 LANGUAGE plpgsql AS $$
 DECLARE
   running jsonb;
@@ -3563,7 +3465,7 @@ COMMENT ON FUNCTION fenceq.admit_by_key IS
 
 -- From functions/internal/concurrency_keys.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.park_by_key(INOUT scan fenceq.line_scan, q fenceq.queue_setting, jobs tid[])
+CREATE OR REPLACE FUNCTION fenceq.park_by_key(INOUT scan fenceq.line_scan, q fenceq.queue_rules, jobs tid[])
 LANGUAGE plpgsql AS $$
 DECLARE
   keys text[];
@@ -3652,7 +3554,7 @@ COMMENT ON FUNCTION fenceq.screen_expired IS
 
 -- From functions/internal/fairness.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.pick_fairly(INOUT scan fenceq.line_scan, q fenceq.queue_setting, room int)
+CREATE OR REPLACE FUNCTION fenceq.pick_fairly(INOUT scan fenceq.line_scan, q fenceq.queue_rules, room int)
 LANGUAGE plpgsql AS $$
 DECLARE
   max_suspects int := scan.max_suspects;
@@ -3941,48 +3843,6 @@ COMMENT ON FUNCTION fenceq.next_tick_is_suspect IS
 
 -- From functions/internal/schedules.sql
 -- +goose StatementBegin
--- For cron, next_tick is NULL and the schedule is due at once, so that a scheduler reads it.
-CREATE OR REPLACE FUNCTION fenceq.store_schedule(
-  name text, cron text, time_zone text, every interval, job fenceq.job_spec)
-RETURNS void
-LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
-DECLARE
-  clock timestamptz := clock_timestamp();
-BEGIN
-  -- Add the row if there is none. This loops because another call may add or delete it meanwhile.
-  WHILE NOT fenceq.lock_schedule(name) LOOP
-    INSERT INTO fenceq.timetable (
-      name, cron, time_zone, every, next_tick, due_at,
-      queue, kind, args, metadata, priority, max_attempts, revision)
-    VALUES (
-      name, cron, time_zone, every, clock + every, coalesce(clock + every, clock),
-      job.queue, job.kind, job.args, job.metadata, job.priority, job.max_attempts, 0)
-    ON CONFLICT DO NOTHING;
-  END LOOP;
-
-  -- The ticks start afresh only if the timing is new, or the schedule needs repair.
-  clock := clock_timestamp();
-  UPDATE fenceq.timetable s
-  SET cron = cron, time_zone = time_zone, every = every, error = NULL,
-      next_tick = clock + every, due_at = coalesce(clock + every, clock)
-  WHERE s.name = name
-    AND ((s.cron, s.time_zone, s.every) IS DISTINCT FROM (cron, time_zone, every)
-         OR s.error IS NOT NULL OR fenceq.next_tick_is_suspect(s, clock));
-
-  UPDATE fenceq.timetable s
-  SET queue = job.queue, kind = job.kind, args = job.args, metadata = job.metadata,
-      priority = job.priority, max_attempts = job.max_attempts, unique_key = job.unique_key,
-      unique_while = job.unique_while, concurrency_key = job.concurrency_key,
-      revision = fenceq.next_revision(s.revision)
-  WHERE s.name = name;
-END $$;
-COMMENT ON FUNCTION fenceq.store_schedule IS
-  'Internal. Creates or replaces a schedule from arguments that set_schedule has checked.';
--- +goose StatementEnd
-
--- From functions/internal/schedules.sql
--- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.scheduler_access(queue text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -3996,30 +3856,6 @@ END $$;
 COMMENT ON FUNCTION fenceq.scheduler_access IS
   'Internal. The access to check before a schedule of that queue fires: operator if the caller '
   'has it, and else worker.';
--- +goose StatementEnd
-
--- From functions/internal/schedules.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.add_scheduled_job(schedule fenceq.timetable, tick timestamptz, access text)
-RETURNS bigint
-LANGUAGE plpgsql AS $$
-DECLARE
-  job fenceq.job_spec;
-BEGIN
-  job.kind := schedule.kind;
-  job.args := schedule.args;
-  job.queue := schedule.queue;
-  job.priority := schedule.priority;
-  job.max_attempts := schedule.max_attempts;
-  job.metadata := schedule.metadata || fenceq.tick_metadata(schedule.name, tick);
-  job.unique_key := schedule.unique_key;
-  job.unique_while := schedule.unique_while;
-  job.concurrency_key := schedule.concurrency_key;
-  RETURN (fenceq.add_jobs(ARRAY[job], access)).holders[1];
-END $$;
-COMMENT ON FUNCTION fenceq.add_scheduled_job IS
-  'Internal. Adds the job of one tick. Returns its id, or that of the job that holds its unique '
-  'key.';
 -- +goose StatementEnd
 
 -- From functions/internal/shortcuts.sql
@@ -4045,33 +3881,6 @@ END $$;
 COMMENT ON FUNCTION fenceq.has_plain_grant IS
   'Internal. True if the caller is the owner, or a grant that was written in this database gives it '
   'that access to the queue. If false, allowed_queues decides.';
--- +goose StatementEnd
-
--- From functions/internal/shortcuts.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.add_plain_job(spec fenceq.job_spec) RETURNS bigint
-LANGUAGE plpgsql AS $$
-DECLARE
-  clock timestamptz := clock_timestamp();
-  job_id bigint;
-BEGIN
-  IF num_nonnulls(spec.unique_key, spec.depends_on, spec.parent_id) > 0
-     OR fenceq.has_controls(spec) THEN
-    RETURN NULL;
-  END IF;
-  SELECT s.* INTO spec FROM fenceq.with_defaults(spec) s WHERE fenceq.check_spec(spec);
-  PERFORM fenceq.check_access('producer', spec.queue), fenceq.wake(spec.queue);
-  job_id := nextval('fenceq.job_id_seq');
-  INSERT INTO fenceq.live_job (
-    id, created_at, state, attempt, run_at, max_attempts, priority, queue, kind, args, metadata,
-    concurrency_key, run_regardless)
-  VALUES (job_id, clock, 'pending', 0, coalesce(spec.run_at, clock + spec.delay, clock),
-          spec.max_attempts, spec.priority, spec.queue, spec.kind, spec.args,
-          nullif(spec.metadata, '{}'), spec.concurrency_key, nullif(spec.run_regardless, false));
-  RETURN job_id;
-END $$;
-COMMENT ON FUNCTION fenceq.add_plain_job IS
-  'Internal. add_jobs for one job with no key to take and no other table to write. NULL for any other.';
 -- +goose StatementEnd
 
 -- From functions/internal/shortcuts.sql
@@ -4168,7 +3977,242 @@ COMMENT ON FUNCTION fenceq.finish_plain_job IS
 
 -- From functions/internal/specs.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.check_options(s fenceq.job_spec) RETURNS boolean
+CREATE OR REPLACE VIEW fenceq.new_job AS
+SELECT NULL::text AS kind, NULL::jsonb AS args, NULL::text AS queue,
+       NULL::timestamptz AS run_at, NULL::int AS priority, NULL::int AS max_attempts,
+       NULL::text AS unique_key, NULL::jsonb AS metadata, NULL::text AS unique_while,
+       NULL::text AS concurrency_key, NULL::bigint[] AS depends_on, NULL::interval AS delay,
+       NULL::boolean AS run_regardless, NULL::bigint AS parent_id, NULL::text AS on_duplicate,
+       NULL::interval AS max_delay, NULL::timestamptz AS start_by, NULL::text[] AS tags
+WHERE false;
+COMMENT ON VIEW fenceq.new_job IS
+  'Private, and always empty. Names the arguments of enqueue_job. NULL is the default.';
+COMMENT ON COLUMN fenceq.new_job.depends_on IS 'The jobs that it waits for.';
+COMMENT ON COLUMN fenceq.new_job.delay IS 'How long from now it is due.';
+COMMENT ON COLUMN fenceq.new_job.on_duplicate IS 'keep or replace.';
+COMMENT ON COLUMN fenceq.new_job.max_delay IS 'How long after its first enqueue it is due at the latest.';
+COMMENT ON COLUMN fenceq.new_job.tags IS 'Its tags.';
+SELECT fenceq.copy_comments('fenceq.new_job', 'fenceq.live_job');
+-- +goose StatementEnd
+
+-- From functions/internal/enqueue.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.add_jobs(
+  specs fenceq.new_job[], access text = 'producer', OUT job_ids bigint[], OUT holders bigint[])
+LANGUAGE plpgsql AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  queues text[];
+  queue text;
+  have_keys boolean;
+  have_dependencies boolean;
+  have_parents boolean;
+  have_controls boolean;
+  edges record;
+BEGIN
+  SELECT array_agg(nextval('fenceq.job_id_seq')), array_agg(DISTINCT s.queue COLLATE "C"),
+         bool_or(s.unique_key IS NOT NULL), bool_or(cardinality(s.depends_on) > 0),
+         bool_or(s.parent_id IS NOT NULL), bool_or(fenceq.has_controls(given))
+  INTO job_ids, queues, have_keys, have_dependencies, have_parents, have_controls
+  FROM unnest(specs) given, fenceq.with_defaults(given) s WHERE fenceq.check_spec(given);
+  FOREACH queue IN ARRAY queues LOOP
+    PERFORM fenceq.check_access(access, queue), fenceq.wake(queue);
+  END LOOP;
+
+  holders := job_ids;
+  IF have_keys THEN
+    holders := fenceq.take_keys(specs, job_ids);
+  END IF;
+
+  INSERT INTO fenceq.live_job (
+    id, created_at, state, attempt, run_at, max_attempts, priority, queue, kind, args, metadata,
+    unique_key, unique_while, concurrency_key, run_regardless, parent_id, start_by)
+  SELECT job_ids[n], clock, 'pending', 0, fenceq.due_time(given.spec, clock, clock),
+         s.max_attempts, s.priority, s.queue, s.kind, s.args, nullif(s.metadata, '{}'),
+         s.unique_key, s.unique_while, s.concurrency_key, nullif(s.run_regardless, false),
+         s.parent_id, s.start_by
+  FROM (SELECT unnest(specs) AS spec, generate_series(1, cardinality(specs)) AS n) given,
+       fenceq.with_defaults(given.spec) s
+  WHERE job_ids[n] = holders[n];
+
+  IF have_controls THEN
+    PERFORM fenceq.add_controls(specs, job_ids, holders);
+  END IF;
+
+  -- Before the dependencies, since one that has failed ends the child at once.
+  IF have_parents THEN
+    PERFORM fenceq.add_children(array_agg(job_ids[s.ordinality]), array_agg(s.parent_id))
+    FROM unnest(specs) WITH ORDINALITY s
+    WHERE s.parent_id IS NOT NULL AND job_ids[s.ordinality] = holders[s.ordinality];
+  END IF;
+
+  IF have_dependencies THEN
+    SELECT array_agg(e.job_id) AS job_ids, array_agg(e.depends_on) AS depends_on INTO edges
+    FROM (SELECT DISTINCT job_ids[s.ordinality] AS job_id, d AS depends_on
+          FROM unnest(specs) WITH ORDINALITY s, unnest(s.depends_on) d
+          WHERE job_ids[s.ordinality] = holders[s.ordinality]) e;
+    IF edges.job_ids IS NOT NULL THEN
+      PERFORM fenceq.check_job_access('producer', VARIADIC edges.depends_on);
+      PERFORM fenceq.add_dependencies(edges.job_ids, edges.depends_on);
+      -- Once more now that they are locked: one of them may have been committed during the wait.
+      PERFORM fenceq.check_job_access('producer', VARIADIC edges.depends_on);
+    END IF;
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.add_jobs IS
+  'Internal. Checks and adds one or more jobs, for a caller with that access to their queues. '
+  'Where a holder differs from the id beside it, the job was a duplicate and was not added.';
+-- +goose StatementEnd
+
+-- From functions/internal/enqueue.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.add_controls(specs fenceq.new_job[], job_ids bigint[], holders bigint[])
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  duplicate record;
+BEGIN
+  INSERT INTO fenceq.job_tag (job_id, tag)
+  SELECT DISTINCT job_ids[s.ordinality], tag COLLATE "C"
+  FROM unnest(specs) WITH ORDINALITY s, unnest(s.tags) tag
+  WHERE job_ids[s.ordinality] = holders[s.ordinality];
+
+  -- A notice for the deadline ends the job even if no worker takes its kind.
+  INSERT INTO fenceq.notice (queue, due_at, job_id)
+  SELECT coalesce(s.queue, 'default'), s.start_by + interval '1 microsecond', job_ids[s.ordinality]
+  FROM unnest(specs) WITH ORDINALITY s
+  WHERE s.start_by IS NOT NULL AND job_ids[s.ordinality] = holders[s.ordinality];
+
+  -- In the order of locks. Of several duplicates of one job, the last has its way.
+  FOR duplicate IN
+    SELECT holders[given.n] AS holder, given.spec
+    FROM (SELECT unnest(specs) AS spec, generate_series(1, cardinality(specs)) AS n) given
+    WHERE (given.spec).on_duplicate = 'replace' AND job_ids[given.n] <> holders[given.n]
+    ORDER BY holders[given.n], given.n
+  LOOP
+    PERFORM fenceq.replace_job(duplicate.holder, duplicate.spec);
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.add_controls IS
+  'Internal. The part of add_jobs for tags, start_by and on_duplicate.';
+-- +goose StatementEnd
+
+-- From functions/internal/enqueue.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.replace_job(job_id bigint, spec fenceq.new_job) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  job record;
+BEGIN
+  SELECT j.ctid, j.queue, j.created_at INTO job FROM fenceq.live_job j
+  WHERE j.id = job_id AND j.started_at IS NULL FOR NO KEY UPDATE;
+  IF NOT FOUND THEN
+    RETURN;
+  END IF;
+  PERFORM fenceq.check_access('producer', job.queue); -- which may not be the duplicate's
+  PERFORM fenceq.rewrite_job(job.ctid, s.args, s.metadata,
+                             fenceq.due_time(spec, job.created_at, clock_timestamp()))
+  FROM fenceq.with_defaults(spec) s;
+END $$;
+COMMENT ON FUNCTION fenceq.replace_job IS
+  'Internal. Gives the job a duplicate''s args, metadata and due time, unless it has started.';
+-- +goose StatementEnd
+
+-- From functions/internal/schedules.sql
+-- +goose StatementBegin
+-- For cron, next_tick is NULL and the schedule is due at once, so that a scheduler reads it.
+CREATE OR REPLACE FUNCTION fenceq.store_schedule(
+  name text, cron text, time_zone text, every interval, job fenceq.new_job)
+RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+BEGIN
+  -- Add the row if there is none. This loops because another call may add or delete it meanwhile.
+  WHILE NOT fenceq.lock_schedule(name) LOOP
+    INSERT INTO fenceq.timetable (
+      name, cron, time_zone, every, next_tick, due_at,
+      queue, kind, args, metadata, priority, max_attempts, revision)
+    VALUES (
+      name, cron, time_zone, every, clock + every, coalesce(clock + every, clock),
+      job.queue, job.kind, job.args, job.metadata, job.priority, job.max_attempts, 0)
+    ON CONFLICT DO NOTHING;
+  END LOOP;
+
+  -- The ticks start afresh only if the timing is new, or the schedule needs repair.
+  clock := clock_timestamp();
+  UPDATE fenceq.timetable s
+  SET cron = cron, time_zone = time_zone, every = every, error = NULL,
+      next_tick = clock + every, due_at = coalesce(clock + every, clock)
+  WHERE s.name = name
+    AND ((s.cron, s.time_zone, s.every) IS DISTINCT FROM (cron, time_zone, every)
+         OR s.error IS NOT NULL OR fenceq.next_tick_is_suspect(s, clock));
+
+  UPDATE fenceq.timetable s
+  SET queue = job.queue, kind = job.kind, args = job.args, metadata = job.metadata,
+      priority = job.priority, max_attempts = job.max_attempts, unique_key = job.unique_key,
+      unique_while = job.unique_while, concurrency_key = job.concurrency_key,
+      revision = fenceq.next_revision(s.revision)
+  WHERE s.name = name;
+END $$;
+COMMENT ON FUNCTION fenceq.store_schedule IS
+  'Internal. Creates or replaces a schedule from arguments that set_schedule has checked.';
+-- +goose StatementEnd
+
+-- From functions/internal/schedules.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.add_scheduled_job(schedule fenceq.timetable, tick timestamptz, access text)
+RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+  job fenceq.new_job;
+BEGIN
+  job.kind := schedule.kind;
+  job.args := schedule.args;
+  job.queue := schedule.queue;
+  job.priority := schedule.priority;
+  job.max_attempts := schedule.max_attempts;
+  job.metadata := schedule.metadata || fenceq.tick_metadata(schedule.name, tick);
+  job.unique_key := schedule.unique_key;
+  job.unique_while := schedule.unique_while;
+  job.concurrency_key := schedule.concurrency_key;
+  RETURN (fenceq.add_jobs(ARRAY[job], access)).holders[1];
+END $$;
+COMMENT ON FUNCTION fenceq.add_scheduled_job IS
+  'Internal. Adds the job of one tick. Returns its id, or that of the job that holds its unique '
+  'key.';
+-- +goose StatementEnd
+
+-- From functions/internal/shortcuts.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.add_plain_job(spec fenceq.new_job) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+  clock timestamptz := clock_timestamp();
+  job_id bigint;
+BEGIN
+  IF num_nonnulls(spec.unique_key, spec.depends_on, spec.parent_id) > 0
+     OR fenceq.has_controls(spec) THEN
+    RETURN NULL;
+  END IF;
+  SELECT s.* INTO spec FROM fenceq.with_defaults(spec) s WHERE fenceq.check_spec(spec);
+  PERFORM fenceq.check_access('producer', spec.queue), fenceq.wake(spec.queue);
+  job_id := nextval('fenceq.job_id_seq');
+  INSERT INTO fenceq.live_job (
+    id, created_at, state, attempt, run_at, max_attempts, priority, queue, kind, args, metadata,
+    concurrency_key, run_regardless)
+  VALUES (job_id, clock, 'pending', 0, coalesce(spec.run_at, clock + spec.delay, clock),
+          spec.max_attempts, spec.priority, spec.queue, spec.kind, spec.args,
+          nullif(spec.metadata, '{}'), spec.concurrency_key, nullif(spec.run_regardless, false));
+  RETURN job_id;
+END $$;
+COMMENT ON FUNCTION fenceq.add_plain_job IS
+  'Internal. add_jobs for one job with no key to take and no other table to write. NULL for any other.';
+-- +goose StatementEnd
+
+-- From functions/internal/specs.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_options(s fenceq.new_job) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
   RETURN fenceq.check_time('run_at', s.run_at)
@@ -4188,7 +4232,7 @@ COMMENT ON FUNCTION fenceq.check_options IS
 
 -- From functions/internal/specs.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.has_controls(spec fenceq.job_spec) RETURNS boolean LANGUAGE sql IMMUTABLE
+CREATE OR REPLACE FUNCTION fenceq.has_controls(spec fenceq.new_job) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN num_nonnulls(nullif((spec).on_duplicate, 'keep'), (spec).max_delay, (spec).start_by,
                     (spec).tags) > 0;
 COMMENT ON FUNCTION fenceq.has_controls IS
@@ -4197,7 +4241,7 @@ COMMENT ON FUNCTION fenceq.has_controls IS
 
 -- From functions/internal/specs.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.check_controls(s fenceq.job_spec) RETURNS boolean
+CREATE OR REPLACE FUNCTION fenceq.check_controls(s fenceq.new_job) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
   IF cardinality(s.tags) > 16 THEN
@@ -4219,7 +4263,7 @@ COMMENT ON FUNCTION fenceq.check_controls IS
 
 -- From functions/internal/specs.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.check_spec(spec fenceq.job_spec) RETURNS boolean LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION fenceq.check_spec(spec fenceq.new_job) RETURNS boolean LANGUAGE sql STABLE
 RETURN fenceq.check_name('kind', (spec).kind)
    AND fenceq.check_size('args', (spec).args)
    AND fenceq.check_size('metadata', (spec).metadata)
@@ -4242,7 +4286,7 @@ COMMENT ON FUNCTION fenceq.check_spec IS 'Internal. True, or raises if the job c
 
 -- From functions/internal/specs.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.due_time(spec fenceq.job_spec, created_at timestamptz, clock timestamptz)
+CREATE OR REPLACE FUNCTION fenceq.due_time(spec fenceq.new_job, created_at timestamptz, clock timestamptz)
 RETURNS timestamptz LANGUAGE sql STABLE
 RETURN least(coalesce((spec).run_at, clock + (spec).delay, clock), created_at + (spec).max_delay);
 COMMENT ON FUNCTION fenceq.due_time IS
@@ -4252,7 +4296,7 @@ COMMENT ON FUNCTION fenceq.due_time IS
 -- From functions/internal/specs.sql
 -- +goose StatementBegin
 -- It returns a set so that PostgreSQL inlines it in a FROM clause.
-CREATE OR REPLACE FUNCTION fenceq.with_defaults(spec fenceq.job_spec) RETURNS SETOF fenceq.job_spec
+CREATE OR REPLACE FUNCTION fenceq.with_defaults(spec fenceq.new_job) RETURNS SETOF fenceq.new_job
 LANGUAGE sql STABLE ROWS 1
 BEGIN ATOMIC
   SELECT (spec).kind,
@@ -4281,7 +4325,7 @@ COMMENT ON FUNCTION fenceq.with_defaults IS
 
 -- From functions/internal/specs.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.read_specs(jobs jsonb) RETURNS fenceq.job_spec[]
+CREATE OR REPLACE FUNCTION fenceq.read_specs(jobs jsonb) RETURNS fenceq.new_job[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   known CONSTANT text[] := ARRAY[
@@ -4306,7 +4350,7 @@ BEGIN
       bad.n, (SELECT left(key, 255) FROM jsonb_object_keys(bad.options - known) key LIMIT 1));
   END IF;
   BEGIN
-    RETURN ARRAY(SELECT s FROM jsonb_populate_recordset(NULL::fenceq.job_spec, jobs) s);
+    RETURN ARRAY(SELECT s FROM jsonb_populate_recordset(NULL::fenceq.new_job, jobs) s);
   EXCEPTION WHEN data_exception THEN
     PERFORM fenceq.name_bad_value(jobs);
     RAISE;
@@ -4330,7 +4374,7 @@ BEGIN
   LOOP
     BEGIN
       PERFORM jsonb_populate_record(
-        NULL::fenceq.job_spec, jsonb_build_object(field.key, field.value));
+        NULL::fenceq.new_job, jsonb_build_object(field.key, field.value));
     EXCEPTION WHEN data_exception THEN
       RAISE invalid_parameter_value USING MESSAGE = format(
         'job %s of jobs has a bad %s: %s', field.n, field.key, left(SQLERRM, 255));
@@ -4831,7 +4875,7 @@ COMMENT ON FUNCTION fenceq.delete_workflows IS
 
 -- From functions/internal/turns.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.uses_turns(q fenceq.queue_setting) RETURNS boolean LANGUAGE sql IMMUTABLE
+CREATE OR REPLACE FUNCTION fenceq.uses_turns(q fenceq.queue_rules) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN (q.fair OR q.max_starts_per_key IS NOT NULL) IS TRUE;
 COMMENT ON FUNCTION fenceq.uses_turns IS 'Internal. Whether the queue lists its keys in key_turn.';
 -- +goose StatementEnd
@@ -4917,7 +4961,7 @@ COMMENT ON FUNCTION fenceq.jobs_of_turn IS
 
 -- From functions/internal/turns.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.has_running_room(q fenceq.queue_setting, running jsonb, key text)
+CREATE OR REPLACE FUNCTION fenceq.has_running_room(q fenceq.queue_rules, running jsonb, key text)
 RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN ((running -> key)::int >= fenceq.key_limit(q)) IS NOT TRUE;
 COMMENT ON FUNCTION fenceq.has_running_room IS
@@ -4926,7 +4970,7 @@ COMMENT ON FUNCTION fenceq.has_running_room IS
 
 -- From functions/internal/turns.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.take_turns(q fenceq.queue_setting, kinds text[], room int) RETURNS tid[]
+CREATE OR REPLACE FUNCTION fenceq.take_turns(q fenceq.queue_rules, kinds text[], room int) RETURNS tid[]
 LANGUAGE plpgsql AS $$
 DECLARE
   line record;
@@ -4969,7 +5013,7 @@ COMMENT ON FUNCTION fenceq.take_turns IS
 -- From functions/internal/turns.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.next_keys(
-  q fenceq.queue_setting, kinds text[], priority int, running jsonb, want int)
+  q fenceq.queue_rules, kinds text[], priority int, running jsonb, want int)
 RETURNS text[] LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
@@ -4990,7 +5034,7 @@ COMMENT ON FUNCTION fenceq.next_keys IS
 -- From functions/internal/turns.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.serve_keys(
-  q fenceq.queue_setting, kinds text[], priority int, keys text[], running jsonb, share int,
+  q fenceq.queue_rules, kinds text[], priority int, keys text[], running jsonb, share int,
   picked tid[], held tid[], OUT locked tid[], OUT skipped tid[])
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
@@ -5051,7 +5095,7 @@ COMMENT ON FUNCTION fenceq.serve_keys IS
 
 -- From functions/internal/turns.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.next_turn_at(q fenceq.queue_setting, kinds text[]) RETURNS timestamptz
+CREATE OR REPLACE FUNCTION fenceq.next_turn_at(q fenceq.queue_rules, kinds text[]) RETURNS timestamptz
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   running jsonb := CASE WHEN fenceq.key_limit(q) IS NOT NULL THEN fenceq.running_by_key(q.name, '{}') END;
@@ -5154,7 +5198,7 @@ COMMENT ON FUNCTION fenceq.take_key IS
 
 -- From functions/internal/unique_keys.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.take_keys(specs fenceq.job_spec[], job_ids bigint[]) RETURNS bigint[]
+CREATE OR REPLACE FUNCTION fenceq.take_keys(specs fenceq.new_job[], job_ids bigint[]) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
   holders bigint[] := job_ids;
@@ -5428,7 +5472,7 @@ COMMENT ON FUNCTION fenceq.next_in_line IS
 
 -- From functions/internal/waking.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.parked_job_may_run(q fenceq.queue_setting, kinds text[]) RETURNS boolean
+CREATE OR REPLACE FUNCTION fenceq.parked_job_may_run(q fenceq.queue_rules, kinds text[]) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
   IF q.changed THEN
@@ -5521,7 +5565,7 @@ COMMENT ON FUNCTION fenceq.idle_watched_keys IS
 
 -- From functions/internal/watched_keys.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.check_watched_keys(q fenceq.queue_setting) RETURNS tid[]
+CREATE OR REPLACE FUNCTION fenceq.check_watched_keys(q fenceq.queue_rules) RETURNS tid[]
 LANGUAGE plpgsql AS $$
 DECLARE
   key record;
@@ -5863,7 +5907,7 @@ SELECT fenceq.copy_comments('fenceq.claim_row', 'fenceq.live_job');
 -- From functions/internal/states.sql
 -- +goose StatementBegin
 -- pending -> running; running -> running for a takeover; waiting -> running at a wait's deadline
-CREATE OR REPLACE FUNCTION fenceq.start_jobs(q fenceq.queue_setting, jobs tid[], owner text, lease interval)
+CREATE OR REPLACE FUNCTION fenceq.start_jobs(q fenceq.queue_rules, jobs tid[], owner text, lease interval)
 RETURNS SETOF fenceq.claim_row LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
@@ -6550,7 +6594,7 @@ CREATE OR REPLACE FUNCTION fenceq.enqueue_job(
 RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  spec fenceq.job_spec := (kind, args, queue, run_at, priority, max_attempts, unique_key, metadata,
+  spec fenceq.new_job := (kind, args, queue, run_at, priority, max_attempts, unique_key, metadata,
                            unique_while, concurrency_key, depends_on, delay, run_regardless,
                            parent_id, on_duplicate, max_delay, start_by, tags);
 BEGIN
@@ -6752,8 +6796,8 @@ COMMENT ON FUNCTION fenceq.explain_orphan IS
 CREATE OR REPLACE FUNCTION fenceq.explain_limits(job fenceq.live_job) RETURNS SETOF fenceq.reason_row
 LANGUAGE plpgsql AS $$
 DECLARE
-  q fenceq.queue_setting := (SELECT s FROM fenceq.queue_setting s WHERE s.name = job.queue);
-  rate_only fenceq.queue_setting := q;
+  q fenceq.queue_rules := (SELECT s FROM fenceq.queue_rules s WHERE s.name = job.queue);
+  rate_only fenceq.queue_rules := q;
   running record;
   starts record;
   ahead bigint; -- the job of the same concurrency key that is in the way
@@ -6972,39 +7016,6 @@ COMMENT ON FUNCTION fenceq.release_job IS
   'Hands the job back, due after delay, at no cost in attempts. Its last 20 releases are kept in '
   'attempts. Raises QF001 if the lease is lost.';
 SELECT fenceq.publish('{worker}', 'release_job');
--- +goose StatementEnd
-
--- From functions/public/fence.sql
--- +goose StatementBegin
-CREATE OR REPLACE VIEW fenceq.check_row AS
-SELECT ''::text AS verdict, NULL::jsonb AS checkpoint, 0::int AS steps WHERE false;
-COMMENT ON VIEW fenceq.check_row IS 'Always empty. Names the columns that check_job returns.';
-COMMENT ON COLUMN fenceq.check_row.verdict IS
-  'accepted, expired, cancelled, finished, released, superseded or unknown.';
-COMMENT ON COLUMN fenceq.check_row.checkpoint IS 'The job''s checkpoint, as committed.';
-COMMENT ON COLUMN fenceq.check_row.steps IS 'How many steps the job has saved. 0 once it has ended.';
--- +goose StatementEnd
-
--- From functions/public/fence.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.check_job(job_id bigint, epoch bigint) RETURNS SETOF fenceq.check_row
-LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  answer fenceq.check_row;
-BEGIN
-  BEGIN
-    answer.verdict := (fenceq.lock_claim(job_id, epoch)).verdict;
-    answer.checkpoint := (SELECT j.checkpoint FROM fenceq.any_job j WHERE j.id = job_id);
-    answer.steps := coalesce((SELECT j.steps FROM fenceq.live_job j WHERE j.id = job_id), 0);
-    RAISE SQLSTATE 'QF999'; -- rolls this block back, which gives up the row lock
-  EXCEPTION WHEN SQLSTATE 'QF999' THEN
-    RETURN NEXT answer;
-  END;
-END $$;
-COMMENT ON FUNCTION fenceq.check_job IS
-  'Waits out any open write by the claim, and says how the claim stands. Changes nothing and keeps '
-  'no lock. Settles a lost COMMIT reply.';
-SELECT fenceq.publish('{worker}', 'check_job');
 -- +goose StatementEnd
 
 -- From functions/internal/find.sql
@@ -7369,11 +7380,14 @@ BEGIN
   INSERT INTO fenceq.queue_setting (name) VALUES (queue) ON CONFLICT DO NOTHING;
   UPDATE fenceq.queue_setting q
   SET max_running = max_running, max_running_per_key = max_running_per_key,
-      max_starts = max_starts, per = per, ordered = ordered, fair = fair,
-      max_starts_per_key = max_starts_per_key,
+      max_starts = max_starts, per = per, ordered = ordered,
       changed = may_have_jobs OR fenceq.has_turns(queue),
       limited = ordered OR fair OR num_nonnulls(max_running, max_running_per_key, per) > 0
   WHERE q.name = queue;
+  DELETE FROM fenceq.key_setting k WHERE k.queue = queue;
+  IF fair OR max_starts_per_key IS NOT NULL THEN
+    INSERT INTO fenceq.key_setting VALUES (queue, fair, max_starts_per_key);
+  END IF;
   PERFORM fenceq.wake(queue);
 END $$;
 COMMENT ON FUNCTION fenceq.set_queue_limits IS
@@ -7390,12 +7404,12 @@ CREATE OR REPLACE FUNCTION fenceq.update_queue_limits(
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  old fenceq.queue_setting;
+  old fenceq.queue_rules;
 BEGIN
   PERFORM fenceq.check_access('operator', queue);
   -- The lock of set_queue_limits, taken before the old limits are read.
   PERFORM pg_advisory_xact_lock(1717920769, hashtext(queue));
-  SELECT * INTO old FROM fenceq.queue_setting q WHERE q.name = queue;
+  SELECT * INTO old FROM fenceq.queue_rules q WHERE q.name = queue;
   max_starts := nullif(coalesce(max_starts, old.max_starts), 0);
   max_starts_per_key := nullif(coalesce(max_starts_per_key, old.max_starts_per_key), 0);
   IF per IS NULL AND num_nonnulls(max_starts, max_starts_per_key) > 0 THEN
@@ -7713,7 +7727,7 @@ BEGIN
     WHERE s.queue >= coalesce((SELECT b.queue FROM fenceq.bookmark b WHERE b.task = mark.task), ''));
   FOR queues IN 1 .. 1000 LOOP
     EXIT WHEN mark.queue IS NULL;
-    per := (SELECT q.per FROM fenceq.queue_setting q
+    per := (SELECT q.per FROM fenceq.queue_rules q
             WHERE q.name = mark.queue AND q.max_starts_per_key IS NOT NULL);
     pruned := pruned + fenceq.forget_key_starts(
       mark.queue, coalesce(clock_timestamp() - per, 'infinity'), (budget - pruned)::int);
@@ -7978,8 +7992,8 @@ RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
-  given fenceq.job_spec;
-  job fenceq.job_spec;
+  given fenceq.new_job;
+  job fenceq.new_job;
 BEGIN
   given.kind := kind;
   given.args := args;
@@ -8397,7 +8411,7 @@ SELECT n.queue::text AS queue,
 FROM names n
 LEFT JOIN live l ON l.queue = n.queue
 LEFT JOIN woken w ON w.queue = n.queue
-LEFT JOIN fenceq.queue_setting s ON s.name = n.queue
+LEFT JOIN fenceq.queue_rules s ON s.name = n.queue
 WHERE (SELECT sees_all FROM fenceq.caller_sight)
    OR n.queue = ANY ((SELECT sees FROM fenceq.caller_sight)::text[]);
 COMMENT ON VIEW fenceq.queues IS
@@ -8413,7 +8427,7 @@ COMMENT ON COLUMN fenceq.queues.failed IS 'Dead letters.';
 COMMENT ON COLUMN fenceq.queues.oldest_due_at IS 'The earliest run_at among the due jobs.';
 COMMENT ON COLUMN fenceq.queues.waiting IS 'Jobs that wait for other jobs, a timer or a signal.';
 COMMENT ON COLUMN fenceq.queues.uncertain IS 'Deliveries that wait for resolve_delivery.';
-SELECT fenceq.copy_comments('fenceq.queues', 'fenceq.queue_setting');
+SELECT fenceq.copy_comments('fenceq.queues', 'fenceq.queue_rules');
 SELECT fenceq.publish('{monitor,reader,operator}', 'queues');
 -- +goose StatementEnd
 
@@ -8670,7 +8684,7 @@ CREATE OR REPLACE FUNCTION fenceq.next_due(queue text = 'default', kinds text[] 
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
-  q fenceq.queue_setting;
+  q fenceq.queue_rules;
   due timestamptz;
 BEGIN
   queue := coalesce(queue, 'default');
@@ -8679,7 +8693,7 @@ BEGIN
   IF fenceq.silent_commit_ahead(queue) THEN
     due := clock_timestamp() + interval '100 ms';
   END IF;
-  SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue;
+  SELECT * INTO q FROM fenceq.queue_rules s WHERE s.name = queue;
   IF q.paused THEN
     RETURN due;
   END IF;
@@ -8782,12 +8796,13 @@ BEGIN
       ALTER VIEW fenceq.finding_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.claim_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.renewal_row RESET (check_option); -- only locks it
-      ALTER VIEW fenceq.check_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.caller_sight RESET (check_option); -- only locks it
       ALTER VIEW fenceq.caller_grant RESET (check_option); -- only locks it
       ALTER VIEW fenceq.held_access RESET (check_option); -- only locks it
       ALTER VIEW fenceq.await_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.queue_rules RESET (check_option); -- only locks it
       ALTER VIEW fenceq.line_scan RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.new_job RESET (check_option); -- only locks it
       LOCK TABLE fenceq.live_job IN ACCESS EXCLUSIVE MODE;
       RETURN;
     EXCEPTION WHEN lock_not_available THEN
@@ -8822,8 +8837,8 @@ BEGIN
     ('tags', (SELECT count(*) FROM fenceq.job_tag)),
     ('deadlines to start by', (
       SELECT count(*) FROM fenceq.live_job WHERE start_by IS NOT NULL AND started_at IS NULL)),
-    ('fair queues', (SELECT count(*) FROM fenceq.queue_setting WHERE fair)),
-    ('rates for each key', (SELECT count(max_starts_per_key) FROM fenceq.queue_setting))
+    ('fair queues', (SELECT count(*) FROM fenceq.key_setting WHERE fair)),
+    ('rates for each key', (SELECT count(max_starts_per_key) FROM fenceq.key_setting))
   ) AS l (what, count)
   WHERE l.count > 0;
   IF losses IS NOT NULL AND current_setting('fenceq.drop_data', true) IS DISTINCT FROM 'on'
@@ -8844,10 +8859,10 @@ TRUNCATE fenceq.notice, fenceq.child_count, fenceq.child_job, fenceq.signal_key,
 -- Schema 18 has no turns, and parks no job that lacks a key.
 UPDATE fenceq.live_job SET hidden_until = NULL, parked = NULL WHERE parked AND concurrency_key IS NULL;
 UPDATE fenceq.queue_setting
-SET fair = false, max_starts_per_key = NULL, per = CASE WHEN max_starts IS NOT NULL THEN per END,
+SET per = CASE WHEN max_starts IS NOT NULL THEN per END,
     limited = ordered OR num_nonnulls(max_running, max_running_per_key, max_starts) > 0, changed = true
-WHERE fair OR max_starts_per_key IS NOT NULL;
-TRUNCATE fenceq.job_tag, fenceq.key_start, fenceq.key_turn;
+WHERE name IN (SELECT queue FROM fenceq.key_setting);
+TRUNCATE fenceq.job_tag, fenceq.key_start, fenceq.key_turn, fenceq.key_setting;
 
 -- Schema 18 reads grants from role_access.
 INSERT INTO fenceq.role_access (grantee, access, queues)
@@ -8863,21 +8878,27 @@ DROP FUNCTION fenceq.set_queue_limits;
 DELETE FROM fenceq.public_object WHERE name = 'set_queue_limits';
 DROP FUNCTION fenceq.screen_expired;
 DROP FUNCTION fenceq.record_starts;
+DROP FUNCTION fenceq.read_specs;
 DROP FUNCTION fenceq.read_all_notices;
 DROP VIEW fenceq.queues;
 DELETE FROM fenceq.public_object WHERE name = 'queues';
+DROP FUNCTION fenceq.queue_room;
 DROP FUNCTION fenceq.prune_wakeups;
 DROP FUNCTION fenceq.prune_key_starts;
 DROP FUNCTION fenceq.prune_jobs;
 DROP FUNCTION fenceq.pick_jobs;
+DROP FUNCTION fenceq.parked_with_room;
 DROP FUNCTION fenceq.next_in_line;
 DROP FUNCTION fenceq.may_run;
 DROP FUNCTION fenceq.maintain;
 DELETE FROM fenceq.public_object WHERE name = 'maintain';
 DROP VIEW fenceq.task_row;
 DROP FUNCTION fenceq.lock_job;
+DROP FUNCTION fenceq.limits_keys;
 DROP FUNCTION fenceq.holds_key;
 DROP FUNCTION fenceq.hold_dependencies;
+DROP FUNCTION fenceq.has_running_room;
+DROP FUNCTION fenceq.key_limit;
 DROP FUNCTION fenceq.get_job;
 DELETE FROM fenceq.public_object WHERE name = 'get_job';
 DROP VIEW fenceq.jobs;
@@ -8896,11 +8917,11 @@ DELETE FROM fenceq.public_object WHERE name = 'claim_jobs';
 DROP FUNCTION fenceq.claim_job;
 DELETE FROM fenceq.public_object WHERE name = 'claim_job';
 DROP VIEW fenceq.claim_row;
-DROP FUNCTION fenceq.check_job;
-DELETE FROM fenceq.public_object WHERE name = 'check_job';
-DROP VIEW fenceq.check_row;
+DROP FUNCTION fenceq.check_spec;
+DROP FUNCTION fenceq.check_options;
 DROP FUNCTION fenceq.apply_new_limits;
 DROP FUNCTION fenceq.admit_by_key;
+DROP FUNCTION fenceq.add_jobs;
 
 -- The order below does not follow the types that a function's body names.
 SET LOCAL check_function_bodies = off;
@@ -9084,7 +9105,7 @@ BEGIN
   IF tick IS NOT NULL THEN -- lock_timeout keeps a wait for unique_key from holding up the other schedules
     job := (fenceq.add_jobs(ARRAY[(due.kind, due.args, due.queue, NULL, due.priority, due.max_attempts, due.unique_key,
                                    due.metadata || fenceq.tick_metadata(name, tick), due.unique_while, due.concurrency_key,
-                                   NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)::fenceq.job_spec], access)).holders[1];
+                                   NULL, NULL, NULL)::fenceq.job_spec], access)).holders[1];
   END IF;
   UPDATE fenceq.timetable s
   SET next_tick = next_tick, due_at = next_tick, last_tick = coalesce(tick, s.last_tick), last_job_id = coalesce(job, s.last_job_id),
@@ -9312,43 +9333,6 @@ BEGIN
                            format('access is %L; it must be producer, worker, monitor, reader or operator', left(access, 255)));
 END $function$;
 COMMENT ON FUNCTION fenceq.check_grant IS 'Internal. True, or raises unless the caller is the owner, and that role can be given that access.';
--- +goose StatementEnd
-
--- +goose StatementBegin
-CREATE OR REPLACE VIEW fenceq.check_row AS
- SELECT ''::text AS verdict,
-    NULL::jsonb AS checkpoint
-  WHERE false;
-COMMENT ON VIEW fenceq.check_row IS 'Always empty. Names the columns that check_job returns.';
-COMMENT ON COLUMN fenceq.check_row.verdict IS 'accepted, expired, cancelled, finished, released, superseded or unknown.';
-COMMENT ON COLUMN fenceq.check_row.checkpoint IS 'The job''s checkpoint, as committed.';
--- +goose StatementEnd
-
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.check_job(job_id bigint, epoch bigint)
- RETURNS SETOF fenceq.check_row
- LANGUAGE plpgsql
- SECURITY DEFINER ROWS 1
- SET search_path TO 'pg_catalog', 'pg_temp'
- SET plan_cache_mode TO 'force_generic_plan'
- SET jit TO 'off'
- SET enable_seqscan TO 'off'
- SET enable_bitmapscan TO 'off'
- SET enable_hashjoin TO 'off'
- SET enable_mergejoin TO 'off'
-AS $function$
-DECLARE
-  answer fenceq.check_row;
-BEGIN
-  BEGIN
-    answer.verdict := (fenceq.lock_claim(job_id, epoch)).verdict;
-    answer.checkpoint := (SELECT j.checkpoint FROM fenceq.any_job j WHERE j.id = job_id);
-    RAISE SQLSTATE 'QF999'; -- rolls this block back, which gives up the row lock
-  EXCEPTION WHEN SQLSTATE 'QF999' THEN
-    RETURN NEXT answer;
-  END;
-END $function$;
-COMMENT ON FUNCTION fenceq.check_job IS 'Waits out any open write by the claim, and says how the claim stands. Changes nothing and keeps no lock. Settles a lost COMMIT reply.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -9964,7 +9948,7 @@ CREATE OR REPLACE FUNCTION fenceq.enqueue_job(kind text, args jsonb DEFAULT '{}'
 AS $function$
 BEGIN
   RETURN (fenceq.add_jobs(ARRAY[(kind, args, queue, run_at, priority, max_attempts, unique_key, metadata, unique_while,
-                                 concurrency_key, depends_on, delay, run_regardless, NULL, NULL, NULL, NULL, NULL)::fenceq.job_spec])).holders[1];
+                                 concurrency_key, depends_on, delay, run_regardless)::fenceq.job_spec])).holders[1];
 END $function$;
 COMMENT ON FUNCTION fenceq.enqueue_job IS 'Adds a job in the caller''s transaction and returns its id, or the id of the job of that kind that holds unique_key.';
 -- +goose StatementEnd
@@ -10751,6 +10735,15 @@ CREATE OR REPLACE FUNCTION fenceq.in_lane(job fenceq.live_job, queue text, lane 
  IMMUTABLE
 RETURN (fenceq.in_line(job, queue) AND (hashtext((job).kind) = lane) AND ((kind IS NULL) OR ((job).kind = (kind COLLATE "C"))));
 COMMENT ON FUNCTION fenceq.in_lane IS 'Internal. Whether the job stands in that lane of the line, which is the hash of its kind, and has that kind unless it is NULL.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.key_limit(q fenceq.queue_setting)
+ RETURNS integer
+ LANGUAGE sql
+ IMMUTABLE
+RETURN CASE WHEN (q).ordered THEN 1 ELSE (q).max_running_per_key END;
+COMMENT ON FUNCTION fenceq.key_limit IS 'Internal. How many jobs with one concurrency key may run at once. NULL is no limit.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -12274,7 +12267,7 @@ SELECT fenceq.publish('{producer}', 'enqueue_each', 'enqueue_job', 'enqueue_jobs
 
 SELECT fenceq.publish('{worker,operator}', 'advance_schedule', 'due_schedules', 'maintain');
 
-SELECT fenceq.publish('{worker}', 'begin_delivery', 'check_job', 'checkpoint_job', 'claim_job', 'claim_jobs', 'dependency_results', 'fail_job', 'finish_job', 'finish_jobs', 'hold_delivery', 'next_due', 'queue_busy', 'release_job', 'renew_jobs');
+SELECT fenceq.publish('{worker}', 'begin_delivery', 'checkpoint_job', 'claim_job', 'claim_jobs', 'dependency_results', 'fail_job', 'finish_job', 'finish_jobs', 'hold_delivery', 'next_due', 'queue_busy', 'release_job', 'renew_jobs');
 
 SELECT fenceq.publish('{}', 'grant_access', 'revoke_access');
 
@@ -12383,7 +12376,6 @@ DROP FUNCTION fenceq.lock_jobs;
 DROP FUNCTION fenceq.lock_in_one_kind;
 DROP FUNCTION fenceq.lock_across_kinds;
 DROP FUNCTION fenceq.list_parked_keys;
-DROP FUNCTION fenceq.limits_keys;
 DROP FUNCTION fenceq.leave_notice;
 DROP FUNCTION fenceq.late_error;
 DROP FUNCTION fenceq.last_claim_expired;
@@ -12405,7 +12397,6 @@ DROP FUNCTION fenceq.idle_watched_keys;
 DROP VIEW fenceq.history_group;
 DROP FUNCTION fenceq.hide_leases;
 DROP FUNCTION fenceq.has_turns;
-DROP FUNCTION fenceq.has_running_room;
 DROP FUNCTION fenceq.has_plain_grant;
 DROP FUNCTION fenceq.has_names;
 DROP FUNCTION fenceq.has_live_state;
@@ -12469,7 +12460,6 @@ DROP FUNCTION fenceq.checkpoint_jobs;
 DELETE FROM fenceq.public_object WHERE name = 'checkpoint_jobs';
 DROP FUNCTION fenceq.check_watched_keys;
 DROP FUNCTION fenceq.check_time;
-DROP FUNCTION fenceq.check_spec;
 DROP FUNCTION fenceq.has_controls;
 DROP FUNCTION fenceq.check_owner;
 DROP FUNCTION fenceq.refuse_name;
@@ -12504,12 +12494,14 @@ DROP FUNCTION fenceq.answer_wait;
 DROP VIEW fenceq.await_row;
 DROP FUNCTION fenceq.advance_scan;
 DROP FUNCTION fenceq.admit_from_line;
+DROP VIEW fenceq.queue_rules;
 DROP VIEW fenceq.line_scan;
 DROP FUNCTION fenceq.add_turns;
 DROP FUNCTION fenceq.add_step;
 DROP FUNCTION fenceq.add_scheduled_job;
 DROP FUNCTION fenceq.add_plain_job;
 DROP FUNCTION fenceq.add_controls;
+DROP VIEW fenceq.new_job;
 DROP FUNCTION fenceq.add_children;
 DROP FUNCTION fenceq.accept;
 

@@ -34,10 +34,12 @@ func (a *Attempt) landed(ctx context.Context, q *db.Queries, p progress) (landed
 	id, epoch := a.Claim.JobID, a.Claim.Epoch
 	if p.checkpoint == nil {
 		row, err := q.CheckJob(ctx, db.CheckJobParams{JobID: id, Epoch: epoch})
-		if p.step != nil {
-			return row.Verdict == db.VerdictAccepted && row.Steps > a.savedSteps(), row.Verdict, err
+		if p.step != nil && err == nil && row.Verdict == db.VerdictAccepted {
+			// check_job has waited the write out, so a step that is missing now stays missing.
+			saved, err := q.GetSteps(ctx, db.GetStepsParams{JobID: id, Epoch: epoch})
+			return len(saved) > int(a.savedSteps()), row.Verdict, err
 		}
-		return row.Verdict == db.VerdictFinished, row.Verdict, err
+		return p.step == nil && row.Verdict == db.VerdictFinished, row.Verdict, err
 	}
 	row, err := q.CheckCheckpoint(ctx, db.CheckCheckpointParams{JobID: id, Epoch: epoch, Before: a.LastCheckpoint(), After: p.checkpoint})
 	live := row.Verdict == db.VerdictAccepted

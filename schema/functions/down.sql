@@ -19,8 +19,8 @@ BEGIN
     ('tags', (SELECT count(*) FROM fenceq.job_tag)),
     ('deadlines to start by', (
       SELECT count(*) FROM fenceq.live_job WHERE start_by IS NOT NULL AND started_at IS NULL)),
-    ('fair queues', (SELECT count(*) FROM fenceq.queue_setting WHERE fair)),
-    ('rates for each key', (SELECT count(max_starts_per_key) FROM fenceq.queue_setting))
+    ('fair queues', (SELECT count(*) FROM fenceq.key_setting WHERE fair)),
+    ('rates for each key', (SELECT count(max_starts_per_key) FROM fenceq.key_setting))
   ) AS l (what, count)
   WHERE l.count > 0;
   IF losses IS NOT NULL AND current_setting('fenceq.drop_data', true) IS DISTINCT FROM 'on'
@@ -41,10 +41,10 @@ TRUNCATE fenceq.notice, fenceq.child_count, fenceq.child_job, fenceq.signal_key,
 -- Schema 18 has no turns, and parks no job that lacks a key.
 UPDATE fenceq.live_job SET hidden_until = NULL, parked = NULL WHERE parked AND concurrency_key IS NULL;
 UPDATE fenceq.queue_setting
-SET fair = false, max_starts_per_key = NULL, per = CASE WHEN max_starts IS NOT NULL THEN per END,
+SET per = CASE WHEN max_starts IS NOT NULL THEN per END,
     limited = ordered OR num_nonnulls(max_running, max_running_per_key, max_starts) > 0, changed = true
-WHERE fair OR max_starts_per_key IS NOT NULL;
-TRUNCATE fenceq.job_tag, fenceq.key_start, fenceq.key_turn;
+WHERE name IN (SELECT queue FROM fenceq.key_setting);
+TRUNCATE fenceq.job_tag, fenceq.key_start, fenceq.key_turn, fenceq.key_setting;
 
 -- Schema 18 reads grants from role_access.
 INSERT INTO fenceq.role_access (grantee, access, queues)

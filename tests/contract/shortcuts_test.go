@@ -13,7 +13,7 @@ import (
 
 const declineShortcuts = `
 	CREATE OR REPLACE FUNCTION fenceq.has_plain_grant(access text, queue text) RETURNS boolean RETURN false;
-	CREATE OR REPLACE FUNCTION fenceq.add_plain_job(spec fenceq.job_spec) RETURNS bigint RETURN NULL::bigint;
+	CREATE OR REPLACE FUNCTION fenceq.add_plain_job(spec fenceq.new_job) RETURNS bigint RETURN NULL::bigint;
 	CREATE OR REPLACE FUNCTION fenceq.pick_plain_jobs(queue text, kinds text[], max_jobs int) RETURNS tid[] RETURN NULL::tid[];
 	CREATE OR REPLACE FUNCTION fenceq.finish_plain_job(job_id bigint, epoch bigint, result jsonb) RETURNS boolean RETURN false`
 

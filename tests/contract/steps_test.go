@@ -86,7 +86,7 @@ func TestG13AClaimWhoseStepsTheDatabaseLostIsRefused(t *testing.T) {
 	c.expect("rewound", "SELECT verdict FROM save_steps(ARRAY[$1::bigint], ARRAY[$2::bigint], '{third}', saved_before => '{2}')", cl)
 	c.expect("accepted", "SELECT 'accepted' FROM save_step($1, $2, 'second', saved_before => 1)", cl)
 	assert.Equal(t, []string{"first done", "second done"}, c.steps(cl))
-	assert.True(t, c.is("steps = 2 FROM check_job($1, $2)", cl.ID, cl.Epoch))
+	assert.True(t, c.is("count(*) = 2 FROM get_steps($1, $2)", cl.ID, cl.Epoch))
 }
 
 func TestABatchSavesTheStepOfEachAcceptedClaim(t *testing.T) {

@@ -44,7 +44,10 @@ func TestTheExportedGoAPIIsCompatible(t *testing.T) {
 		require.NoError(t, err)
 		return path
 	}
-	assert.Empty(t, run(t, apidiff, "-m", "-incompatible", describe(releasedTree(t)), describe(root)))
+	for change := range strings.Lines(run(t, apidiff, "-m", "-incompatible", describe(releasedTree(t)), describe(root))) {
+		// The examples are main packages, which no program can import.
+		assert.True(t, strings.HasPrefix(change, "- ./tests/examples/"), change)
+	}
 }
 
 var suites = flag.String("suites", "contract,command,flow,operate,schedules,delivery",

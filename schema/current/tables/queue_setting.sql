@@ -11,8 +11,6 @@ CREATE TABLE fenceq.queue_setting (
     limited             boolean NOT NULL DEFAULT false,
     starts              bigint NOT NULL DEFAULT 0,
     changed             boolean NOT NULL DEFAULT false,
-    fair                boolean NOT NULL DEFAULT false,
-    max_starts_per_key  integer,
     CONSTRAINT queue_setting_pkey PRIMARY KEY (name)
 ) WITH (
     fillfactor=20
@@ -31,5 +29,3 @@ COMMENT ON COLUMN fenceq.queue_setting.ordered IS 'True if jobs with one concurr
 COMMENT ON COLUMN fenceq.queue_setting.limited IS 'True if any limit is set, so that claims must take turns.';
 COMMENT ON COLUMN fenceq.queue_setting.starts IS 'Jobs claimed under limits so far.';
 COMMENT ON COLUMN fenceq.queue_setting.changed IS 'True until a claim has sorted the queue''s jobs under its new limits.';
-COMMENT ON COLUMN fenceq.queue_setting.fair IS 'True if the concurrency keys of one priority take turns.';
-COMMENT ON COLUMN fenceq.queue_setting.max_starts_per_key IS 'The most claims for one concurrency key in any span of length per. NULL is no limit.';

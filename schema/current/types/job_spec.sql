@@ -13,10 +13,5 @@ CREATE TYPE fenceq.job_spec AS (
     concurrency_key text,
     depends_on      bigint[],
     delay           interval,
-    run_regardless  boolean,
-    parent_id       bigint,
-    on_duplicate    text,
-    max_delay       interval,
-    start_by        timestamp with time zone,
-    tags            text[]
+    run_regardless  boolean
 );

@@ -4,7 +4,7 @@
 
 CREATE FUNCTION fenceq.pick_jobs(
   scan fenceq.line_scan, job_id bigint, max_jobs int, lease interval,
-  OUT q fenceq.queue_setting, OUT jobs tid[])
+  OUT q fenceq.queue_rules, OUT jobs tid[])
 LANGUAGE plpgsql AS $$
 BEGIN
   -- set_queue_limits takes the same lock exclusively, so no limit changes until the claim commits.
@@ -27,7 +27,7 @@ COMMENT ON FUNCTION fenceq.pick_jobs IS
   'order, with the settings of their queue if it has any.';
 
 CREATE FUNCTION fenceq.pick_in_line(
-  scan fenceq.line_scan, q fenceq.queue_setting, job_id bigint, room int)
+  scan fenceq.line_scan, q fenceq.queue_rules, job_id bigint, room int)
 RETURNS tid[] LANGUAGE plpgsql AS $$
 DECLARE
   from_head boolean := job_id IS NULL AND scan.id IS NULL;
@@ -82,7 +82,7 @@ END $$;
 COMMENT ON FUNCTION fenceq.pick_in_order IS 'Internal. Picks the next room jobs of the line.';
 
 CREATE FUNCTION fenceq.pick_by_id(
-  INOUT scan fenceq.line_scan, q fenceq.queue_setting, job_id bigint)
+  INOUT scan fenceq.line_scan, q fenceq.queue_rules, job_id bigint)
 LANGUAGE plpgsql AS $$
 BEGIN
   SELECT ARRAY[j.ctid], j.state = 'running' INTO scan.locked, scan.met_expired
@@ -104,7 +104,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.pick_by_id IS 'Internal. Picks that job, if it may start.';
 
-CREATE FUNCTION fenceq.pick_by_key(INOUT scan fenceq.line_scan, q fenceq.queue_setting, room int)
+CREATE FUNCTION fenceq.pick_by_key(INOUT scan fenceq.line_scan, q fenceq.queue_rules, room int)
 LANGUAGE plpgsql AS $$
 DECLARE
   asked fenceq.line_scan := scan;
@@ -148,7 +148,7 @@ COMMENT ON FUNCTION fenceq.pick_by_key IS
   'Internal. Picks the next room jobs whose concurrency keys have room, parked ones among them.';
 
 CREATE FUNCTION fenceq.admit_from_line(
-  INOUT scan fenceq.line_scan, q fenceq.queue_setting, room int)
+  INOUT scan fenceq.line_scan, q fenceq.queue_rules, room int)
 LANGUAGE plpgsql AS $$
 BEGIN
   WHILE cardinality(scan.picked) < room AND NOT scan.at_end LOOP

@@ -1,12 +1,12 @@
 -- Limits on each concurrency key, and ordered queues. A claim that meets a job whose key has no
 -- room parks it, so that it is moved once and not stepped over by every claim.
 
-CREATE FUNCTION fenceq.key_limit(q fenceq.queue_setting) RETURNS int LANGUAGE sql IMMUTABLE
+CREATE FUNCTION fenceq.key_limit(q fenceq.queue_rules) RETURNS int LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN q.ordered THEN 1 ELSE q.max_running_per_key END;
 COMMENT ON FUNCTION fenceq.key_limit IS
   'Internal. How many jobs with one concurrency key may run at once. NULL is no limit.';
 
-CREATE FUNCTION fenceq.limits_keys(q fenceq.queue_setting) RETURNS boolean LANGUAGE sql IMMUTABLE
+CREATE FUNCTION fenceq.limits_keys(q fenceq.queue_rules) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN num_nonnulls(fenceq.key_limit(q), q.max_starts_per_key) > 0;
 COMMENT ON FUNCTION fenceq.limits_keys IS 'Internal. Whether a job''s key can hold it back.';
 
@@ -53,7 +53,7 @@ COMMENT ON FUNCTION fenceq.first_of_key IS
   'Internal. The oldest job with that key that has not ended: in an ordered queue, the only one '
   'that may run.';
 
-CREATE FUNCTION fenceq.admit_by_key(INOUT scan fenceq.line_scan, q fenceq.queue_setting)
+CREATE FUNCTION fenceq.admit_by_key(INOUT scan fenceq.line_scan, q fenceq.queue_rules)
 LANGUAGE plpgsql AS $$
 DECLARE
   running jsonb;
@@ -97,7 +97,7 @@ END $$;
 COMMENT ON FUNCTION fenceq.admit_by_key IS
   'Internal. Picks those of the locked jobs whose keys have room, and parks the others.';
 
-CREATE FUNCTION fenceq.park_by_key(INOUT scan fenceq.line_scan, q fenceq.queue_setting, jobs tid[])
+CREATE FUNCTION fenceq.park_by_key(INOUT scan fenceq.line_scan, q fenceq.queue_rules, jobs tid[])
 LANGUAGE plpgsql AS $$
 DECLARE
   keys text[];
@@ -134,7 +134,7 @@ END $$;
 COMMENT ON FUNCTION fenceq.next_parked IS
   'Internal. The next kind and key that have parked jobs, for one index probe. NULL after the last.';
 
-CREATE FUNCTION fenceq.parked_with_room(q fenceq.queue_setting, kinds text[]) RETURNS tid[]
+CREATE FUNCTION fenceq.parked_with_room(q fenceq.queue_rules, kinds text[]) RETURNS tid[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   enough CONSTANT int := 1000;

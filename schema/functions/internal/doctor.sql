@@ -139,7 +139,7 @@ BEGIN
            (j.lease_until > statement_timestamp()) IS TRUE AS running,
            -- Where fairness alone parks jobs, a parked job waits for nothing but a worker.
            fenceq.may_run(j, before) AND (j.parked IS NOT TRUE OR j.queue = ANY (ARRAY(
-             SELECT s.name FROM fenceq.queue_setting s
+             SELECT s.name FROM fenceq.queue_rules s
              WHERE s.name = ANY (queues) AND s.fair AND NOT s.ordered AND s.max_starts_per_key IS NULL
            ))) AS late
     FROM fenceq.live_job j
@@ -164,7 +164,7 @@ BEGIN
   )
   SELECT k.queue, k.kind, s.paused, k.late_jobs, k.first_job_id, k.due_since
   FROM by_kind k
-  LEFT JOIN fenceq.queue_setting s ON s.name = k.queue
+  LEFT JOIN fenceq.queue_rules s ON s.name = k.queue
   LEFT JOIN done_lately d ON d.queue = k.queue
   WHERE k.late_jobs > 0
     AND CASE

@@ -1,7 +1,7 @@
 -- Adding jobs, for producers and for schedules.
 
 CREATE FUNCTION fenceq.add_jobs(
-  specs fenceq.job_spec[], access text = 'producer', OUT job_ids bigint[], OUT holders bigint[])
+  specs fenceq.new_job[], access text = 'producer', OUT job_ids bigint[], OUT holders bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
   clock timestamptz := clock_timestamp();
@@ -66,7 +66,7 @@ COMMENT ON FUNCTION fenceq.add_jobs IS
   'Internal. Checks and adds one or more jobs, for a caller with that access to their queues. '
   'Where a holder differs from the id beside it, the job was a duplicate and was not added.';
 
-CREATE FUNCTION fenceq.add_controls(specs fenceq.job_spec[], job_ids bigint[], holders bigint[])
+CREATE FUNCTION fenceq.add_controls(specs fenceq.new_job[], job_ids bigint[], holders bigint[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   duplicate record;
@@ -95,7 +95,7 @@ END $$;
 COMMENT ON FUNCTION fenceq.add_controls IS
   'Internal. The part of add_jobs for tags, start_by and on_duplicate.';
 
-CREATE FUNCTION fenceq.replace_job(job_id bigint, spec fenceq.job_spec) RETURNS void
+CREATE FUNCTION fenceq.replace_job(job_id bigint, spec fenceq.new_job) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
   job record;

@@ -95,8 +95,8 @@ COMMENT ON FUNCTION fenceq.explain_orphan IS
 CREATE FUNCTION fenceq.explain_limits(job fenceq.live_job) RETURNS SETOF fenceq.reason_row
 LANGUAGE plpgsql AS $$
 DECLARE
-  q fenceq.queue_setting := (SELECT s FROM fenceq.queue_setting s WHERE s.name = job.queue);
-  rate_only fenceq.queue_setting := q;
+  q fenceq.queue_rules := (SELECT s FROM fenceq.queue_rules s WHERE s.name = job.queue);
+  rate_only fenceq.queue_rules := q;
   running record;
   starts record;
   ahead bigint; -- the job of the same concurrency key that is in the way
@@ -151,7 +151,7 @@ COMMENT ON FUNCTION fenceq.explain_limits IS
   'Internal. The reasons of explain_job that lie in the settings of the job''s queue.';
 
 CREATE FUNCTION fenceq.count_running(
-  q fenceq.queue_setting, key text, OUT in_queue bigint, OUT of_key bigint,
+  q fenceq.queue_rules, key text, OUT in_queue bigint, OUT of_key bigint,
   OUT oldest_of_key bigint)
 LANGUAGE plpgsql AS $$
 BEGIN

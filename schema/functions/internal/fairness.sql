@@ -1,7 +1,7 @@
 -- A fair queue starts no job from the line. A claim parks the due jobs that it finds there, which
 -- sorts them by key, and then goes round the keys: see turns.sql.
 
-CREATE FUNCTION fenceq.pick_fairly(INOUT scan fenceq.line_scan, q fenceq.queue_setting, room int)
+CREATE FUNCTION fenceq.pick_fairly(INOUT scan fenceq.line_scan, q fenceq.queue_rules, room int)
 LANGUAGE plpgsql AS $$
 DECLARE
   max_suspects int := scan.max_suspects;

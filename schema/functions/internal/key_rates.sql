@@ -16,7 +16,7 @@ END $$;
 COMMENT ON FUNCTION fenceq.key_starts IS 'Internal. The running total of the key''s starts.';
 
 CREATE FUNCTION fenceq.key_rate_room(
-  q fenceq.queue_setting, key text, OUT room bigint, OUT opens_at timestamptz)
+  q fenceq.queue_rules, key text, OUT room bigint, OUT opens_at timestamptz)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   clock timestamptz := clock_timestamp();
@@ -35,7 +35,7 @@ END $$;
 COMMENT ON FUNCTION fenceq.key_rate_room IS
   'Internal. How many more jobs of the key may start now and, once they have, when the next may.';
 
-CREATE FUNCTION fenceq.record_key_starts(q fenceq.queue_setting, jobs tid[], clock timestamptz)
+CREATE FUNCTION fenceq.record_key_starts(q fenceq.queue_rules, jobs tid[], clock timestamptz)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
   INSERT INTO fenceq.key_start (queue, key_hash, started_at, starts_before, starts)
@@ -78,7 +78,7 @@ BEGIN
     WHERE s.queue >= coalesce((SELECT b.queue FROM fenceq.bookmark b WHERE b.task = mark.task), ''));
   FOR queues IN 1 .. 1000 LOOP
     EXIT WHEN mark.queue IS NULL;
-    per := (SELECT q.per FROM fenceq.queue_setting q
+    per := (SELECT q.per FROM fenceq.queue_rules q
             WHERE q.name = mark.queue AND q.max_starts_per_key IS NOT NULL);
     pruned := pruned + fenceq.forget_key_starts(
       mark.queue, coalesce(clock_timestamp() - per, 'infinity'), (budget - pruned)::int);

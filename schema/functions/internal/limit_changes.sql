@@ -1,7 +1,7 @@
 -- Bringing the jobs that were claimed or parked under a queue's earlier limits under its new ones.
 -- Each claim does a share, until queue_setting.changed is false. limit_change keeps their place.
 
-CREATE FUNCTION fenceq.apply_new_limits(INOUT q fenceq.queue_setting)
+CREATE FUNCTION fenceq.apply_new_limits(INOUT q fenceq.queue_rules)
 LANGUAGE plpgsql AS $$
 DECLARE
   progress fenceq.limit_change;
@@ -80,7 +80,7 @@ COMMENT ON FUNCTION fenceq.count_running_jobs IS
   'Internal. Hides the running jobs in the next stretch of the line, which makes limits count them. '
   'True at the end of the line.';
 
-CREATE FUNCTION fenceq.list_parked_keys(q fenceq.queue_setting, progress fenceq.limit_change)
+CREATE FUNCTION fenceq.list_parked_keys(q fenceq.queue_rules, progress fenceq.limit_change)
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
   pair record;
@@ -126,7 +126,7 @@ END $$;
 COMMENT ON FUNCTION fenceq.reset_turns IS
   'Internal. Gives the parked jobs of that kind and key their turns, with no wait for an old rate.';
 
-CREATE FUNCTION fenceq.undo_old_limits(q fenceq.queue_setting) RETURNS boolean
+CREATE FUNCTION fenceq.undo_old_limits(q fenceq.queue_rules) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
   done boolean := true;

@@ -69,7 +69,7 @@ COMMENT ON FUNCTION fenceq.next_tick_is_suspect IS
 
 -- For cron, next_tick is NULL and the schedule is due at once, so that a scheduler reads it.
 CREATE FUNCTION fenceq.store_schedule(
-  name text, cron text, time_zone text, every interval, job fenceq.job_spec)
+  name text, cron text, time_zone text, every interval, job fenceq.new_job)
 RETURNS void
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
@@ -132,7 +132,7 @@ CREATE FUNCTION fenceq.add_scheduled_job(schedule fenceq.timetable, tick timesta
 RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
-  job fenceq.job_spec;
+  job fenceq.new_job;
 BEGIN
   job.kind := schedule.kind;
   job.args := schedule.args;

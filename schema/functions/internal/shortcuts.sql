@@ -26,7 +26,7 @@ COMMENT ON FUNCTION fenceq.has_plain_grant IS
   'Internal. True if the caller is the owner, or a grant that was written in this database gives it '
   'that access to the queue. If false, allowed_queues decides.';
 
-CREATE FUNCTION fenceq.add_plain_job(spec fenceq.job_spec) RETURNS bigint
+CREATE FUNCTION fenceq.add_plain_job(spec fenceq.new_job) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
   clock timestamptz := clock_timestamp();

@@ -1,7 +1,24 @@
--- A job_spec is the arguments of enqueue_job as one value. Enqueues and schedules share its checks
+-- A new_job is the arguments of enqueue_job as one value. Enqueues and schedules share its checks
 -- and its defaults.
 
-CREATE FUNCTION fenceq.check_spec(spec fenceq.job_spec) RETURNS boolean LANGUAGE sql STABLE
+CREATE VIEW fenceq.new_job AS
+SELECT NULL::text AS kind, NULL::jsonb AS args, NULL::text AS queue,
+       NULL::timestamptz AS run_at, NULL::int AS priority, NULL::int AS max_attempts,
+       NULL::text AS unique_key, NULL::jsonb AS metadata, NULL::text AS unique_while,
+       NULL::text AS concurrency_key, NULL::bigint[] AS depends_on, NULL::interval AS delay,
+       NULL::boolean AS run_regardless, NULL::bigint AS parent_id, NULL::text AS on_duplicate,
+       NULL::interval AS max_delay, NULL::timestamptz AS start_by, NULL::text[] AS tags
+WHERE false;
+COMMENT ON VIEW fenceq.new_job IS
+  'Private, and always empty. Names the arguments of enqueue_job. NULL is the default.';
+COMMENT ON COLUMN fenceq.new_job.depends_on IS 'The jobs that it waits for.';
+COMMENT ON COLUMN fenceq.new_job.delay IS 'How long from now it is due.';
+COMMENT ON COLUMN fenceq.new_job.on_duplicate IS 'keep or replace.';
+COMMENT ON COLUMN fenceq.new_job.max_delay IS 'How long after its first enqueue it is due at the latest.';
+COMMENT ON COLUMN fenceq.new_job.tags IS 'Its tags.';
+SELECT fenceq.copy_comments('fenceq.new_job', 'fenceq.live_job');
+
+CREATE FUNCTION fenceq.check_spec(spec fenceq.new_job) RETURNS boolean LANGUAGE sql STABLE
 RETURN fenceq.check_name('kind', (spec).kind)
    AND fenceq.check_size('args', (spec).args)
    AND fenceq.check_size('metadata', (spec).metadata)
@@ -21,7 +38,7 @@ RETURN fenceq.check_name('kind', (spec).kind)
    AND CASE WHEN fenceq.has_controls(spec) THEN fenceq.check_controls(spec) ELSE true END;
 COMMENT ON FUNCTION fenceq.check_spec IS 'Internal. True, or raises if the job cannot be stored.';
 
-CREATE FUNCTION fenceq.check_options(s fenceq.job_spec) RETURNS boolean
+CREATE FUNCTION fenceq.check_options(s fenceq.new_job) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
   RETURN fenceq.check_time('run_at', s.run_at)
@@ -38,13 +55,13 @@ END $$;
 COMMENT ON FUNCTION fenceq.check_options IS
   'Internal. The part of check_spec for the arguments that most jobs leave out.';
 
-CREATE FUNCTION fenceq.has_controls(spec fenceq.job_spec) RETURNS boolean LANGUAGE sql IMMUTABLE
+CREATE FUNCTION fenceq.has_controls(spec fenceq.new_job) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN num_nonnulls(nullif((spec).on_duplicate, 'keep'), (spec).max_delay, (spec).start_by,
                     (spec).tags) > 0;
 COMMENT ON FUNCTION fenceq.has_controls IS
   'Internal. Whether the job is debounced, or has a deadline or tags.';
 
-CREATE FUNCTION fenceq.check_controls(s fenceq.job_spec) RETURNS boolean
+CREATE FUNCTION fenceq.check_controls(s fenceq.new_job) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
   IF cardinality(s.tags) > 16 THEN
@@ -63,14 +80,14 @@ END $$;
 COMMENT ON FUNCTION fenceq.check_controls IS
   'Internal. The part of check_spec for the arguments of has_controls.';
 
-CREATE FUNCTION fenceq.due_time(spec fenceq.job_spec, created_at timestamptz, clock timestamptz)
+CREATE FUNCTION fenceq.due_time(spec fenceq.new_job, created_at timestamptz, clock timestamptz)
 RETURNS timestamptz LANGUAGE sql STABLE
 RETURN least(coalesce((spec).run_at, clock + (spec).delay, clock), created_at + (spec).max_delay);
 COMMENT ON FUNCTION fenceq.due_time IS
   'Internal. The run_at that an enqueue asks for, for a job that was first enqueued at created_at.';
 
 -- It returns a set so that PostgreSQL inlines it in a FROM clause.
-CREATE FUNCTION fenceq.with_defaults(spec fenceq.job_spec) RETURNS SETOF fenceq.job_spec
+CREATE FUNCTION fenceq.with_defaults(spec fenceq.new_job) RETURNS SETOF fenceq.new_job
 LANGUAGE sql STABLE ROWS 1
 BEGIN ATOMIC
   SELECT (spec).kind,
@@ -96,7 +113,7 @@ END;
 COMMENT ON FUNCTION fenceq.with_defaults IS
   'Internal. One row: the job with a default for each NULL that has one.';
 
-CREATE FUNCTION fenceq.read_specs(jobs jsonb) RETURNS fenceq.job_spec[]
+CREATE FUNCTION fenceq.read_specs(jobs jsonb) RETURNS fenceq.new_job[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   known CONSTANT text[] := ARRAY[
@@ -121,7 +138,7 @@ BEGIN
       bad.n, (SELECT left(key, 255) FROM jsonb_object_keys(bad.options - known) key LIMIT 1));
   END IF;
   BEGIN
-    RETURN ARRAY(SELECT s FROM jsonb_populate_recordset(NULL::fenceq.job_spec, jobs) s);
+    RETURN ARRAY(SELECT s FROM jsonb_populate_recordset(NULL::fenceq.new_job, jobs) s);
   EXCEPTION WHEN data_exception THEN
     PERFORM fenceq.name_bad_value(jobs);
     RAISE;
@@ -142,7 +159,7 @@ BEGIN
   LOOP
     BEGIN
       PERFORM jsonb_populate_record(
-        NULL::fenceq.job_spec, jsonb_build_object(field.key, field.value));
+        NULL::fenceq.new_job, jsonb_build_object(field.key, field.value));
     EXCEPTION WHEN data_exception THEN
       RAISE invalid_parameter_value USING MESSAGE = format(
         'job %s of jobs has a bad %s: %s', field.n, field.key, left(SQLERRM, 255));

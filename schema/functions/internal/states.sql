@@ -40,7 +40,7 @@ COMMENT ON FUNCTION fenceq.count_off IS
   'Internal. Counts that many ended dependencies off each waiting job. With none left it is due.';
 
 -- pending -> running; running -> running for a takeover; waiting -> running at a wait's deadline
-CREATE FUNCTION fenceq.start_jobs(q fenceq.queue_setting, jobs tid[], owner text, lease interval)
+CREATE FUNCTION fenceq.start_jobs(q fenceq.queue_rules, jobs tid[], owner text, lease interval)
 RETURNS SETOF fenceq.claim_row LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE

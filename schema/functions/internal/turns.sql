@@ -4,7 +4,7 @@
 --
 -- Its rows change only under take_turn, the lock on the whole queue, so nothing here races.
 
-CREATE FUNCTION fenceq.uses_turns(q fenceq.queue_setting) RETURNS boolean LANGUAGE sql IMMUTABLE
+CREATE FUNCTION fenceq.uses_turns(q fenceq.queue_rules) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN (q.fair OR q.max_starts_per_key IS NOT NULL) IS TRUE;
 COMMENT ON FUNCTION fenceq.uses_turns IS 'Internal. Whether the queue lists its keys in key_turn.';
 
@@ -75,13 +75,13 @@ END;
 COMMENT ON FUNCTION fenceq.jobs_of_turn IS
   'Internal. The next parked jobs that a row of key_turn stands for, less those that are taken.';
 
-CREATE FUNCTION fenceq.has_running_room(q fenceq.queue_setting, running jsonb, key text)
+CREATE FUNCTION fenceq.has_running_room(q fenceq.queue_rules, running jsonb, key text)
 RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN ((running -> key)::int >= fenceq.key_limit(q)) IS NOT TRUE;
 COMMENT ON FUNCTION fenceq.has_running_room IS
   'Internal. Whether one more job of the key may run, given the answer of running_by_key.';
 
-CREATE FUNCTION fenceq.take_turns(q fenceq.queue_setting, kinds text[], room int) RETURNS tid[]
+CREATE FUNCTION fenceq.take_turns(q fenceq.queue_rules, kinds text[], room int) RETURNS tid[]
 LANGUAGE plpgsql AS $$
 DECLARE
   line record;
@@ -121,7 +121,7 @@ COMMENT ON FUNCTION fenceq.take_turns IS
   'The caller must start each or return it to the line.';
 
 CREATE FUNCTION fenceq.next_keys(
-  q fenceq.queue_setting, kinds text[], priority int, running jsonb, want int)
+  q fenceq.queue_rules, kinds text[], priority int, running jsonb, want int)
 RETURNS text[] LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
@@ -139,7 +139,7 @@ COMMENT ON FUNCTION fenceq.next_keys IS
   'Internal. The keys whose turn is next. One that is full of running jobs keeps its place.';
 
 CREATE FUNCTION fenceq.serve_keys(
-  q fenceq.queue_setting, kinds text[], priority int, keys text[], running jsonb, share int,
+  q fenceq.queue_rules, kinds text[], priority int, keys text[], running jsonb, share int,
   picked tid[], held tid[], OUT locked tid[], OUT skipped tid[])
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
@@ -197,7 +197,7 @@ COMMENT ON FUNCTION fenceq.serve_keys IS
   'Internal. One round: locks up to share jobs of each key, as far as its limits allow, and sends '
   'it to the back. Also returns the jobs that another transaction holds.';
 
-CREATE FUNCTION fenceq.next_turn_at(q fenceq.queue_setting, kinds text[]) RETURNS timestamptz
+CREATE FUNCTION fenceq.next_turn_at(q fenceq.queue_rules, kinds text[]) RETURNS timestamptz
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   running jsonb := CASE WHEN fenceq.key_limit(q) IS NOT NULL THEN fenceq.running_by_key(q.name, '{}') END;

@@ -77,7 +77,7 @@ END $$;
 COMMENT ON FUNCTION fenceq.take_key IS
   'Internal. Gives the key to job_id unless a job holds it. Returns the id of the holder.';
 
-CREATE FUNCTION fenceq.take_keys(specs fenceq.job_spec[], job_ids bigint[]) RETURNS bigint[]
+CREATE FUNCTION fenceq.take_keys(specs fenceq.new_job[], job_ids bigint[]) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
   holders bigint[] := job_ids;

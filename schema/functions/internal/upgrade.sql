@@ -1,6 +1,7 @@
 -- For calls of schema 18 that are waiting for the upgrade's lock. PL/pgSQL goes on with the body
 -- that a call began with, so an enqueue or a fenced write must still find what that body calls.
--- tests/release holds them to it. Delete this file after the next release.
+-- tests/release holds them to it. After the next release, delete this file and drop the type
+-- job_spec, which only those calls use.
 
 CREATE FUNCTION fenceq.end_claim(job tid, outcome text, error text, delay interval = NULL)
 RETURNS tid LANGUAGE plpgsql AS $$

@@ -83,7 +83,7 @@ END $$;
 COMMENT ON FUNCTION fenceq.next_in_line IS
   'Internal. The earliest time at which a job of that kind in the line may run.';
 
-CREATE FUNCTION fenceq.parked_job_may_run(q fenceq.queue_setting, kinds text[]) RETURNS boolean
+CREATE FUNCTION fenceq.parked_job_may_run(q fenceq.queue_rules, kinds text[]) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
   IF q.changed THEN

@@ -44,7 +44,7 @@ COMMENT ON FUNCTION fenceq.idle_watched_keys IS
   'Internal. Up to 1,000 rows of watched_key whose keys have no running job, each with the first '
   'job of its key, if any.';
 
-CREATE FUNCTION fenceq.check_watched_keys(q fenceq.queue_setting) RETURNS tid[]
+CREATE FUNCTION fenceq.check_watched_keys(q fenceq.queue_rules) RETURNS tid[]
 LANGUAGE plpgsql AS $$
 DECLARE
   key record;

@@ -10,7 +10,7 @@ CREATE FUNCTION fenceq.enqueue_job(
 RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  spec fenceq.job_spec := (kind, args, queue, run_at, priority, max_attempts, unique_key, metadata,
+  spec fenceq.new_job := (kind, args, queue, run_at, priority, max_attempts, unique_key, metadata,
                            unique_while, concurrency_key, depends_on, delay, run_regardless,
                            parent_id, on_duplicate, max_delay, start_by, tags);
 BEGIN

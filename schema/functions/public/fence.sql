@@ -104,13 +104,11 @@ COMMENT ON FUNCTION fenceq.release_job IS
   'attempts. Raises QF001 if the lease is lost.';
 SELECT fenceq.publish('{worker}', 'release_job');
 
-CREATE VIEW fenceq.check_row AS
-SELECT ''::text AS verdict, NULL::jsonb AS checkpoint, 0::int AS steps WHERE false;
+CREATE VIEW fenceq.check_row AS SELECT ''::text AS verdict, NULL::jsonb AS checkpoint WHERE false;
 COMMENT ON VIEW fenceq.check_row IS 'Always empty. Names the columns that check_job returns.';
 COMMENT ON COLUMN fenceq.check_row.verdict IS
   'accepted, expired, cancelled, finished, released, superseded or unknown.';
 COMMENT ON COLUMN fenceq.check_row.checkpoint IS 'The job''s checkpoint, as committed.';
-COMMENT ON COLUMN fenceq.check_row.steps IS 'How many steps the job has saved. 0 once it has ended.';
 
 CREATE FUNCTION fenceq.check_job(job_id bigint, epoch bigint) RETURNS SETOF fenceq.check_row
 LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
@@ -120,7 +118,6 @@ BEGIN
   BEGIN
     answer.verdict := (fenceq.lock_claim(job_id, epoch)).verdict;
     answer.checkpoint := (SELECT j.checkpoint FROM fenceq.any_job j WHERE j.id = job_id);
-    answer.steps := coalesce((SELECT j.steps FROM fenceq.live_job j WHERE j.id = job_id), 0);
     RAISE SQLSTATE 'QF999'; -- rolls this block back, which gives up the row lock
   EXCEPTION WHEN SQLSTATE 'QF999' THEN
     RETURN NEXT answer;

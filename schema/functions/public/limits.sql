@@ -59,11 +59,14 @@ BEGIN
   INSERT INTO fenceq.queue_setting (name) VALUES (queue) ON CONFLICT DO NOTHING;
   UPDATE fenceq.queue_setting q
   SET max_running = max_running, max_running_per_key = max_running_per_key,
-      max_starts = max_starts, per = per, ordered = ordered, fair = fair,
-      max_starts_per_key = max_starts_per_key,
+      max_starts = max_starts, per = per, ordered = ordered,
       changed = may_have_jobs OR fenceq.has_turns(queue),
       limited = ordered OR fair OR num_nonnulls(max_running, max_running_per_key, per) > 0
   WHERE q.name = queue;
+  DELETE FROM fenceq.key_setting k WHERE k.queue = queue;
+  IF fair OR max_starts_per_key IS NOT NULL THEN
+    INSERT INTO fenceq.key_setting VALUES (queue, fair, max_starts_per_key);
+  END IF;
   PERFORM fenceq.wake(queue);
 END $$;
 COMMENT ON FUNCTION fenceq.set_queue_limits IS
@@ -77,12 +80,12 @@ CREATE FUNCTION fenceq.update_queue_limits(
 RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  old fenceq.queue_setting;
+  old fenceq.queue_rules;
 BEGIN
   PERFORM fenceq.check_access('operator', queue);
   -- The lock of set_queue_limits, taken before the old limits are read.
   PERFORM pg_advisory_xact_lock(1717920769, hashtext(queue));
-  SELECT * INTO old FROM fenceq.queue_setting q WHERE q.name = queue;
+  SELECT * INTO old FROM fenceq.queue_rules q WHERE q.name = queue;
   max_starts := nullif(coalesce(max_starts, old.max_starts), 0);
   max_starts_per_key := nullif(coalesce(max_starts_per_key, old.max_starts_per_key), 0);
   IF per IS NULL AND num_nonnulls(max_starts, max_starts_per_key) > 0 THEN

@@ -11,8 +11,8 @@ RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
-  given fenceq.job_spec;
-  job fenceq.job_spec;
+  given fenceq.new_job;
+  job fenceq.new_job;
 BEGIN
   given.kind := kind;
   given.args := args;

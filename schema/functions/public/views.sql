@@ -142,7 +142,7 @@ SELECT n.queue::text AS queue,
 FROM names n
 LEFT JOIN live l ON l.queue = n.queue
 LEFT JOIN woken w ON w.queue = n.queue
-LEFT JOIN fenceq.queue_setting s ON s.name = n.queue
+LEFT JOIN fenceq.queue_rules s ON s.name = n.queue
 WHERE (SELECT sees_all FROM fenceq.caller_sight)
    OR n.queue = ANY ((SELECT sees FROM fenceq.caller_sight)::text[]);
 COMMENT ON VIEW fenceq.queues IS
@@ -158,7 +158,7 @@ COMMENT ON COLUMN fenceq.queues.failed IS 'Dead letters.';
 COMMENT ON COLUMN fenceq.queues.oldest_due_at IS 'The earliest run_at among the due jobs.';
 COMMENT ON COLUMN fenceq.queues.waiting IS 'Jobs that wait for other jobs, a timer or a signal.';
 COMMENT ON COLUMN fenceq.queues.uncertain IS 'Deliveries that wait for resolve_delivery.';
-SELECT fenceq.copy_comments('fenceq.queues', 'fenceq.queue_setting');
+SELECT fenceq.copy_comments('fenceq.queues', 'fenceq.queue_rules');
 SELECT fenceq.publish('{monitor,reader,operator}', 'queues');
 
 CREATE FUNCTION fenceq.get_job(job_id bigint) RETURNS SETOF fenceq.jobs

@@ -4,7 +4,7 @@ CREATE FUNCTION fenceq.next_due(queue text = 'default', kinds text[] = NULL) RET
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
-  q fenceq.queue_setting;
+  q fenceq.queue_rules;
   due timestamptz;
 BEGIN
   queue := coalesce(queue, 'default');
@@ -13,7 +13,7 @@ BEGIN
   IF fenceq.silent_commit_ahead(queue) THEN
     due := clock_timestamp() + interval '100 ms';
   END IF;
-  SELECT * INTO q FROM fenceq.queue_setting s WHERE s.name = queue;
+  SELECT * INTO q FROM fenceq.queue_rules s WHERE s.name = queue;
   IF q.paused THEN
     RETURN due;
   END IF;
