@@ -54,6 +54,9 @@ func (h *history) someSpec() spec {
 			s.DependsOn = append(s.DependsOn, j.id)
 		}
 	}
+	if parent := h.someJob((*job).leased); oneOf(h, false, false, true) && h.jobs[parent.id] != nil && !parent.ended() {
+		s.ParentID = parent.id
+	}
 	slices.Sort(s.DependsOn)
 	s.DependsOn = slices.Compact(s.DependsOn)
 	return s
@@ -76,8 +79,8 @@ func (h *history) enqueueJob() {
 	s := h.someSpec()
 	h.added([]spec{s}, column[int64](h, `enqueue_job($1, queue => $2, priority => $3, max_attempts => $4,
 		delay => nullif($5, '')::interval, unique_key => nullif($6, ''), unique_while => $7,
-		concurrency_key => nullif($8, ''), depends_on => $9, run_regardless => $10)`,
-		s.Kind, s.Queue, s.Priority, s.MaxAttempts, s.Delay, s.UniqueKey, s.UniqueWhile, s.ConcurrencyKey, s.DependsOn, s.RunRegardless))
+		concurrency_key => nullif($8, ''), depends_on => $9, run_regardless => $10, parent_id => nullif($11::bigint, 0))`,
+		s.Kind, s.Queue, s.Priority, s.MaxAttempts, s.Delay, s.UniqueKey, s.UniqueWhile, s.ConcurrencyKey, s.DependsOn, s.RunRegardless, s.ParentID))
 }
 
 func (h *history) enqueueJobs() {
@@ -98,18 +101,18 @@ func (h *history) enqueueEach() {
 	s.UniqueKey, s.DependsOn, s.RunRegardless = "", nil, false
 	specs := slices.Repeat([]spec{s}, oneOf(h, 3, 1))
 	h.added(specs, column[int64](h, `unnest(enqueue_each($1, to_jsonb(array_fill('{}'::jsonb, ARRAY[$2::int])), $3, priority => $4,
-		max_attempts => $5, delay => nullif($6, '')::interval, concurrency_key => nullif($7, '')))`,
-		s.Kind, len(specs), s.Queue, s.Priority, s.MaxAttempts, s.Delay, s.ConcurrencyKey))
+		max_attempts => $5, delay => nullif($6, '')::interval, concurrency_key => nullif($7, ''), parent_id => nullif($8::bigint, 0)))`,
+		s.Kind, len(specs), s.Queue, s.Priority, s.MaxAttempts, s.Delay, s.ConcurrencyKey, s.ParentID))
 }
 
 func (h *history) claimed(want []*job, call string, args ...any) {
 	got := rows[struct {
-		ID, Epoch           int64
-		Attempt, Checkpoint int
-	}](h, "job_id, epoch, attempt, coalesce(checkpoint::int, 0) FROM "+call, args...)
+		ID, Epoch                  int64
+		Attempt, Checkpoint, Steps int
+	}](h, "job_id, epoch, attempt, coalesce(checkpoint::int, 0), steps FROM "+call, args...)
 	require.Len(h.t, got, len(want))
 	for i, j := range want {
-		require.Equal(h.t, fmt.Sprint(j.id, j.attempt, j.checkpoint), fmt.Sprint(got[i].ID, got[i].Attempt, got[i].Checkpoint))
+		require.Equal(h.t, fmt.Sprint(j.id, j.attempt, j.checkpoint, len(j.steps)), fmt.Sprint(got[i].ID, got[i].Attempt, got[i].Checkpoint, got[i].Steps))
 		require.Greater(h.t, got[i].Epoch, j.epoch)
 		j.epoch = got[i].Epoch
 		h.everyClaim = slices.Insert(h.everyClaim, 0, claim{j.id, j.epoch})
@@ -331,5 +334,8 @@ func (h *history) maintain() {
 	h.same("", "set_retention($1, $2, CASE WHEN $3 THEN interval '0' END)", name, state, prunes)
 	pruned := h.prune()
 	h.saw("pruned", pruned > 0)
-	h.same(pruned, "(SELECT count FROM maintain() WHERE task = 'prune_jobs')")
+	for count := 1; count > 0; pruned -= count {
+		h.row("count FROM maintain() WHERE task = 'prune_jobs'", nil, &count)
+	}
+	require.Zero(h.t, pruned, "jobs that should have been pruned")
 }

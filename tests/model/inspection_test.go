@@ -11,6 +11,7 @@ import (
 func (h *history) inspect() {
 	h.explainJob(h.someJob(func(j *job) bool { return j.state != "done" }))
 	h.explainJob(h.someJob(func(j *job) bool { return j.ended() || j.state == "waiting" }))
+	h.inspectWorkflow(h.someJob(func(j *job) bool { return len(j.steps)+len(j.children) > 0 }))
 	name := h.someQueue()
 	h.findJobs(name, oneOf(h, "unfinished", "due", "scheduled", "running", "expired", "waiting", "done", "failed", "cancelled"))
 	h.countJobs(name)
@@ -44,9 +45,12 @@ func (m *model) reasons(j *job) (reasons []string) {
 	case j.ended():
 		holder := m.holder(j.spec)
 		add(holder != 0 && holder != j.id, "key_taken", holder)
+		add(m.cancelledParent(j), "parent_cancelled", j.ParentID)
 		for _, p := range m.where(func(p *job) bool { return slices.Contains(j.DependsOn, p.id) }) {
 			add(!j.RunRegardless && p.ended() && p.state != "done", "dependency_failed", p.id)
 		}
+	case j.suspended():
+		add(true, "waiting", 0)
 	default:
 		add(j.state == "uncertain", "uncertain", 0)
 		for _, id := range j.waitsFor {

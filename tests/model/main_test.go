@@ -61,7 +61,7 @@ func TestTheDatabaseAgreesWithTheModel(t *testing.T) {
 			SET search_path = fenceq;
 			SET jit = off;
 			TRUNCATE live_job, ended_job, past_claim, job_key, dependency, delivery, queue_setting, queue_start, watched_key, retention, timetable,
-				limit_change;
+				limit_change, saved_step, job_wait, unread_signal, signal_key, child_job, child_count, notice;
 			ALTER SEQUENCE job_id_seq RESTART`)
 		require.NoError(t, err)
 		h := &history{
@@ -105,6 +105,13 @@ func TestTheDatabaseAgreesWithTheModel(t *testing.T) {
 		add(1, h.setSchedule)
 		add(1, h.changeSchedule)
 		add(2, h.advanceSchedule)
+		add(2, h.saveStep)
+		add(1, h.getSteps)
+		add(4, h.awaitSomething)
+		add(1, h.fanOut)
+		add(1, h.cancelChild)
+		add(3, h.sendSignal)
+		add(1, h.expireWait)
 		add(2, h.inspect)
 		h.setLimits()
 		h.enqueueJobs()
@@ -117,6 +124,7 @@ func TestTheDatabaseAgreesWithTheModel(t *testing.T) {
 	for _, event := range []string{
 		"accepted", "expired", "superseded", "cancelled", "finished", "released", "unknown",
 		"state waiting", "state uncertain", "state failed", "duplicate", "held back", "in doubt", "pruned", "fired", "stale",
+		"wait done", "wait timed_out", "wait suspended", "resumed by signal", "resumed by children", "descendant cancelled",
 	} {
 		assert.True(t, seen[event], "too little happened: never saw %q", event)
 	}
@@ -126,11 +134,12 @@ func (h *history) saw(event string, happened bool) { h.seen[event] = h.seen[even
 
 // compare checks every job, and that next_due lets no worker sleep on a job that it could claim.
 func (h *history) compare() {
+	h.readNotices()
 	stored := rows[struct {
 		ID, RunAt int64
 		Text      string
 	}](h, `id, (extract(epoch FROM run_at) * 1e6)::bigint,
-		concat_ws(' ', id, state, attempt, coalesce(checkpoint, '0'), coalesce(result, '0'), (run_at > now())::text,
+		concat_ws(' ', id, state, attempt, coalesce(checkpoint, '0'), coalesce(result, '0'), (run_at > now() AND state <> 'cancelled')::text,
 		          (lease_until > now() IS TRUE)::text, '[' || array_to_string(depends_on, ' ') || ']',
 		          (SELECT string_agg(outcome, ' ' ORDER BY epoch) FROM attempts a WHERE a.job_id = j.id))
 		FROM jobs j ORDER BY id`)
@@ -138,7 +147,7 @@ func (h *history) compare() {
 	var want, got []string
 	for _, j := range jobs {
 		h.saw("state "+j.state, true)
-		want = append(want, strings.TrimSpace(fmt.Sprintln(j.id, j.state, j.attempt, j.checkpoint, j.result, j.future,
+		want = append(want, strings.TrimSpace(fmt.Sprintln(j.id, j.state, j.attempt, j.checkpoint, j.result, j.future && j.state != "cancelled",
 			j.leased(), j.DependsOn, strings.Join(j.outcomes, " "))))
 	}
 	for _, s := range stored {
@@ -146,6 +155,9 @@ func (h *history) compare() {
 	}
 	require.Equal(h.t, want, got, "id, state, attempt, checkpoint, result, future, leased, depends_on, outcomes")
 	for i, j := range jobs {
+		if j.state == "cancelled" {
+			continue // It may have become due first, part of the way through a cancel of many jobs.
+		}
 		if j.runAt == 0 {
 			require.Greater(h.t, stored[i].RunAt, h.clock, "job %d goes to the back of the line", j.id)
 			j.runAt = stored[i].RunAt

@@ -12,6 +12,7 @@ import (
 
 type job struct {
 	spec
+	workflow
 	id         int64
 	state      string
 	attempt    int
@@ -44,6 +45,7 @@ type spec struct {
 	ConcurrencyKey string  `json:"concurrency_key,omitempty"`
 	DependsOn      []int64 `json:"depends_on,omitempty"`
 	RunRegardless  bool    `json:"run_regardless"`
+	ParentID       int64   `json:"parent_id,omitempty"`
 }
 
 type limits struct {
@@ -62,6 +64,8 @@ type model struct {
 	jobs   map[int64]*job
 	queues map[string]*queue
 	keys   map[[2]string]int64 // the last job to take each kind and key
+	doomed []*job              // whose descendants are still to be cancelled
+	ticks  int
 }
 
 func (j *job) ended() bool  { return j.state == "done" || j.state == "failed" || j.state == "cancelled" }
@@ -96,6 +100,9 @@ func (m *model) enqueue(specs []spec, ids []int64) (want []int64, duplicates []b
 		if holder == 0 {
 			j := &job{spec: s, id: ids[i], state: "pending", future: s.Delay != ""}
 			m.jobs[j.id], m.keys[[2]string{s.Kind, s.UniqueKey}], added = j, j.id, append(added, j)
+			if parent := m.jobs[s.ParentID]; parent != nil {
+				parent.children = append(parent.children, j)
+			}
 		}
 	}
 	for _, j := range added {
@@ -117,7 +124,10 @@ func (m *model) await(j *job) {
 
 // end ends the job, and settles those that wait for it.
 func (m *model) end(j *job, state string) {
-	j.state = state
+	if state == "cancelled" && !j.ended() {
+		m.doomed = append(m.doomed, j)
+	}
+	j.state, j.waitsIn = state, nil
 	for _, child := range m.where(func(c *job) bool { return slices.Contains(c.waitsFor, j.id) }) {
 		child.waitsFor = slices.DeleteFunc(child.waitsFor, func(id int64) bool { return id == j.id })
 		switch {
@@ -136,7 +146,7 @@ func (m *model) end(j *job, state string) {
 // endClaim ends the claim on a running job.
 func (j *job) endClaim(outcome string) {
 	j.state, j.verdict, j.outcomes = "pending", outcome, append(j.outcomes, outcome)
-	if outcome == "failed" || outcome == "held" {
+	if outcome == "failed" || outcome == "held" || outcome == "suspended" {
 		j.verdict = "released"
 	}
 }
@@ -278,7 +288,15 @@ func (m *model) retry(j *job, keepCheckpoint bool) bool {
 		if j.future {
 			j.schedule(false)
 		}
+	case "waiting":
+		if !j.suspended() {
+			return false
+		}
+		j.resume()
 	case "failed", "cancelled":
+		if m.cancelledParent(j) {
+			return false
+		}
 		parents := slices.DeleteFunc(slices.Clone(j.DependsOn), func(id int64) bool { return m.jobs[id] == nil })
 		lost := slices.ContainsFunc(parents, func(id int64) bool { return m.jobs[id].ended() && m.jobs[id].state != "done" })
 		if holder := m.holder(j.spec); lost && !j.RunRegardless || holder != 0 && holder != j.id {
@@ -292,18 +310,21 @@ func (m *model) retry(j *job, keepCheckpoint bool) bool {
 		return false
 	}
 	if !keepCheckpoint {
-		j.checkpoint = 0
+		j.checkpoint, j.steps, j.waits = 0, nil, nil
 	}
 	return true
 }
 
 func (m *model) prune() int {
 	old := m.where(func(j *job) bool {
-		readers := m.where(func(c *job) bool { return !c.ended() && slices.Contains(c.DependsOn, j.id) })
+		readers := m.where(func(c *job) bool { return c.ParentID == j.id || !c.ended() && slices.Contains(c.DependsOn, j.id) })
 		return m.queues[j.Queue].prunes[j.state] && len(readers) == 0
 	})
 	for _, j := range old {
 		delete(m.jobs, j.id)
 	}
-	return len(old)
+	if len(old) == 0 {
+		return 0
+	}
+	return len(old) + m.prune() // A parent follows its last child.
 }
