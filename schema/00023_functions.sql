@@ -8659,7 +8659,8 @@ COMMENT ON FUNCTION fenceq.answer_wait IS
 -- From functions/public/waits.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.get_progress(job_id bigint) RETURNS SETOF fenceq.progress_row
-LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp
+SET max_parallel_workers_per_gather = 0 AS $$ -- or the planner starts processes to read the grants
 DECLARE
   job_queue text := (SELECT j.queue FROM fenceq.any_job j WHERE j.id = job_id LIMIT 1);
 BEGIN
@@ -8748,7 +8749,8 @@ BEGIN
     OR EXISTS (SELECT FROM fenceq.live_job j
                WHERE j.queue = queue AND j.parked AND j.kind = ANY (kinds))
     -- Jobs that the next claims may make due.
-    OR EXISTS (SELECT FROM fenceq.notice n WHERE n.queue = queue)
+    OR EXISTS (SELECT FROM fenceq.notice n -- one that was put off too, but not a distant start_by
+               WHERE n.queue = queue AND n.due_at <= clock + interval '100 ms')
     OR EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock));
 END $$;
 COMMENT ON FUNCTION fenceq.queue_busy IS

@@ -44,6 +44,9 @@ var matrix = map[string]struct{ who, args string }{
 	"save_step":           {"worker", "($job, $epoch, 's')"},
 	"save_steps":          {"worker", "(ARRAY[$job], ARRAY[$epoch], '{s}')"},
 	"get_steps":           {"worker", "($job, $epoch)"},
+	"set_step_results":    {"worker", "('{}', '{}', '{}')"},
+	"step_key":            {"worker", "($job, $epoch, 's')"},
+	"find_rewound":        {"worker", "(ARRAY[$job], ARRAY[$epoch], '{1}', '{1}')"},
 	"await_timer":         {"worker", "($job, $epoch, 's', '1 h')"},
 	"await_signal":        {"worker", "($job, $epoch, 's', 'go')"},
 	"await_children":      {"worker", "($job, $epoch, 's')"},
@@ -196,6 +199,14 @@ func TestAProducerCannotDependOnAJobInAnotherQueue(t *testing.T) {
 	s, enqueue := w.role("producer"), "SELECT enqueue_job('k', queue => 'mine', depends_on => ARRAY[$job])"
 	assert.Empty(t, s.try(w.claims["mine"].Replace(enqueue)))
 	assert.Equal(t, denied, s.try(w.claims["theirs"].Replace(enqueue)))
+}
+
+func TestAWorkerCannotSetAStepsResultInAnotherQueue(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	s, set := w.role("worker"), "SELECT set_step_results(ARRAY[$job], '{s}', '{1}')"
+	assert.Empty(t, s.try(w.claims["mine"].Replace("SELECT save_step($job, $epoch, 's'); "+set)))
+	assert.Equal(t, denied, s.try(w.claims["theirs"].Replace(set)))
 }
 
 func TestAProducerCannotAddAChildToAJobInAnotherQueue(t *testing.T) {

@@ -15,6 +15,7 @@ const (
 	saveReserve     write = "SELECT 'accepted' FROM save_step($1, $2, 'reserve', '1')"
 	saveReserveMany write = "SELECT verdict FROM save_steps(ARRAY[$1::bigint], ARRAY[$2::bigint], '{reserve}', '{1}')"
 	readSteps       write = "SELECT 'accepted' FROM (SELECT count(*) FROM get_steps($1, $2)) s"
+	readKey         write = "SELECT 'accepted' FROM step_key($1, $2, 'charge')"
 )
 
 func (c *client) save(cl claim, name string) {
@@ -64,7 +65,7 @@ func TestG13OnlyTheLiveClaimSavesOrReadsSteps(t *testing.T) {
 	c := start(t)
 	old := c.running()
 	refused := func(verdict string) {
-		for _, w := range []write{saveReserve, saveReserveMany, readSteps, nap, listen, gather} {
+		for _, w := range []write{saveReserve, saveReserveMany, readSteps, readKey, nap, listen, gather} {
 			c.expect(verdict, w, old)
 		}
 	}
@@ -87,6 +88,28 @@ func TestG13AClaimWhoseStepsTheDatabaseLostIsRefused(t *testing.T) {
 	c.expect("accepted", "SELECT 'accepted' FROM save_step($1, $2, 'second', saved_before => 1)", cl)
 	assert.Equal(t, []string{"first done", "second done"}, c.steps(cl))
 	assert.True(t, c.is("count(*) = 2 FROM get_steps($1, $2)", cl.ID, cl.Epoch))
+}
+
+func TestG13OnlyTheTransactionThatSavesAStepSetsItsResult(t *testing.T) {
+	c := start(t)
+	cl := c.running()
+	c.do(fill("SELECT save_step(:id, :epoch, 's'); SELECT set_step_results('{:id}', '{s}', '{1}')", cl))
+	assert.Equal(t, badInput, c.outcome(fill("SELECT save_step(:id, :epoch, 't'); SELECT set_step_results('{:id}', '{s}', '{2}')", cl)))
+	assert.Equal(t, []string{"s done 1"}, c.steps(cl))
+}
+
+func TestAStepsKeyIsTheSameInEveryAttemptAndNowhereElse(t *testing.T) {
+	c := start(t)
+	key := func(cl claim, name string) string {
+		return get[string](c, "SELECT step_key($1, $2, $3)::uuid::text", cl.ID, cl.Epoch, name)
+	}
+	cl := c.running()
+	first := key(cl, "charge")
+	c.do("SELECT cancel_job($1), retry_job($1)", cl.ID)
+	cl = c.claim(cl.ID)
+	assert.Equal(t, first, key(cl, "charge"))
+	assert.NotEqual(t, first, key(cl, "refund"))
+	assert.NotEqual(t, first, key(c.running(), "charge"))
 }
 
 func TestABatchSavesTheStepOfEachAcceptedClaim(t *testing.T) {

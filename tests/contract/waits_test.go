@@ -209,6 +209,12 @@ func TestG14ASignalReachesAJobWhoseRowIsHeld(t *testing.T) {
 	assert.Equal(t, "done 1", c.await(forSignal, c.resumed(cl.ID)))
 }
 
+func TestADistantNoticeDoesNotKeepAQueueBusy(t *testing.T) {
+	c := start(t)
+	c.expect("accepted", finish, c.running("start_by => now() + '1 day'"))
+	assert.False(t, c.is("queue_busy()"))
+}
+
 func TestG14ASignalGetsPastTheShortcutAndAPause(t *testing.T) {
 	c := start(t)
 	cl := c.running()

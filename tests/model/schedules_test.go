@@ -20,7 +20,7 @@ func (h *history) someSchedule() string { return oneOf(h, "s", "s", "t") }
 
 func (h *history) setSchedule() {
 	name, job, cron := h.someSchedule(), h.someSpec(), oneOf(h, "@daily", "@hourly", "")
-	job.Delay, job.DependsOn, job.RunRegardless = "", nil, false
+	job.Delay, job.DependsOn, job.RunRegardless, job.ParentID = "", nil, false, 0
 	if h.schedules[name] == nil {
 		h.schedules[name] = &schedule{broken: true}
 	}

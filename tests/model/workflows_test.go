@@ -16,6 +16,7 @@ type workflow struct {
 	waitsIn    *wait            // while it is suspended
 	signals    []signal
 	signalKeys []string
+	stepKey    string
 	children   []*job // pruned ones too
 }
 
@@ -162,6 +163,28 @@ func (h *history) saveStep() {
 	}
 	want := map[string]string{"accepted": "true", "saved": "QF004", "finished": "QF002"}[verdict]
 	h.same(cmp.Or(want, "QF001"), "save_step($1, $2, $3, to_jsonb($4::int), $5) > now()", c.ID, c.Epoch, name, value, before)
+}
+
+// saveAndSetStep saves a step with no result, and sets one in the same statement.
+func (h *history) saveAndSetStep() {
+	c, name, value := h.someClaim(), h.someStep(), h.someValue()
+	accepted := h.stepVerdict(c, name, value, 0) == "accepted"
+	h.same(accepted, `(SELECT count(set_step_results(ARRAY[job_id], ARRAY[$3::text], ARRAY[to_jsonb($4::int)])) = 1
+		FROM save_steps(ARRAY[$1::bigint], ARRAY[$2::bigint], ARRAY[$3::text]) WHERE verdict = 'accepted')`, c.ID, c.Epoch, name, value)
+}
+
+func (h *history) stepKey() {
+	h.write("step_key($1, $2, 's')", func(j *job, answer string) any {
+		j.stepKey = cmp.Or(j.stepKey, answer)
+		return j.stepKey
+	})
+}
+
+func (h *history) findRewound() {
+	c, steps := h.someClaim(), oneOf(h, 0, 1, 2)
+	j := h.jobs[c.ID]
+	h.same(j != nil && j.epoch == c.Epoch && j.state == "running" && len(j.steps) < steps,
+		"find_rewound(ARRAY[$1::bigint], ARRAY[$2::bigint], '{NULL}', ARRAY[$3::int]) <> '{}'", c.ID, c.Epoch, steps)
 }
 
 func (h *history) getSteps() {

@@ -27,6 +27,7 @@ const (
 	savedOnce  = "TestG13AStepIsSavedOnceTogetherWithItsWrites"
 	liveClaim  = "TestG13OnlyTheLiveClaimSavesOrReadsSteps"
 	rewound    = "TestG13AClaimWhoseStepsTheDatabaseLostIsRefused"
+	setResult  = "TestG13OnlyTheTransactionThatSavesAStepSetsItsResult"
 	halfPruned = "TestG13AJobThatHasLostStepsToPruningCannotBeRetried"
 	inOrder    = "TestSignalsOfOneNameAreKeptAndConsumedInOrderEachOnce"
 	timers     = "TestG14AClaimAloneFiresATimerOrATimeout"
@@ -117,6 +118,8 @@ var mutants = []mutant{
 	{"save_step has no fence", liveClaim, []edit{{"save_step", fence, noFence}}},
 	{"a wait has no fence", liveClaim, []edit{{"await", fence, noFence}}},
 	{"get_steps answers any claim", liveClaim, []edit{{"get_steps", `IF verdict <> 'accepted'`, "IF false"}}},
+	{"step_key answers any claim", liveClaim, []edit{{"step_key", `IF verdict <> 'accepted'`, "IF false"}}},
+	{"a committed step's result can be changed", setResult, []edit{{"set_step_results", `AND s\.xmin = [a-z_()]+::xid`, ""}}},
 	{"save_steps saves refused steps too", savedOnce, []edit{{"save_steps", `WHEN c\.verdict = 'accepted' THEN`, "WHEN true THEN"}}},
 	{"a second save does not raise", savedOnce, []edit{{"add_step", `PERFORM fenceq\.refuse_step\([a-z_, ]+\)`, "RETURN now()"}}},
 	{"lost steps go unnoticed", rewound, []edit{{"step_verdict", `< saved_before`, "< 0"}}},

@@ -65,7 +65,8 @@ BEGIN
     OR EXISTS (SELECT FROM fenceq.live_job j
                WHERE j.queue = queue AND j.parked AND j.kind = ANY (kinds))
     -- Jobs that the next claims may make due.
-    OR EXISTS (SELECT FROM fenceq.notice n WHERE n.queue = queue)
+    OR EXISTS (SELECT FROM fenceq.notice n -- one that was put off too, but not a distant start_by
+               WHERE n.queue = queue AND n.due_at <= clock + interval '100 ms')
     OR EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock));
 END $$;
 COMMENT ON FUNCTION fenceq.queue_busy IS
