@@ -196,6 +196,10 @@ BEGIN
       'key_taken', format('job %s holds its unique key', holder_id), other_job_id => holder_id);
   END IF;
 
+  RETURN QUERY
+  SELECT r.* FROM fenceq.cancelled_parent(job.id) parent, fenceq.explain_orphan(parent) r
+  WHERE parent IS NOT NULL;
+
   IF job.run_regardless THEN
     RETURN;
   END IF;
@@ -209,10 +213,6 @@ BEGIN
       'dependency_failed', format('it needs job %s, which ended as %s', needed.id, needed.state),
       other_job_id => needed.id);
   END LOOP;
-
-  RETURN QUERY
-  SELECT r.* FROM fenceq.cancelled_parent(job.id) parent, fenceq.explain_orphan(parent) r
-  WHERE parent IS NOT NULL;
 END $$;
 COMMENT ON FUNCTION fenceq.explain_ended IS
   'Internal. The reasons of explain_job for a job that has ended: why retry_job would refuse it.';
