@@ -75,7 +75,6 @@ DELETE FROM fenceq.public_object WHERE name = 'enqueue_each';
 DROP FUNCTION fenceq.check_options;
 DROP FUNCTION fenceq.apply_new_limits;
 DROP FUNCTION fenceq.admit_by_key;
-DROP FUNCTION fenceq.add_jobs;
 
 -- From functions/*/*.sql, as a summary
 -- +goose StatementBegin
@@ -220,8 +219,12 @@ COMMENT ON FUNCTION fenceq.check_access IS
 CREATE OR REPLACE FUNCTION fenceq.check_job_access(access text, VARIADIC job_ids bigint[]) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-  allowed text[] := fenceq.allowed_queues(access);
+  allowed text[];
 BEGIN
+  IF fenceq.has_plain_grant(access, NULL) THEN -- on every queue
+    RETURN true;
+  END IF;
+  allowed := fenceq.allowed_queues(access);
   IF allowed IS NULL THEN
     RETURN true;
   END IF;
@@ -3997,7 +4000,7 @@ SELECT fenceq.copy_comments('fenceq.new_job', 'fenceq.live_job');
 
 -- From functions/internal/enqueue.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.add_jobs(
+CREATE OR REPLACE FUNCTION fenceq.insert_jobs(
   specs fenceq.new_job[], access text = 'producer', OUT job_ids bigint[], OUT holders bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -4059,7 +4062,7 @@ BEGIN
     END IF;
   END IF;
 END $$;
-COMMENT ON FUNCTION fenceq.add_jobs IS
+COMMENT ON FUNCTION fenceq.insert_jobs IS
   'Internal. Checks and adds one or more jobs, for a caller with that access to their queues. '
   'Where a holder differs from the id beside it, the job was a duplicate and was not added.';
 -- +goose StatementEnd
@@ -4093,7 +4096,7 @@ BEGIN
   END LOOP;
 END $$;
 COMMENT ON FUNCTION fenceq.add_controls IS
-  'Internal. The part of add_jobs for tags, start_by and on_duplicate.';
+  'Internal. The part of insert_jobs for tags, start_by and on_duplicate.';
 -- +goose StatementEnd
 
 -- From functions/internal/enqueue.sql
@@ -4176,7 +4179,7 @@ BEGIN
   job.unique_key := schedule.unique_key;
   job.unique_while := schedule.unique_while;
   job.concurrency_key := schedule.concurrency_key;
-  RETURN (fenceq.add_jobs(ARRAY[job], access)).holders[1];
+  RETURN (fenceq.insert_jobs(ARRAY[job], access)).holders[1];
 END $$;
 COMMENT ON FUNCTION fenceq.add_scheduled_job IS
   'Internal. Adds the job of one tick. Returns its id, or that of the job that holds its unique '
@@ -4207,7 +4210,7 @@ BEGIN
   RETURN job_id;
 END $$;
 COMMENT ON FUNCTION fenceq.add_plain_job IS
-  'Internal. add_jobs for one job with no key to take and no other table to write. NULL for any other.';
+  'Internal. insert_jobs for one job with no key to take and no other table to write. NULL for any other.';
 -- +goose StatementEnd
 
 -- From functions/internal/specs.sql
@@ -5278,6 +5281,18 @@ BEGIN
   RETURN (fenceq.end_claims(ARRAY[job], outcome, error, delay))[1];
 END $$;
 COMMENT ON FUNCTION fenceq.end_claim IS 'Internal. end_claims, as schema 18 calls it.';
+-- +goose StatementEnd
+
+-- From functions/internal/upgrade.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.add_jobs(
+  specs fenceq.job_spec[], access text = 'producer', OUT job_ids bigint[], OUT holders bigint[])
+LANGUAGE plpgsql AS $$
+BEGIN
+  SELECT * INTO job_ids, holders FROM fenceq.insert_jobs(
+    ARRAY(SELECT ROW(s.*, NULL, NULL, NULL, NULL, NULL)::fenceq.new_job FROM unnest(specs) s), access);
+END $$;
+COMMENT ON FUNCTION fenceq.add_jobs IS 'Internal. insert_jobs, as schema 18 calls it.';
 -- +goose StatementEnd
 
 -- From functions/internal/views.sql
@@ -6598,7 +6613,7 @@ DECLARE
                            unique_while, concurrency_key, depends_on, delay, run_regardless,
                            parent_id, on_duplicate, max_delay, start_by, tags);
 BEGIN
-  RETURN coalesce(fenceq.add_plain_job(spec), (fenceq.add_jobs(ARRAY[spec])).holders[1]);
+  RETURN coalesce(fenceq.add_plain_job(spec), (fenceq.insert_jobs(ARRAY[spec])).holders[1]);
 END $$;
 COMMENT ON FUNCTION fenceq.enqueue_job IS
   'Adds a job in the caller''s transaction and returns its id, or the id of the job of that kind '
@@ -6618,7 +6633,7 @@ BEGIN
   IF jsonb_array_length(jobs) = 0 THEN
     RETURN;
   END IF;
-  added := fenceq.add_jobs(fenceq.read_specs(jobs));
+  added := fenceq.insert_jobs(fenceq.read_specs(jobs));
   RETURN QUERY SELECT a.holder, a.holder <> a.id
                FROM unnest(added.job_ids, added.holders) AS a (id, holder);
 END $$;
@@ -8009,7 +8024,7 @@ BEGIN
   PERFORM fenceq.check_name('name', name);
   PERFORM fenceq.check_access('operator', job.queue);
   PERFORM fenceq.check_timing(cron, time_zone, every);
-  -- Whatever add_jobs would refuse is refused now, and not at the first tick.
+  -- Whatever insert_jobs would refuse is refused now, and not at the first tick.
   PERFORM fenceq.check_spec(given);
   PERFORM fenceq.check_size('metadata', job.metadata || fenceq.tick_metadata(name, now()));
 
@@ -8923,7 +8938,6 @@ DROP FUNCTION fenceq.check_spec;
 DROP FUNCTION fenceq.check_options;
 DROP FUNCTION fenceq.apply_new_limits;
 DROP FUNCTION fenceq.admit_by_key;
-DROP FUNCTION fenceq.add_jobs;
 
 -- The order below does not follow the types that a function's body names.
 SET LOCAL check_function_bodies = off;
@@ -12395,6 +12409,7 @@ DROP FUNCTION fenceq.is_open_transaction;
 DROP FUNCTION fenceq.is_of_kind;
 DROP FUNCTION fenceq.is_late;
 DROP FUNCTION fenceq.is_conditional;
+DROP FUNCTION fenceq.insert_jobs;
 DROP FUNCTION fenceq.idle_watched_keys;
 DROP VIEW fenceq.history_group;
 DROP FUNCTION fenceq.hide_leases;

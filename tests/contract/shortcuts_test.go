@@ -55,7 +55,7 @@ func TestTheShortcutsAgreeWithTheGeneralPaths(t *testing.T) {
 	assert.Equal(t, list[string](general, everyRow), list[string](short, everyRow))
 
 	for shortcut, fallback := range map[string]string{
-		"add_plain_job": "add_jobs", "pick_plain_jobs": "pick_in_line", "finish_plain_job": "move_to_history",
+		"add_plain_job": "insert_jobs", "pick_plain_jobs": "pick_in_line", "finish_plain_job": "move_to_history",
 	} {
 		assert.True(t, short.is("pg_stat_get_xact_function_calls($1::text::regproc) > pg_stat_get_xact_function_calls($2::text::regproc)",
 			shortcut, fallback), "%s was never taken", shortcut)

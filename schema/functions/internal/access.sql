@@ -94,8 +94,12 @@ COMMENT ON FUNCTION fenceq.check_access IS
 CREATE FUNCTION fenceq.check_job_access(access text, VARIADIC job_ids bigint[]) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-  allowed text[] := fenceq.allowed_queues(access);
+  allowed text[];
 BEGIN
+  IF fenceq.has_plain_grant(access, NULL) THEN -- on every queue
+    RETURN true;
+  END IF;
+  allowed := fenceq.allowed_queues(access);
   IF allowed IS NULL THEN
     RETURN true;
   END IF;

@@ -1,6 +1,6 @@
 -- Adding jobs, for producers and for schedules.
 
-CREATE FUNCTION fenceq.add_jobs(
+CREATE FUNCTION fenceq.insert_jobs(
   specs fenceq.new_job[], access text = 'producer', OUT job_ids bigint[], OUT holders bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -62,7 +62,7 @@ BEGIN
     END IF;
   END IF;
 END $$;
-COMMENT ON FUNCTION fenceq.add_jobs IS
+COMMENT ON FUNCTION fenceq.insert_jobs IS
   'Internal. Checks and adds one or more jobs, for a caller with that access to their queues. '
   'Where a holder differs from the id beside it, the job was a duplicate and was not added.';
 
@@ -93,7 +93,7 @@ BEGIN
   END LOOP;
 END $$;
 COMMENT ON FUNCTION fenceq.add_controls IS
-  'Internal. The part of add_jobs for tags, start_by and on_duplicate.';
+  'Internal. The part of insert_jobs for tags, start_by and on_duplicate.';
 
 CREATE FUNCTION fenceq.replace_job(job_id bigint, spec fenceq.new_job) RETURNS void
 LANGUAGE plpgsql AS $$

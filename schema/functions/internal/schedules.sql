@@ -143,7 +143,7 @@ BEGIN
   job.unique_key := schedule.unique_key;
   job.unique_while := schedule.unique_while;
   job.concurrency_key := schedule.concurrency_key;
-  RETURN (fenceq.add_jobs(ARRAY[job], access)).holders[1];
+  RETURN (fenceq.insert_jobs(ARRAY[job], access)).holders[1];
 END $$;
 COMMENT ON FUNCTION fenceq.add_scheduled_job IS
   'Internal. Adds the job of one tick. Returns its id, or that of the job that holds its unique '

@@ -48,7 +48,7 @@ BEGIN
   RETURN job_id;
 END $$;
 COMMENT ON FUNCTION fenceq.add_plain_job IS
-  'Internal. add_jobs for one job with no key to take and no other table to write. NULL for any other.';
+  'Internal. insert_jobs for one job with no key to take and no other table to write. NULL for any other.';
 
 CREATE FUNCTION fenceq.pick_plain_jobs(queue text, kinds text[], max_jobs int) RETURNS tid[]
 LANGUAGE plpgsql AS $$

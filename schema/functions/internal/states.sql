@@ -4,7 +4,7 @@
 -- spares an index lookup and is stable until the holder of the lock changes the row. So a function
 -- returns the new ctids if its callers go on.
 --
--- A job is born pending, in add_jobs. line.sql hides and shows jobs without changing their state.
+-- A job is born pending, in insert_jobs. line.sql hides and shows jobs without changing their state.
 
 -- pending -> waiting
 CREATE FUNCTION fenceq.begin_waiting(job_ids bigint[], blockers int[]) RETURNS void

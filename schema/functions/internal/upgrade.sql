@@ -13,3 +13,12 @@ BEGIN
   RETURN (fenceq.end_claims(ARRAY[job], outcome, error, delay))[1];
 END $$;
 COMMENT ON FUNCTION fenceq.end_claim IS 'Internal. end_claims, as schema 18 calls it.';
+
+CREATE FUNCTION fenceq.add_jobs(
+  specs fenceq.job_spec[], access text = 'producer', OUT job_ids bigint[], OUT holders bigint[])
+LANGUAGE plpgsql AS $$
+BEGIN
+  SELECT * INTO job_ids, holders FROM fenceq.insert_jobs(
+    ARRAY(SELECT ROW(s.*, NULL, NULL, NULL, NULL, NULL)::fenceq.new_job FROM unnest(specs) s), access);
+END $$;
+COMMENT ON FUNCTION fenceq.add_jobs IS 'Internal. insert_jobs, as schema 18 calls it.';

@@ -14,7 +14,7 @@ DECLARE
                            unique_while, concurrency_key, depends_on, delay, run_regardless,
                            parent_id, on_duplicate, max_delay, start_by, tags);
 BEGIN
-  RETURN coalesce(fenceq.add_plain_job(spec), (fenceq.add_jobs(ARRAY[spec])).holders[1]);
+  RETURN coalesce(fenceq.add_plain_job(spec), (fenceq.insert_jobs(ARRAY[spec])).holders[1]);
 END $$;
 COMMENT ON FUNCTION fenceq.enqueue_job IS
   'Adds a job in the caller''s transaction and returns its id, or the id of the job of that kind '
@@ -39,7 +39,7 @@ BEGIN
   IF jsonb_array_length(jobs) = 0 THEN
     RETURN;
   END IF;
-  added := fenceq.add_jobs(fenceq.read_specs(jobs));
+  added := fenceq.insert_jobs(fenceq.read_specs(jobs));
   RETURN QUERY SELECT a.holder, a.holder <> a.id
                FROM unnest(added.job_ids, added.holders) AS a (id, holder);
 END $$;

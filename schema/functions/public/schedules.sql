@@ -28,7 +28,7 @@ BEGIN
   PERFORM fenceq.check_name('name', name);
   PERFORM fenceq.check_access('operator', job.queue);
   PERFORM fenceq.check_timing(cron, time_zone, every);
-  -- Whatever add_jobs would refuse is refused now, and not at the first tick.
+  -- Whatever insert_jobs would refuse is refused now, and not at the first tick.
   PERFORM fenceq.check_spec(given);
   PERFORM fenceq.check_size('metadata', job.metadata || fenceq.tick_metadata(name, now()));
 
