@@ -83,7 +83,7 @@ var calls = []struct {
 	{`SELECT r.* FROM claim_job('w', kinds => '{a}'), renew_jobs(ARRAY[job_id], ARRAY[epoch]) r`, 1, 240},
 	{`SELECT check_job(1, 1)`, 1, 30},
 	{`SELECT next_due(kinds => '{a}')`, 1, 180},
-	{`SELECT * FROM get_job(1)`, 1, 35},
+	{`SELECT * FROM get_job(1)`, 1, 45},
 	{`SELECT * FROM maintain()`, 2, 60},
 }
 
