@@ -80,15 +80,18 @@ func split(ctx context.Context, requests []Request) ([]*part, error) {
 		}
 		if p == nil || len(p.jobs) == worker.MaxCallJobs || p.size >= worker.MaxCallBytes {
 			n := min(len(requests)-i, worker.MaxCallJobs)
-			p = &part{
-				first: arg, jobs: make([]jobjson.Job, 0, n),
-				alike: arg.UniqueKey == nil && arg.UniqueWhile == nil && arg.DependsOn == nil && arg.RunRegardless == nil,
-			}
+			p = &part{first: arg, jobs: make([]jobjson.Job, 0, n), alike: fitsEnqueueEach(&arg)}
 			parts = append(parts, p)
 		}
 		p.add(jobjson.Job{Head: head, Args: r.args})
 	}
 	return parts, nil
+}
+
+// fitsEnqueueEach says whether enqueue_each has an argument for each of the job's options.
+func fitsEnqueueEach(job *db.EnqueueJobParams) bool {
+	return job.UniqueKey == nil && job.UniqueWhile == nil && job.OnDuplicate == nil && job.MaxDelay == nil &&
+		job.DependsOn == nil && job.RunRegardless == nil && job.StartBy == nil && job.Tags == nil
 }
 
 func (p *part) add(job jobjson.Job) {

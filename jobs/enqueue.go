@@ -83,6 +83,10 @@ func (r Request) params(ctx context.Context) (arg db.EnqueueJobParams, err error
 		Kind: r.kind, Args: r.args, Queue: orNull(&s.queue), Delay: orNull(&s.delay),
 		UniqueKey: s.uniqueKey, UniqueWhile: orNull(&s.uniqueWhile), ConcurrencyKey: s.concurrencyKey,
 		DependsOn: s.dependsOn, RunRegardless: orNull(&s.runRegardless), ParentID: orNull(&s.parentID),
+		OnDuplicate: orNull(&s.onDuplicate), MaxDelay: s.maxDelay, Tags: s.tags,
+	}
+	if !s.startBy.IsZero() {
+		arg.StartBy = &s.startBy
 	}
 	if !s.runAt.IsZero() {
 		arg.RunAt = &s.runAt

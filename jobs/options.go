@@ -20,6 +20,10 @@ type settings struct {
 	maxAttempts    *int
 	uniqueKey      *string
 	uniqueWhile    string
+	onDuplicate    string
+	maxDelay       *time.Duration
+	startBy        time.Time
+	tags           []string
 	concurrencyKey *string
 	dependsOn      []int64
 	runRegardless  bool
@@ -33,7 +37,7 @@ func (s *settings) with(opts []Option) *settings {
 		return s
 	}
 	c := *s
-	c.dependsOn, c.metadata = slices.Clip(c.dependsOn), slices.Clip(c.metadata)
+	c.dependsOn, c.tags, c.metadata = slices.Clip(c.dependsOn), slices.Clip(c.tags), slices.Clip(c.metadata)
 	for _, opt := range opts {
 		opt(&c)
 	}
@@ -60,6 +64,12 @@ func After(d time.Duration) Option {
 // At starts the job no earlier than t. It replaces an earlier [After].
 func At(t time.Time) Option {
 	return func(s *settings) { s.delay, s.runAt = 0, t }
+}
+
+// StartBy cancels the job if its first attempt has not begun by t, on the database's
+// clock. It does not limit a run or the retries. The zero time means no deadline.
+func StartBy(t time.Time) Option {
+	return func(s *settings) { s.startBy = t }
 }
 
 // Queue names the job's queue. The default is "default".
@@ -89,6 +99,25 @@ func UniqueWhile(mode string) Option {
 	return func(s *settings) { s.uniqueWhile = mode }
 }
 
+// OnDuplicate says what this enqueue does to a job that holds its [Unique] key: "keep"
+// (the default) leaves it alone, and "replace" gives it the new args, metadata and due
+// time, unless it has started. With [After] and UniqueWhile("pending"), that is a debounce.
+func OnDuplicate(mode string) Option {
+	return func(s *settings) { s.onDuplicate = mode }
+}
+
+// MaxDelay makes the job due no later than d after it was first enqueued, however
+// often [OnDuplicate] postpones it. It is not stored: give it with each enqueue.
+func MaxDelay(d time.Duration) Option {
+	return func(s *settings) { s.maxDelay = &d }
+}
+
+// Tags adds labels such as "order:4711", by which operators find, cancel and erase
+// jobs. A job has up to 16, those of its kind included.
+func Tags(tags ...string) Option {
+	return func(s *settings) { s.tags = append(s.tags, tags...) }
+}
+
 // Metadata adds keys to the job's metadata, which handlers and middleware can
 // read. Keys that start with "fenceq" are reserved.
 func Metadata(keys map[string]any) Option {
@@ -101,8 +130,8 @@ func MetadataFrom(keys func(context.Context) map[string]any) Option {
 	return func(s *settings) { s.metadata = append(s.metadata, keys) }
 }
 
-// ConcurrencyKey groups jobs for their queue's per-key limit and order, which
-// fenceq.set_queue_limits sets.
+// ConcurrencyKey groups jobs for their queue's per-key limits, order and fairness,
+// which fenceq.set_queue_limits sets.
 func ConcurrencyKey(key string) Option {
 	return func(s *settings) { s.concurrencyKey = &key }
 }

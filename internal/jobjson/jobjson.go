@@ -19,14 +19,21 @@ type Head []byte
 
 // NewHead encodes all of job but its Args.
 func NewHead(job *db.EnqueueJobParams) (Head, error) {
-	for _, name := range []*string{&job.Kind, job.Queue, job.UniqueKey, job.ConcurrencyKey} {
+	names := []*string{&job.Kind, job.Queue, job.UniqueKey, job.ConcurrencyKey}
+	for i := range job.Tags {
+		names = append(names, &job.Tags[i])
+	}
+	for _, name := range names {
 		if name != nil && !utf8.ValidString(*name) { // JSON would mend it, and make two keys one
 			return nil, fmt.Errorf("%q is not valid UTF-8", *name)
 		}
 	}
-	var delay string
+	var delay, maxDelay string
 	if job.Delay != nil {
 		delay = Interval(*job.Delay)
+	}
+	if job.MaxDelay != nil {
+		maxDelay = Interval(*job.MaxDelay)
 	}
 	object, err := json.Marshal(&struct {
 		Kind           string          `json:"kind"`
@@ -42,9 +49,14 @@ func NewHead(job *db.EnqueueJobParams) (Head, error) {
 		DependsOn      []int64         `json:"depends_on,omitempty"`
 		RunRegardless  *bool           `json:"run_regardless,omitempty"`
 		ParentID       *int64          `json:"parent_id,omitempty"`
+		OnDuplicate    *string         `json:"on_duplicate,omitempty"`
+		MaxDelay       string          `json:"max_delay,omitempty"`
+		StartBy        *time.Time      `json:"start_by,omitempty"`
+		Tags           []string        `json:"tags,omitempty"`
 	}{
 		job.Kind, job.Queue, job.RunAt, delay, job.Priority, job.MaxAttempts, job.UniqueKey, job.UniqueWhile,
 		job.Metadata, job.ConcurrencyKey, job.DependsOn, job.RunRegardless, job.ParentID,
+		job.OnDuplicate, maxDelay, job.StartBy, job.Tags,
 	})
 	if err != nil {
 		return nil, err

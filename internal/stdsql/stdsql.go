@@ -99,9 +99,20 @@ func sqlValue(arg any) any {
 			ids[i] = strconv.FormatInt(id, 10)
 		}
 		return "{" + strings.Join(ids, ",") + "}"
+	case []string:
+		if v == nil {
+			return nil
+		}
+		quoted := make([]string, len(v))
+		for i, text := range v {
+			quoted[i] = `"` + arrayEscapes.Replace(text) + `"`
+		}
+		return "{" + strings.Join(quoted, ",") + "}"
 	}
 	return arg
 }
+
+var arrayEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 
 type sqlRows struct {
 	pgx.Rows // nil: package db calls only the methods below
@@ -117,7 +128,7 @@ func (r sqlRows) Scan(dest ...any) error {
 		switch d := d.(type) {
 		case *json.RawMessage:
 			dest[i] = (*[]byte)(d) // which takes NULL
-		case *[]int64:
+		case *[]int64, *[]string:
 			dest[i] = pgtype.NewMap().SQLScanner(d)
 		}
 	}
