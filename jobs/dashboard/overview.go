@@ -90,6 +90,12 @@ func limits(q db.Queue) (words []string) {
 	if q.MaxStarts != nil && q.Per != nil {
 		words = append(words, fmt.Sprintf("%d starts in %s", *q.MaxStarts, duration(*q.Per)))
 	}
+	if q.MaxStartsPerKey != nil && q.Per != nil {
+		words = append(words, fmt.Sprintf("%d starts for each key in %s", *q.MaxStartsPerKey, duration(*q.Per)))
+	}
+	if q.Fair {
+		words = append(words, "keys take turns")
+	}
 	if q.Ordered {
 		words = append(words, "ordered by key")
 	}
