@@ -7,6 +7,7 @@ package db
 
 import (
 	"context"
+	"time"
 )
 
 const cancelJobs = `-- name: CancelJobs :many
@@ -36,6 +37,75 @@ func (q *Queries) CancelJobs(ctx context.Context, arg CancelJobsParams) ([]int64
 			return nil, err
 		}
 		items = append(items, id)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
+const deleteJobs = `-- name: DeleteJobs :many
+SELECT c.id FROM (
+  SELECT j.id, fenceq.delete_job(job_id => j.id)::boolean AS changed
+  FROM fenceq.jobs j WHERE j.id = ANY ($1::bigint[]) AND j.state = coalesce($2::text, j.state)
+  ORDER BY j.id DESC
+) c WHERE c.changed
+`
+
+type DeleteJobsParams struct {
+	JobIDs []int64
+	State  *string
+}
+
+// DeleteJobs calls delete_job on those of the jobs that are in State, or on all if it is nil, and returns
+// the ids of those it erased, highest first.
+func (q *Queries) DeleteJobs(ctx context.Context, arg DeleteJobsParams) ([]int64, error) {
+	rows, err := q.db.Query(ctx, deleteJobs, arg.JobIDs, arg.State)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []int64
+	for rows.Next() {
+		var id int64
+		if err := rows.Scan(&id); err != nil {
+			return nil, err
+		}
+		items = append(items, id)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
+const getJobStates = `-- name: GetJobStates :many
+SELECT id, state FROM fenceq.jobs WHERE id = ANY ($1::bigint[]) ORDER BY id
+`
+
+type GetJobStatesParams struct {
+	JobIDs []int64
+}
+
+type GetJobStatesRow struct {
+	ID    int64
+	State string
+}
+
+// GetJobStates is GetJobs for the states alone, in the order of the ids. It reads no payload.
+func (q *Queries) GetJobStates(ctx context.Context, arg GetJobStatesParams) ([]GetJobStatesRow, error) {
+	rows, err := q.db.Query(ctx, getJobStates, arg.JobIDs)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []GetJobStatesRow
+	for rows.Next() {
+		var i GetJobStatesRow
+		if err := rows.Scan(&i.ID, &i.State); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
 	}
 	if err := rows.Err(); err != nil {
 		return nil, err
@@ -91,4 +161,53 @@ type SetLockTimeoutParams struct {
 func (q *Queries) SetLockTimeout(ctx context.Context, arg SetLockTimeoutParams) error {
 	_, err := q.db.Exec(ctx, setLockTimeout, arg.Milliseconds)
 	return err
+}
+
+const updateJobs = `-- name: UpdateJobs :many
+SELECT c.id FROM (
+  SELECT j.id, fenceq.update_job(
+    job_id => j.id, queue => $1::text, priority => $2::int,
+    run_at => coalesce($3::timestamptz, statement_timestamp() + $4::interval)
+  )::boolean AS changed
+  FROM fenceq.jobs j WHERE j.id = ANY ($5::bigint[]) AND j.state = coalesce($6::text, j.state)
+  ORDER BY j.id
+) c WHERE c.changed
+`
+
+type UpdateJobsParams struct {
+	Queue    *string
+	Priority *int32
+	RunAt    *time.Time
+	Delay    *time.Duration
+	JobIDs   []int64
+	State    *string
+}
+
+// UpdateJobs calls update_job on those of the jobs that are in State, or on all if it is nil, and returns
+// the ids of those it changed. Delay stands in for RunAt, and counts on the database's clock.
+func (q *Queries) UpdateJobs(ctx context.Context, arg UpdateJobsParams) ([]int64, error) {
+	rows, err := q.db.Query(ctx, updateJobs,
+		arg.Queue,
+		arg.Priority,
+		arg.RunAt,
+		arg.Delay,
+		arg.JobIDs,
+		arg.State,
+	)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []int64
+	for rows.Next() {
+		var id int64
+		if err := rows.Scan(&id); err != nil {
+			return nil, err
+		}
+		items = append(items, id)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
 }

@@ -20,10 +20,13 @@ import (
 // An action changes the jobs that its command line names or, if it has states, that filters match.
 type action struct {
 	verb, past  string
-	states      []string // that --state accepts; the first is the default
+	states      []string // that --state accepts; the first is the default, and "any" is no filter
 	newestFirst bool
 	// apply changes those of the jobs that are in state, or all if it is nil, and returns their ids.
 	apply func(ctx context.Context, q *db.Queries, ids []int64, state *string) ([]int64, error)
+	// obstacle, if not nil, says why a job in that state is left as it is, or "". Such a job is
+	// reported as refused, also if a filter matched it, and also in a dry run.
+	obstacle func(state string) string
 	// remark, if not nil, says what else a user should know of a job that was named by id and changed.
 	remark func(ctx context.Context, q *db.Queries, id int64) ([]string, error)
 
@@ -67,7 +70,7 @@ func (a *action) choose(ctx context.Context, c *console, args []string) (ids []i
 	filter := filterOf(c.cmd)
 	switch filtered := filter != (db.FindJobsParams{}); {
 	case filtered == (len(args) > 0):
-		return nil, nil, usageErrorf("name the jobs to %s either by id, or with --queue, --kind or --state", a.verb)
+		return nil, nil, usageErrorf("name the jobs to %s either by id, or with filters such as --queue, --kind, --state or --tag", a.verb)
 	case !filtered:
 		ids, err = parseJobIDs(args)
 	default:
@@ -75,10 +78,19 @@ func (a *action) choose(ctx context.Context, c *console, args []string) (ids []i
 		if !slices.Contains(a.states, *filter.State) {
 			return nil, nil, usageErrorf("to %s jobs, --state must be one of %s", a.verb, strings.Join(a.states, ", "))
 		}
-		ids, _, err = c.findJobs(ctx, filter, math.MaxInt)
-		if *filter.State != "unfinished" {
-			state = new(cmp.Or(map[string]string{"due": "pending", "scheduled": "pending"}[*filter.State], *filter.State))
+		switch *filter.State {
+		case "any":
+			filter.State = nil
+		case "unfinished":
+		case "due", "scheduled":
+			state = new("pending")
+		default:
+			state = filter.State
 		}
+		if filter == (db.FindJobsParams{}) {
+			return nil, nil, usageErrorf("--state any is every job: to %s jobs, add another filter", a.verb)
+		}
+		ids, _, err = c.findJobs(ctx, filter, math.MaxInt)
 	}
 	slices.Sort(ids)
 	if a.newestFirst {
@@ -93,6 +105,11 @@ func (a *action) run(ctx context.Context, c *console, args []string) error {
 		return err
 	}
 	report := actionReport{DryRun: a.dryRun, Matched: len(ids), JobIDs: []int64{}, Refused: []jobNote{}}
+	if a.obstacle != nil {
+		if ids, report.Refused, err = a.setAside(ctx, c, ids); err != nil {
+			return err
+		}
+	}
 	if a.dryRun {
 		return a.preview(ctx, c, ids, len(args) > 0, report)
 	}
@@ -109,9 +126,7 @@ func (a *action) run(ctx context.Context, c *console, args []string) error {
 	if err == nil && len(args) > 0 && a.remark != nil {
 		err = a.addRemarks(ctx, c, &report)
 	}
-	for _, r := range report.Refused[:min(len(report.Refused), 20)] {
-		c.note("fenceq: cannot %s job %d: %s", a.verb, r.JobID, r.Detail)
-	}
+	a.noteRefusals(c, report)
 	if err != nil && len(report.JobIDs) == 0 {
 		return err
 	}
@@ -127,6 +142,33 @@ func (a *action) run(ctx context.Context, c *console, args []string) error {
 		return exitWith(exitFailed, nil)
 	}
 	return err
+}
+
+// setAside parts the jobs whose state is an obstacle from the rest, which keep their order.
+func (a *action) setAside(ctx context.Context, c *console, ids []int64) (rest []int64, refused []jobNote, _ error) {
+	refused, aside := []jobNote{}, map[int64]bool{}
+	for batch := range slices.Chunk(ids, 10000) {
+		jobs, err := c.GetJobStates(ctx, db.GetJobStatesParams{JobIDs: batch})
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, job := range jobs {
+			if why := a.obstacle(job.State); why != "" {
+				refused, aside[job.ID] = append(refused, jobNote{job.ID, why}), true
+			}
+		}
+	}
+	return slices.DeleteFunc(ids, func(id int64) bool { return aside[id] }), refused, nil
+}
+
+func (a *action) noteRefusals(c *console, report actionReport) {
+	shown := report.Refused[:min(len(report.Refused), 20)]
+	for _, r := range shown {
+		c.note("fenceq: cannot %s job %d: %s", a.verb, r.JobID, r.Detail)
+	}
+	if more := len(report.Refused) - len(shown); more > 0 {
+		c.note("fenceq: and %d more, which --json lists", more)
+	}
 }
 
 func (a *action) addRemarks(ctx context.Context, c *console, report *actionReport) error {
@@ -163,11 +205,17 @@ func (a *action) preview(ctx context.Context, c *console, ids []int64, named boo
 	} else if len(ids) > len(shown) {
 		rows = append(rows, []any{"…"})
 	}
-	report.Matched, report.JobIDs = len(ids), append(report.JobIDs, ids...)
-	return c.print(report, append(rows, []any{"would try to " + a.verb + " " + countOf(len(ids), "job")})...)
+	report.Matched, report.JobIDs = len(ids)+len(report.Refused), append(report.JobIDs, ids...)
+	a.noteRefusals(c, report)
+	summary := "would try to " + a.verb + " " + countOf(len(ids), "job")
+	if len(report.Refused) > 0 {
+		summary += fmt.Sprintf(", and could not %s %d", a.verb, len(report.Refused))
+	}
+	return c.print(report, append(rows, []any{summary})...)
 }
 
-// change commits one batch. If a row is held or a conflict persists it halves the batch, so that only that job is left out.
+// change commits one batch. If a row is held, a conflict persists or a job is still needed, it halves
+// the batch, so that only that job is left out.
 func (a *action) change(ctx context.Context, c *console, ids []int64, state *string, filtered bool, report *actionReport) error {
 	wait := a.wait
 	if len(ids) > 1 {
@@ -180,13 +228,17 @@ func (a *action) change(ctx context.Context, c *console, ids []int64, state *str
 	})
 	held := pgerr.LockTimeout(err)
 	switch {
-	case (held || pgerr.Conflict(err)) && len(ids) > 1:
+	case (held || pgerr.Conflict(err) || pgerr.InUse(err)) && len(ids) > 1:
 		if err := a.change(ctx, c, ids[:len(ids)/2], state, filtered, report); err != nil {
 			return err
 		}
 		return a.change(ctx, c, ids[len(ids)/2:], state, filtered, report)
 	case pgerr.Conflict(err):
 		why := fmt.Sprintf("it conflicted with other transactions %d times: %s", conflictTries, pgerr.Server(err).Message)
+		report.Refused = append(report.Refused, jobNote{ids[0], why})
+		return nil
+	case pgerr.InUse(err):
+		why := pgerr.Server(err).Message + ": workers or fenceq maintain carry that on, so try again"
 		report.Refused = append(report.Refused, jobNote{ids[0], why})
 		return nil
 	case held:
@@ -199,7 +251,7 @@ func (a *action) change(ctx context.Context, c *console, ids []int64, state *str
 		if slices.Contains(changed, id) {
 			continue
 		}
-		why, hindered, err := whyUnchanged(ctx, c, id, held)
+		why, hindered, err := a.whyUnchanged(ctx, c, id, held)
 		switch {
 		case err != nil:
 			return err
@@ -213,12 +265,18 @@ func (a *action) change(ctx context.Context, c *console, ids []int64, state *str
 }
 
 // whyUnchanged says what is in the job's way, or else, with hindered false, what state it is in.
-func whyUnchanged(ctx context.Context, c *console, id int64, held bool) (why string, hindered bool, _ error) {
+func (a *action) whyUnchanged(ctx context.Context, c *console, id int64, held bool) (why string, hindered bool, _ error) {
 	job, err := c.GetJob(ctx, db.GetJobParams{JobID: id})
 	if errors.Is(err, pgx.ErrNoRows) {
 		return "it is unknown, or has been pruned", false, nil
 	} else if err != nil {
 		return "", false, err
+	}
+	if a.obstacle != nil && a.obstacle(job.State) != "" { // it has come up since setAside
+		return a.obstacle(job.State), true, nil
+	}
+	if !held && job.State == "waiting" && c.cmd.Name() == "move" && wantsNewTime(c.cmd) {
+		return "it is suspended, and its wait decides when it is due", true, nil
 	}
 	reasons, err := c.ExplainJob(ctx, db.ExplainJobParams{JobID: id})
 	for _, r := range reasons {

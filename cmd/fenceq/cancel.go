@@ -26,6 +26,7 @@ func cancelCommand() *cobra.Command {
 jobs that need them, which are not counted. The worker of a running job can commit
 nothing more for it. It exits with 1 if it could not cancel one, and says why.`,
 		Example: `  fenceq cancel 42
+  fenceq cancel --tag customer:acme
   fenceq cancel --queue mail --kind newsletter --dry-run`,
 	})
 }

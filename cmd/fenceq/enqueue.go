@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 	"unicode/utf8"
@@ -31,6 +32,7 @@ type enqueueFlags struct {
 	queue, delay, runAt, metadata    string
 	priority, maxAttempts            int
 	uniqueKey, uniqueWhile, groupKey string
+	onDuplicate, maxDelay, startBy   string
 	runRegardless                    bool
 	parent                           int64
 }
@@ -47,6 +49,7 @@ A file goes in whole or not at all. The ids are printed after the commit, one a
 line, in the order of the records.`,
 		Example: `  fenceq enqueue resize '{"path": "cat.png"}'
   fenceq enqueue remind '{"user": 7}' --delay 24h --unique-key user-7
+  fenceq enqueue reindex '{"doc": 7}' --unique-key doc-7 --unique-while pending --on-duplicate replace --delay 5s
   fenceq enqueue welcome --file users.csv --unique-field email
   jq -c '.orders[]' export.json | fenceq enqueue invoice --file - --queue billing`,
 		Args:              cobra.RangeArgs(1, 2),
@@ -65,12 +68,18 @@ line, in the order of the records.`,
 	flags.IntVar(&f.priority, "priority", 0, "from -100 to 100; smaller runs first")
 	flags.StringVar(&f.delay, "delay", "0", "run no sooner than `DURATION` from now, such as 90s, 12h or 7d")
 	flags.StringVar(&f.runAt, "run-at", "", "run no sooner than `TIME`, such as 2030-01-31T09:00:00+01:00")
+	flags.StringVar(&f.startBy, "start-by", "", "cancel the job if it has not started by `TIME`")
+	flags.StringVar(&f.template.StartByField, "start-by-field", "", "take each job's deadline from this `FIELD` of its args")
+	flags.StringArrayVarP(&f.template.Job.Tags, "tag", "t", nil, "a `TAG` to find the job by, such as order:4711; may be repeated")
+	flags.StringArrayVar(&f.template.TagFields, "tag-field", nil, "take a tag, or an array of tags, from this `FIELD` of each job's args; may be repeated")
 	flags.IntVar(&f.maxAttempts, "max-attempts", 20, "attempts before the job has failed for good")
 	flags.StringVar(&f.metadata, "metadata", "", "a `JSON` object to keep beside the args")
 	flags.StringVar(&f.uniqueKey, "unique-key", "", "add nothing if a job of this kind holds `KEY`, and print that job's id")
 	flags.StringVar(&f.template.UniqueField, "unique-field", "", "take each job's unique key from this `FIELD` of its args")
 	flags.StringVar(&f.uniqueWhile, "unique-while", "", "hold the key while the job is in `STATE`: pending, unfinished (default) or retained")
-	flags.StringVar(&f.groupKey, "concurrency-key", "", "the `KEY` for the queue's per-key limit and order")
+	flags.StringVar(&f.onDuplicate, "on-duplicate", "", "the `MODE` for a job that holds the key: keep (default), or replace its args, metadata and time")
+	flags.StringVar(&f.maxDelay, "max-delay", "", "be due no later than `DURATION` after the first enqueue, however often replaced")
+	flags.StringVar(&f.groupKey, "concurrency-key", "", "the `KEY` for the queue's per-key limits, order and fairness")
 	flags.StringVar(&f.template.ConcurrencyField, "concurrency-field", "", "take each job's concurrency key from this `FIELD` of its args")
 	flags.Int64SliceVar(&f.template.Job.DependsOn, "depends-on", nil, "wait until the jobs with these `IDS` are done")
 	flags.BoolVar(&f.runRegardless, "run-regardless", false, "run once those jobs have ended, however they ended")
@@ -79,11 +88,13 @@ line, in the order of the records.`,
 	flags.Lookup("depends-on").DefValue = ""
 	cmd.MarkFlagsMutuallyExclusive("parent", "parent-field")
 	cmd.MarkFlagsMutuallyExclusive("delay", "run-at")
+	cmd.MarkFlagsMutuallyExclusive("start-by", "start-by-field")
 	cmd.MarkFlagsMutuallyExclusive("unique-key", "unique-field")
 	cmd.MarkFlagsMutuallyExclusive("concurrency-key", "concurrency-field")
 	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(fileFormats, cobra.ShellCompDirectiveNoFileComp))
 	_ = cmd.RegisterFlagCompletionFunc("unique-while",
 		cobra.FixedCompletions([]string{"pending", "unfinished", "retained"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("on-duplicate", cobra.FixedCompletions([]string{"keep", "replace"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
 
@@ -134,6 +145,9 @@ func (f *enqueueFlags) run(cmd *cobra.Command, args []string) error {
 	switch {
 	case added.Jobs == 0:
 		cmd.PrintErrf("fenceq: %s has no records, so nothing was enqueued\n", in.name)
+	case added.Duplicates > 0 && f.onDuplicate == "replace":
+		cmd.PrintErrf("fenceq: enqueued %s and met %s; a duplicate has changed the job that holds its key, unless that had started\n",
+			countOf(added.Jobs-added.Duplicates, "job"), countOf(added.Duplicates, "duplicate"))
 	case added.Duplicates > 0:
 		cmd.PrintErrf("fenceq: enqueued %s and skipped %s; a duplicate's id is that of the job that holds its key\n",
 			countOf(added.Jobs-added.Duplicates, "job"), countOf(added.Duplicates, "duplicate"))
@@ -157,12 +171,18 @@ func (f *enqueueFlags) check(cmd *cobra.Command, args []string) error {
 		return errors.New("--format, --delimiter, --encoding, --skip-rows and --no-quotes describe a --file")
 	case given("parent-field") && f.template.ParentField == "":
 		return errors.New("--parent-field is empty")
+	case given("start-by-field") && f.template.StartByField == "":
+		return errors.New("--start-by-field is empty")
+	case slices.Contains(f.template.TagFields, ""):
+		return errors.New("--tag-field is empty")
 	case f.skipRows < 0:
 		return errors.New("--skip-rows must not be negative")
 	case given("unique-while") && !given("unique-key") && f.template.UniqueField == "":
 		return errors.New("--unique-while needs --unique-key or --unique-field")
 	case !utf8.ValidString(args[0]) || !utf8.ValidString(f.queue) || !utf8.ValidString(f.uniqueKey) || !utf8.ValidString(f.groupKey):
 		return errors.New("the kind, the queue and keys must be valid UTF-8")
+	case !utf8.ValidString(strings.Join(f.template.Job.Tags, " ")):
+		return errors.New("tags must be valid UTF-8")
 	}
 	return nil
 }
@@ -202,6 +222,21 @@ func (f *enqueueFlags) fillTemplate(cmd *cobra.Command, kind string) error {
 		job.RunAt = new(time.Time)
 		if *job.RunAt, err = present.ParseTime(f.runAt, time.Local); err != nil {
 			return fmt.Errorf("--run-at %w", err)
+		}
+	}
+	if given("on-duplicate") {
+		job.OnDuplicate = &f.onDuplicate
+	}
+	if given("max-delay") {
+		job.MaxDelay = new(time.Duration)
+		if *job.MaxDelay, err = present.ParseDuration(f.maxDelay); err != nil {
+			return fmt.Errorf("--max-delay: %w", err)
+		}
+	}
+	if given("start-by") {
+		job.StartBy = new(time.Time)
+		if *job.StartBy, err = present.ParseTime(f.startBy, time.Local); err != nil {
+			return fmt.Errorf("--start-by %w", err)
 		}
 	}
 	if given("metadata") {

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,8 +28,11 @@ func jobsCommand() *cobra.Command {
 		Use:   "jobs",
 		Short: "List jobs, newest first",
 		Long: `List live jobs, the last enqueued first, and then ended jobs, the last ended
-first. If there may be more, standard error says how to go on.`,
+first. With --tag, all are in the order of enqueueing. If there may be more,
+standard error says how to go on.`,
 		Example: `  fenceq jobs --state failed --queue mail
+  fenceq jobs --tag order:4711
+  fenceq jobs --queue mail --search 'mailbox full'
   fenceq jobs --kind invoice --limit 500 --json | jq '.jobs[].args'`,
 		Args: cobra.NoArgs,
 	}
@@ -71,13 +75,38 @@ func addFilterFlags(cmd *cobra.Command, states []string) {
 	cmd.Flags().StringP("queue", "q", "", "only jobs in `QUEUE`")
 	cmd.Flags().StringP("kind", "k", "", "only jobs of `KIND`")
 	cmd.Flags().StringP("state", "s", "", "only jobs in `STATE`: "+strings.Join(states, ", "))
+	cmd.Flags().VarP(new(singleValue), "tag", "t", "only jobs with `TAG`")
+	cmd.Flags().Var(new(singleValue), "unique-key", "only jobs with the unique key `KEY`")
+	cmd.Flags().Var(new(singleValue), "concurrency-key", "only jobs with the concurrency key `KEY`")
+	cmd.Flags().Var(new(singleValue), "search", "only jobs with `TEXT` in their args or errors, in any case; not indexed")
 	_ = cmd.RegisterFlagCompletionFunc("queue", completeQueues)
 	_ = cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(states, cobra.ShellCompDirectiveNoFileComp))
 }
 
+// A singleValue is a string flag that refuses a second value: to drop the first would match other jobs than were meant.
+type singleValue struct {
+	text  string
+	given bool
+}
+
+func (v *singleValue) String() string { return v.text }
+func (v *singleValue) Type() string   { return "string" }
+
+func (v *singleValue) Set(text string) error {
+	if v.given {
+		return errors.New("it may be given only once")
+	}
+	v.text, v.given = text, true
+	return nil
+}
+
 // filterOf keeps an empty value, which the database refuses: an unset shell variable must not match every job.
 func filterOf(cmd *cobra.Command) db.FindJobsParams {
-	return db.FindJobsParams{Queue: givenFlag(cmd, "queue"), Kind: givenFlag(cmd, "kind"), State: givenFlag(cmd, "state")}
+	return db.FindJobsParams{
+		Queue: givenFlag(cmd, "queue"), Kind: givenFlag(cmd, "kind"), State: givenFlag(cmd, "state"),
+		Tag: givenFlag(cmd, "tag"), Search: givenFlag(cmd, "search"),
+		UniqueKey: givenFlag(cmd, "unique-key"), ConcurrencyKey: givenFlag(cmd, "concurrency-key"),
+	}
 }
 
 func givenFlag(cmd *cobra.Command, name string) *string {

@@ -164,6 +164,7 @@ func (j shownJob) facts() (rows [][]any) {
 	if !j.suspended() {
 		add("due", j.RunAt)
 	}
+	add("start by", j.StartBy)
 	add("started", j.StartedAt)
 	add("owner", j.Owner)
 	add("lease until", j.LeaseUntil)
@@ -171,6 +172,9 @@ func (j shownJob) facts() (rows [][]any) {
 	add("unique key", j.UniqueKey)
 	add("unique while", j.UniqueWhile)
 	add("concurrency key", j.ConcurrencyKey)
+	for _, tag := range j.Tags {
+		add("tag", tag)
+	}
 	add("depends on", strings.Trim(fmt.Sprint(j.DependsOn), "[]"))
 	if j.Args == nil {
 		add("args", "(hidden from a monitor)")

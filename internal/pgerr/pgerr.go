@@ -51,6 +51,9 @@ func Aborted(err error) bool { return is(err, "25P02") }
 // LockTimeout means that another transaction held a lock for too long.
 func LockTimeout(err error) bool { return is(err, "55P03") }
 
+// InUse means that other jobs still need the one that was to be erased.
+func InUse(err error) bool { return is(err, "55006") }
+
 // Cancelled means that the server cut the statement off, as statement_timeout and transaction_timeout do.
 func Cancelled(err error) bool { return is(err, "57014", "25P04") }
 

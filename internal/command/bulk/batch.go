@@ -4,10 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
+	"time"
 
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/command/jobfile"
+	"github.com/fenceq/fenceq/internal/command/present"
 	"github.com/fenceq/fenceq/internal/jobjson"
 )
 
@@ -21,14 +24,17 @@ const (
 type Template struct {
 	Job db.EnqueueJobParams // without its Args
 
-	// The fields of each job's args that hold its keys and its parent's id, or "".
+	// The fields of each job's args that hold its keys, its parent's id and its deadline, or "".
 	UniqueField      string
 	ConcurrencyField string
 	ParentField      string
+	StartByField     string
+
+	TagFields []string // each holds a tag or an array of them, besides those of Job
 }
 
 func (t *Template) hasFields() bool {
-	return t.UniqueField != "" || t.ConcurrencyField != "" || t.ParentField != ""
+	return t.UniqueField != "" || t.ConcurrencyField != "" || t.ParentField != "" || t.StartByField != "" || len(t.TagFields) > 0
 }
 
 type job struct {
@@ -95,7 +101,48 @@ func (e *encoder) headWithFields(args json.RawMessage) (_ jobjson.Head, err erro
 			return nil, err
 		}
 	}
+	if t.StartByField != "" {
+		if t.Job.StartBy, err = deadlineIn(fields, t.StartByField); err != nil {
+			return nil, err
+		}
+	}
+	for _, field := range t.TagFields {
+		tags, err := tagsIn(fields, field)
+		if err != nil {
+			return nil, err
+		}
+		t.Job.Tags = slices.Concat(t.Job.Tags, tags)
+	}
 	return jobjson.NewHead(&t.Job)
+}
+
+// deadlineIn returns the time that a field holds.
+func deadlineIn(fields map[string]json.RawMessage, field string) (*time.Time, error) {
+	text, err := keyIn(fields, field, "start_by")
+	if err != nil {
+		return nil, err
+	}
+	deadline, err := present.ParseTime(present.Cut(*text, 100), time.Local)
+	if err != nil {
+		return nil, fmt.Errorf("in the field %q, %w", field, err)
+	}
+	return &deadline, nil
+}
+
+// tagsIn returns the tag that a field holds, or each tag of its array.
+func tagsIn(fields map[string]json.RawMessage, field string) (tags []string, _ error) {
+	var values []json.RawMessage
+	if json.Unmarshal(fields[field], &values) != nil || values == nil {
+		values = []json.RawMessage{fields[field]}
+	}
+	for _, value := range values {
+		tag, ok := textOf(value)
+		if !ok {
+			return nil, fmt.Errorf("the record has no field %q with text, a number or an array of those, for its tags", field)
+		}
+		tags = append(tags, tag)
+	}
+	return tags, nil
 }
 
 // parentIn returns the job id that a field holds, as a number or as text.
@@ -111,16 +158,24 @@ func parentIn(fields map[string]json.RawMessage, field string) (*int64, error) {
 	return &id, nil
 }
 
-// keyIn returns a field's text, or its number as it is written.
 func keyIn(fields map[string]json.RawMessage, field, purpose string) (*string, error) {
-	switch value := fields[field]; {
-	case len(value) > 0 && value[0] == '"':
-		key := new(string)
-		return key, json.Unmarshal(value, key)
-	case len(value) > 0 && (value[0] == '-' || '0' <= value[0] && value[0] <= '9'):
-		return new(string(value)), nil
+	key, ok := textOf(fields[field])
+	if !ok {
+		return nil, fmt.Errorf("the record has no field %q with text or a number, for its %s", field, purpose)
 	}
-	return nil, fmt.Errorf("the record has no field %q with text or a number, for its %s", field, purpose)
+	return &key, nil
+}
+
+// textOf returns a JSON string's text, or a number as it is written.
+func textOf(value json.RawMessage) (text string, ok bool) {
+	switch {
+	case len(value) > 0 && value[0] == '"':
+		err := json.Unmarshal(value, &text)
+		return text, err == nil
+	case len(value) > 0 && (value[0] == '-' || '0' <= value[0] && value[0] <= '9'):
+		return string(value), true
+	}
+	return "", false
 }
 
 // batches reads records into batches until they end or ctx does.
