@@ -3978,6 +3978,32 @@ COMMENT ON FUNCTION fenceq.finish_plain_job IS
   'for any other.';
 -- +goose StatementEnd
 
+-- From functions/internal/shortcuts.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.add_new_step(job tid, step text, result jsonb, saved_before int)
+RETURNS timestamptz LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+  deadline timestamptz;
+BEGIN
+  INSERT INTO fenceq.saved_step (job_id, saved_at, position, step, status, result)
+  SELECT j.id, clock, coalesce(j.steps, 0) + 1, step, 'done', result FROM fenceq.live_job j
+  WHERE j.ctid = job AND num_nulls(j.hidden_until) = 1
+    AND coalesce(j.steps, 0) BETWEEN coalesce(saved_before, 0) AND 9999
+  ON CONFLICT DO NOTHING;
+  IF FOUND THEN
+    UPDATE fenceq.live_job j
+    SET steps = coalesce(j.steps, 0) + 1, attempt = 1,
+        lease_until = greatest(j.lease_until, clock + j.lease)
+    WHERE j.ctid = job RETURNING j.lease_until INTO deadline;
+  END IF;
+  RETURN deadline;
+END $$;
+COMMENT ON FUNCTION fenceq.add_new_step IS
+  'Internal. add_step for a job in the line and a step that will be accepted. NULL for any other.';
+-- +goose StatementEnd
+
 -- From functions/internal/specs.sql
 -- +goose StatementBegin
 CREATE OR REPLACE VIEW fenceq.new_job AS
@@ -8198,9 +8224,15 @@ CREATE OR REPLACE FUNCTION fenceq.save_step(
 RETURNS timestamptz
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  ok boolean := fenceq.check_name('step', step) AND fenceq.check_size('result', result);
+  ok boolean := fenceq.check_name('step', step);
+  job tid;
 BEGIN
-  RETURN fenceq.add_step(fenceq.fence(job_id, epoch), job_id, step, 'done', result, saved_before);
+  IF result IS NOT NULL THEN
+    ok := fenceq.check_size('result', result);
+  END IF;
+  job := fenceq.fence(job_id, epoch);
+  RETURN coalesce(fenceq.add_new_step(job, step, result, saved_before),
+                  fenceq.add_step(job, job_id, step, 'done', result, saved_before));
 END $$;
 COMMENT ON FUNCTION fenceq.save_step IS
   'Saves a step''s result, renews the lease and returns its deadline. Call it in the transaction '
@@ -12517,6 +12549,7 @@ DROP FUNCTION fenceq.add_turns;
 DROP FUNCTION fenceq.add_step;
 DROP FUNCTION fenceq.add_scheduled_job;
 DROP FUNCTION fenceq.add_plain_job;
+DROP FUNCTION fenceq.add_new_step;
 DROP FUNCTION fenceq.add_controls;
 DROP VIEW fenceq.new_job;
 DROP FUNCTION fenceq.add_children;

@@ -15,6 +15,7 @@ const declineShortcuts = `
 	CREATE OR REPLACE FUNCTION fenceq.has_plain_grant(access text, queue text) RETURNS boolean RETURN false;
 	CREATE OR REPLACE FUNCTION fenceq.add_plain_job(spec fenceq.new_job) RETURNS bigint RETURN NULL::bigint;
 	CREATE OR REPLACE FUNCTION fenceq.pick_plain_jobs(queue text, kinds text[], max_jobs int) RETURNS tid[] RETURN NULL::tid[];
+	CREATE OR REPLACE FUNCTION fenceq.add_new_step(job tid, step text, result jsonb, saved_before int) RETURNS timestamptz RETURN NULL::timestamptz;
 	CREATE OR REPLACE FUNCTION fenceq.finish_plain_job(job_id bigint, epoch bigint, result jsonb) RETURNS boolean RETURN false`
 
 // everyRow prints every column of every job, so a column that a shortcut forgets shows. Of times
@@ -23,6 +24,7 @@ const everyRow = `
 	SELECT regexp_replace(j, '"\d{4}-[^"]*"|\d{16}|"ended_by": "\d+"', 'set', 'g')
 	FROM (SELECT id, to_jsonb(l)::text || (run_at > now()) FROM live_job l
 	      UNION ALL SELECT id, to_jsonb(e)::text FROM ended_job e
+	      UNION ALL SELECT job_id, to_jsonb(s)::text FROM saved_step s
 	      UNION ALL SELECT job_id, to_jsonb(c)::text FROM past_claim c) AS r (id, j) ORDER BY id, 1`
 
 func TestTheShortcutsAgreeWithTheGeneralPaths(t *testing.T) {
@@ -32,7 +34,7 @@ func TestTheShortcutsAgreeWithTheGeneralPaths(t *testing.T) {
 	short.do("SET track_functions = 'pl'; BEGIN")
 	general.do("BEGIN")
 
-	const oldest = " FROM (SELECT id, epoch FROM live_job WHERE lease_until > clock_timestamp() ORDER BY id LIMIT 1) j"
+	const oldest = " FROM (SELECT id, epoch, steps FROM live_job WHERE lease_until > clock_timestamp() ORDER BY id LIMIT 1) j"
 	calls := []string{
 		`enqueue_job('k')`,
 		`enqueue_job('k', '{"a": 1}', max_attempts => 2, metadata => '{"m": 1}', run_regardless => true)`,
@@ -45,6 +47,7 @@ func TestTheShortcutsAgreeWithTheGeneralPaths(t *testing.T) {
 		`count(finish_job(id, epoch))` + oldest,
 		`count(finish_job(id, epoch, '{"r": 1}'))` + oldest,
 		`count(checkpoint_job(id, epoch, '1')), count(fail_job(id, epoch, 'boom', '0'))` + oldest,
+		`count(save_step(id, epoch, 'step' || coalesce(steps, 0), '1', steps))` + oldest,
 		`count(expire_lease(id))` + oldest,
 	}
 	random := rand.New(rand.NewPCG(1, 1))
@@ -56,6 +59,7 @@ func TestTheShortcutsAgreeWithTheGeneralPaths(t *testing.T) {
 
 	for shortcut, fallback := range map[string]string{
 		"add_plain_job": "insert_jobs", "pick_plain_jobs": "pick_in_line", "finish_plain_job": "move_to_history",
+		"add_new_step": "add_step",
 	} {
 		assert.True(t, short.is("pg_stat_get_xact_function_calls($1::text::regproc) > pg_stat_get_xact_function_calls($2::text::regproc)",
 			shortcut, fallback), "%s was never taken", shortcut)

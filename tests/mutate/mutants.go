@@ -123,6 +123,7 @@ var mutants = []mutant{
 	{"save_steps saves refused steps too", savedOnce, []edit{{"save_steps", `WHEN c\.verdict = 'accepted' THEN`, "WHEN true THEN"}}},
 	{"a second save does not raise", savedOnce, []edit{{"add_step", `PERFORM fenceq\.refuse_step\([a-z_, ]+\)`, "RETURN now()"}}},
 	{"lost steps go unnoticed", rewound, []edit{{"step_verdict", `< saved_before`, "< 0"}}},
+	{"shortcut: lost steps go unnoticed", rewound, []edit{{"add_new_step", `coalesce\(saved_before, 0\)`, "0"}}},
 	{"a half-pruned job is retried", halfPruned, []edit{{"revive_job", `h\.job_id = job_id`, "false"}}},
 	{"a replayed wait is not answered from its step", inOrder, []edit{{"await", `AND s\.step = step`, "AND false"}}},
 

@@ -135,3 +135,26 @@ END $$;
 COMMENT ON FUNCTION fenceq.finish_plain_job IS
   'Internal. The fence and move_to_history for a running job whose end concerns no other job. False '
   'for any other.';
+
+CREATE FUNCTION fenceq.add_new_step(job tid, step text, result jsonb, saved_before int)
+RETURNS timestamptz LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+  deadline timestamptz;
+BEGIN
+  INSERT INTO fenceq.saved_step (job_id, saved_at, position, step, status, result)
+  SELECT j.id, clock, coalesce(j.steps, 0) + 1, step, 'done', result FROM fenceq.live_job j
+  WHERE j.ctid = job AND num_nulls(j.hidden_until) = 1
+    AND coalesce(j.steps, 0) BETWEEN coalesce(saved_before, 0) AND 9999
+  ON CONFLICT DO NOTHING;
+  IF FOUND THEN
+    UPDATE fenceq.live_job j
+    SET steps = coalesce(j.steps, 0) + 1, attempt = 1,
+        lease_until = greatest(j.lease_until, clock + j.lease)
+    WHERE j.ctid = job RETURNING j.lease_until INTO deadline;
+  END IF;
+  RETURN deadline;
+END $$;
+COMMENT ON FUNCTION fenceq.add_new_step IS
+  'Internal. add_step for a job in the line and a step that will be accepted. NULL for any other.';

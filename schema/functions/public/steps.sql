@@ -5,9 +5,15 @@ CREATE FUNCTION fenceq.save_step(
 RETURNS timestamptz
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  ok boolean := fenceq.check_name('step', step) AND fenceq.check_size('result', result);
+  ok boolean := fenceq.check_name('step', step);
+  job tid;
 BEGIN
-  RETURN fenceq.add_step(fenceq.fence(job_id, epoch), job_id, step, 'done', result, saved_before);
+  IF result IS NOT NULL THEN
+    ok := fenceq.check_size('result', result);
+  END IF;
+  job := fenceq.fence(job_id, epoch);
+  RETURN coalesce(fenceq.add_new_step(job, step, result, saved_before),
+                  fenceq.add_step(job, job_id, step, 'done', result, saved_before));
 END $$;
 COMMENT ON FUNCTION fenceq.save_step IS
   'Saves a step''s result, renews the lease and returns its deadline. Call it in the transaction '
