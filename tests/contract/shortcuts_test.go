@@ -61,7 +61,7 @@ func TestTheShortcutsAgreeWithTheGeneralPaths(t *testing.T) {
 		"add_plain_job": "insert_jobs", "pick_plain_jobs": "pick_in_line", "finish_plain_job": "move_to_history",
 		"add_new_step": "add_step",
 	} {
-		assert.True(t, short.is("pg_stat_get_xact_function_calls($1::text::regproc) > pg_stat_get_xact_function_calls($2::text::regproc)",
+		assert.True(t, short.is("pg_stat_get_xact_function_calls($1::text::regproc) > coalesce(pg_stat_get_xact_function_calls($2::text::regproc), 0)",
 			shortcut, fallback), "%s was never taken", shortcut)
 	}
 }
