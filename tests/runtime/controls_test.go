@@ -88,7 +88,9 @@ func TestTagsDeadlineAndMaxDelayAreStored(t *testing.T) {
 		assert.Equal(t, tags, stored(jobs.Tags(tags[3:]...), jobs.Tags(tags[:4]...)).Tags)
 
 		deadline := time.Date(2099, 1, 31, 9, 0, 0, 0, time.FixedZone("", 3600))
-		assert.Equal(t, deadline.UTC(), stored(jobs.StartBy(deadline)).StartBy.UTC())
+		startBy := stored(jobs.StartBy(deadline)).StartBy
+		require.NotNil(t, startBy)
+		assert.Equal(t, deadline.UTC(), startBy.UTC())
 		assert.Nil(t, stored(jobs.StartBy(deadline), jobs.StartBy(time.Time{})).StartBy)
 
 		capped := stored(jobs.After(time.Hour), jobs.MaxDelay(0))
@@ -162,12 +164,12 @@ func TestAWorkerNeverStartsALateJob(t *testing.T) {
 	pool := testdb.New(t)
 	now := testdb.Get[time.Time](t, pool, "SELECT clock_timestamp()")
 	late, inTime := enqueue(t, pool, jobs.StartBy(now)), enqueue(t, pool, jobs.StartBy(now.Add(never)))
-	w := start(t, pool, jobs.Config{}, work.Handle(func(_ context.Context, j *job) error {
+	// This returns although the second deadline is still ahead.
+	drain(t, pool, jobs.Config{}, work.Handle(func(_ context.Context, j *job) error {
 		assert.Equal(t, inTime, j.ID)
 		assert.True(t, getJob(t, pool, j.ID).CreatedAt.Equal(j.EnqueuedAt))
 		return nil
 	}))
-	w.expect("done")
 	assert.ErrorContains(t, jobs.Wait(t.Context(), pool, late, nil), "start_by")
 	assert.Equal(t, "cancelled 0", standing(t, pool, late))
 	assert.Equal(t, "done 1", standing(t, pool, inTime))
