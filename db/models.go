@@ -288,7 +288,7 @@ type Step struct {
 
 // Always empty. Names the columns that maintain returns.
 type Task struct {
-	// prune_jobs, prune_wakeups and, if there is such work, settle_dependents, read_notices and prune_key_starts. More may be added.
+	// prune_jobs, prune_wakeups and, if there is such work, settle_dependents, read_notices, prune_key_starts, fire_schedules and reject_schedules. More may be added.
 	Task string
 	// About how many rows the task dealt with.
 	Count int64

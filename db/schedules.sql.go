@@ -95,6 +95,23 @@ func (q *Queries) DueSchedules(ctx context.Context, arg DueSchedulesParams) ([]D
 	return items, nil
 }
 
+const fireSchedules = `-- name: FireSchedules :one
+SELECT least(fenceq.fire_schedules(), $1::interval)::interval AS sleep
+`
+
+type FireSchedulesParams struct {
+	AtMost time.Duration
+}
+
+// FireSchedules fires the due schedules of the caller's queues. It returns how long the caller may sleep
+// before it calls again, which is at most AtMost.
+func (q *Queries) FireSchedules(ctx context.Context, arg FireSchedulesParams) (time.Duration, error) {
+	row := q.db.QueryRow(ctx, fireSchedules, arg.AtMost)
+	var sleep time.Duration
+	err := row.Scan(&sleep)
+	return sleep, err
+}
+
 const listSchedules = `-- name: ListSchedules :many
 SELECT name, cron, time_zone, every, paused, next_tick, last_tick, last_job_id, error, queue, kind, args, metadata, priority, max_attempts, unique_key, unique_while, concurrency_key FROM fenceq.schedules ORDER BY name
 `

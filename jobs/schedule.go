@@ -9,7 +9,6 @@ import (
 
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/pgerr"
-	"github.com/fenceq/fenceq/internal/scheduler"
 	"github.com/fenceq/fenceq/internal/session"
 )
 
@@ -58,9 +57,6 @@ func setSchedule(ctx context.Context, conn db.DBTX, name string, when Timing, r 
 	case when == Timing{}:
 		return errors.New("the Timing is empty; make it with Cron or Every")
 	case when.cron != nil:
-		if _, err := scheduler.ParseCron(*when.cron, *when.zone); err != nil {
-			return err
-		}
 		when.zone = orNull(when.zone)
 	}
 	return session.Borrow(conn).SetSchedule(ctx, db.SetScheduleParams{

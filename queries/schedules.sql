@@ -32,6 +32,11 @@ SELECT fenceq.resume_schedule(name => sqlc.arg(name)::text)::boolean AS found;
 -- ListSchedules returns the schedules by name.
 SELECT * FROM fenceq.schedules ORDER BY name;
 
+-- name: FireSchedules :one
+-- FireSchedules fires the due schedules of the caller's queues. It returns how long the caller may sleep
+-- before it calls again, which is at most AtMost.
+SELECT least(fenceq.fire_schedules(), sqlc.arg(at_most)::interval)::interval AS sleep;
+
 -- name: DueSchedules :many
 -- DueSchedules returns the schedules that need AdvanceSchedule now, or will within that time.
 SELECT * FROM fenceq.due_schedules(within => sqlc.arg(within)::interval);

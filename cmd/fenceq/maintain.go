@@ -54,7 +54,7 @@ type maintainer struct {
 }
 
 func (m maintainer) keeper() housekeeping.Keeper {
-	return housekeeping.Keeper{Call: m.call, Log: m.log}
+	return housekeeping.Keeper{Call: m.call}
 }
 
 // call gives up on a network that has gone silent. It opens no transaction, in

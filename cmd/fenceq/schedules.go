@@ -11,7 +11,6 @@ import (
 
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/command/present"
-	"github.com/fenceq/fenceq/internal/scheduler"
 )
 
 func init() { register(schedulesCommand) }
@@ -21,7 +20,7 @@ func schedulesCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "schedules",
 		Short: "List and change recurring jobs",
-		Long: `List and change schedules. They are fired by any Go worker, fenceq work or
+		Long: `List and change schedules. They are fired by any worker, fenceq work or
 fenceq maintain, which notice a change within a second.`,
 		Example: `  fenceq schedules
   fenceq schedules set nightly report --cron '5 2 * * *' --time-zone Europe/Berlin
@@ -139,10 +138,9 @@ the schedule keeps its next tick, and a pause always stays.`,
 			}
 			set.Every = &interval
 		} else {
-			if _, err := scheduler.ParseCron(*cron, *zone); err != nil {
-				return exitWith(exitUsage, err)
+			if set.Cron = cron; *zone != "" {
+				set.TimeZone = zone
 			}
-			set.Cron, set.TimeZone = cron, zone
 		}
 		if err := c.SetSchedule(ctx, set); err != nil {
 			return err

@@ -4,84 +4,75 @@ package housekeeping
 
 import (
 	"context"
-	"errors"
-	"log/slog"
 	"math/rand/v2"
 	"sync"
 	"time"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/internal/retry"
-	"github.com/fenceq/fenceq/internal/scheduler"
 )
 
 const (
+	schedulePoll  = time.Second      // how soon a new or changed schedule is noticed
 	maintainEvery = 10 * time.Second // on average
-	onceLimit     = 30 * time.Second // for a chore whose work falls due as fast as it is done
+	onceLimit     = 30 * time.Second // for work that falls due as fast as it is done
 )
 
 // A Keeper does the chores for every queue that its role may work.
 type Keeper struct {
-	Call scheduler.Caller
-	Log  *slog.Logger
+	// Call runs fn once against the database.
+	Call func(ctx context.Context, fn func(context.Context, *db.Queries) error) error
 }
 
 // Counts says how much each task did, by the task's name.
 type Counts map[string]int64
 
-type chore struct {
-	activity string // completes "cannot ..." in the log
-
-	// step does a bounded amount of work and adds it to counts. It says how long
-	// the chore can rest, also beside an error. Zero means that more is to be done.
-	step func(ctx context.Context, counts Counts) (rest time.Duration, err error)
-}
-
-func (k Keeper) chores() []chore {
-	return []chore{
-		{"fire schedules", k.fireSchedules},
-		{"run housekeeping", k.maintain},
-	}
-}
-
 // Run repeats the chores side by side until ctx ends. It gives each error to report, and goes on.
 func (k Keeper) Run(ctx context.Context, report func(activity string, err error)) {
-	var running sync.WaitGroup
-	for _, c := range k.chores() {
-		running.Go(func() {
-			for ctx.Err() == nil {
-				rest, err := c.step(ctx, Counts{})
-				if err != nil && ctx.Err() == nil {
-					report(c.activity, err)
-				}
-				retry.Sleep(ctx, rest)
+	// A step does a bounded amount of work, and says how long to rest, also beside an error.
+	repeat := func(activity string, step func() (rest time.Duration, err error)) {
+		for ctx.Err() == nil {
+			rest, err := step()
+			if err != nil && ctx.Err() == nil {
+				report(activity, err)
 			}
-		})
+			retry.Sleep(ctx, rest)
+		}
 	}
+	var running sync.WaitGroup
+	running.Go(func() {
+		repeat("fire schedules", func() (time.Duration, error) { return k.fireSchedules(ctx) })
+	})
+	running.Go(func() {
+		repeat("run housekeeping", func() (time.Duration, error) { return k.maintain(ctx, Counts{}) })
+	})
 	running.Wait()
 }
 
-// Once does what is due now. A chore that fails does not keep the others from running.
+// Once does what is due now, schedules included.
 func (k Keeper) Once(ctx context.Context) (Counts, error) {
-	counts := Counts{}
-	var errs error
-	for _, c := range k.chores() {
-		for end := time.Now().Add(onceLimit); time.Now().Before(end); {
-			rest, err := c.step(ctx, counts)
-			errs = errors.Join(errs, err)
-			if err != nil || rest > 0 {
-				break
-			}
+	counts := Counts{"fire_schedules": 0, "reject_schedules": 0}
+	for end := time.Now().Add(onceLimit); time.Now().Before(end); {
+		if rest, err := k.maintain(ctx, counts); err != nil || rest > 0 {
+			return counts, err
 		}
 	}
-	return counts, errs
+	return counts, nil
 }
 
-func (k Keeper) fireSchedules(ctx context.Context, counts Counts) (time.Duration, error) {
-	pass, err := scheduler.Pass(ctx, k.Call, k.Log)
-	counts["fire_schedules"] += int64(pass.Fired)
-	counts["reject_schedules"] += int64(pass.Rejected)
-	return pass.Wait, err
+func (k Keeper) fireSchedules(ctx context.Context) (rest time.Duration, err error) {
+	err = k.Call(ctx, func(ctx context.Context, q *db.Queries) (err error) {
+		rest, err = q.FireSchedules(ctx, db.FireSchedulesParams{AtMost: schedulePoll})
+		return err
+	})
+	switch {
+	case pgerr.SerializationFailure(err): // another process fired the schedule first
+		return schedulePoll / 4, nil
+	case err != nil:
+		return schedulePoll, err
+	}
+	return rest, nil
 }
 
 func (k Keeper) maintain(ctx context.Context, counts Counts) (time.Duration, error) {

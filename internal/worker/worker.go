@@ -122,7 +122,7 @@ func (w *worker) work(ctx context.Context) (err error) {
 			stop()
 		})
 	}
-	keeper := housekeeping.Keeper{Call: w.conns.callForChore, Log: w.cfg.Logger}
+	keeper := housekeeping.Keeper{Call: w.conns.callForChore}
 	w.background.Go(func() { keeper.Run(ctx, w.conns.report) })
 	if w.pollsTogether() {
 		w.background.Go(func() { w.pollTogether(ctx) })

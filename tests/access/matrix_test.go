@@ -57,6 +57,7 @@ var matrix = map[string]struct{ who, args string }{
 	"update_queue_limits": {"operator", "($queue, fair => true)"},
 	"expire_wait":         {"operator", "($job)"},
 	"maintain":            {"worker operator", "()"},
+	"fire_schedules":      {"worker operator", "()"},
 	"due_schedules":       {"worker operator", "()"},
 	"advance_schedule":    {"worker operator", "($queue, $revision)"},
 	"cancel_job":          {"operator", "($job)"},

@@ -332,6 +332,7 @@ func (h *history) maintain() {
 	name, state, prunes := h.someQueue(), oneOf(h, "done", "cancelled", "failed"), !h.maybe()
 	h.queues[name].prunes[state] = prunes
 	h.same("", "set_retention($1, $2, CASE WHEN $3 THEN interval '0' END)", name, state, prunes)
+	h.planSchedules()
 	pruned := h.prune()
 	h.saw("pruned", pruned > 0)
 	for count := 1; count > 0; pruned -= count {

@@ -105,6 +105,7 @@ func TestTheDatabaseAgreesWithTheModel(t *testing.T) {
 		add(1, h.setSchedule)
 		add(1, h.changeSchedule)
 		add(2, h.advanceSchedule)
+		add(1, h.fireSchedules)
 		add(2, h.saveStep)
 		add(1, h.saveAndSetStep)
 		add(1, func() { h.getSteps(); h.stepKey(); h.findRewound() })

@@ -19,7 +19,7 @@ type schedule struct {
 func (h *history) someSchedule() string { return oneOf(h, "s", "s", "t") }
 
 func (h *history) setSchedule() {
-	name, job, cron := h.someSchedule(), h.someSpec(), oneOf(h, "@daily", "@hourly", "")
+	name, job, cron := h.someSchedule(), h.someSpec(), oneOf(h, "0 12 * 2 MON#5", "0 0 * 2 MON#5", "")
 	job.Delay, job.DependsOn, job.RunRegardless, job.ParentID = "", nil, false, 0
 	if h.schedules[name] == nil {
 		h.schedules[name] = &schedule{broken: true}
@@ -50,7 +50,7 @@ func (h *history) readSchedules() {
 		Name     string
 		Revision int64
 		Due      bool
-	}](h, "name, revision, due_at <= clock FROM due_schedules('1 day') ORDER BY name")
+	}](h, "name, revision, due_at <= clock FROM due_schedules('40 years') ORDER BY name")
 	want := slices.DeleteFunc(slices.Sorted(maps.Keys(h.schedules)), func(name string) bool {
 		return h.schedules[name].paused || h.schedules[name].broken
 	})
@@ -59,6 +59,36 @@ func (h *history) readSchedules() {
 		require.Equal(h.t, []any{name, h.schedules[name].due}, []any{got[i].Name, got[i].Due})
 		h.schedules[name].revision, h.revisions[name] = got[i].Revision, got[i].Revision
 	}
+}
+
+// fireSchedules may first let the tick of an interval come.
+func (h *history) fireSchedules() {
+	name := h.someSchedule()
+	s := h.schedules[name]
+	ticks := s != nil && s.cron == "" && !s.paused && h.maybe()
+	if ticks {
+		_, err := h.conn.Exec(h.t.Context(), "UPDATE timetable SET due_at = now(), next_tick = now() WHERE name = $1", name)
+		require.NoError(h.t, err)
+	}
+	h.same(h.planSchedules(), "fire_schedules() IS NOT NULL")
+	if ticks {
+		s.revision = 0
+		h.added([]spec{s.spec}, column[int64](h, "last_job_id FROM schedules WHERE name = $1", name))
+	}
+}
+
+// planSchedules is what fire_schedules and maintain do to cron schedules. It reports whether any
+// schedule has a tick to come.
+func (h *history) planSchedules() (active bool) {
+	for _, s := range h.schedules {
+		if s.paused || s.broken {
+			continue
+		}
+		if active = true; s.due {
+			s.due, s.revision = false, 0
+		}
+	}
+	return active
 }
 
 // advanceSchedule is a scheduler, which may have slept since it read the schedules.

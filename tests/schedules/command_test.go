@@ -54,10 +54,11 @@ func TestMaintainOnceFiresAndPrunes(t *testing.T) {
 	s := newSite(t)
 	s.set(jobs.Every(time.Hour), "sales")
 	s.elapse(time.Hour)
-	s.exec(`SELECT fenceq.set_schedule('bad', 'report', cron => 'at noon'), fenceq.set_retention('default', 'cancelled', '0')`)
+	s.exec(`SELECT fenceq.set_retention('default', 'cancelled', '0')`)
+	s.setUnread("bad", "at noon", "UTC")
 	s.exec(`SELECT fenceq.cancel_job(fenceq.enqueue_job('old'))`)
 	out := s.fenceq(0, "maintain", "--once")
-	for _, want := range []string{"fire_schedules 1\n", "reject_schedules 1\n", "prune_jobs 1\n", "schedule=bad"} {
+	for _, want := range []string{"fire_schedules 1\n", "reject_schedules 1\n", "prune_jobs 1\n"} {
 		assert.Contains(t, out, want)
 	}
 	assert.Len(t, s.ticks(), 1)

@@ -2,7 +2,6 @@ package schedules_test
 
 import (
 	"context"
-	"log/slog"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -20,7 +19,6 @@ func TestHousekeepingGoesOnAfterASmallBatchThatWasCutShort(t *testing.T) {
 		SELECT fenceq.set_retention(q, 'cancelled', '0'), fenceq.cancel_job(fenceq.enqueue_job('k', queue => q))
 		FROM unnest('{a,b,c}'::text[]) q`)
 	keeper := housekeeping.Keeper{
-		Log: slog.Default(),
 		Call: func(ctx context.Context, fn func(context.Context, *db.Queries) error) error {
 			return fn(ctx, db.New(pool))
 		},

@@ -7,11 +7,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/fenceq/fenceq/db"
-	"github.com/fenceq/fenceq/internal/scheduler"
 	"github.com/fenceq/fenceq/internal/testkit/testdb"
 	"github.com/fenceq/fenceq/jobs"
 )
@@ -76,16 +76,32 @@ func (s site) advance(step db.AdvanceScheduleParams) string {
 	return verdict
 }
 
-func (s site) tryPass() (scheduler.Result, error) {
-	call := func(ctx context.Context, fn func(context.Context, *db.Queries) error) error { return fn(ctx, s.q) }
-	return scheduler.Pass(s.Context(), call, slog.Default())
+// fire calls fire_schedules, and returns how many jobs that added.
+func (s site) fire() int {
+	s.Helper()
+	before := len(s.ticks())
+	s.sleep()
+	return len(s.ticks()) - before
 }
 
-func (s site) pass() scheduler.Result {
+// sleep calls fire_schedules, and returns its result.
+func (s site) sleep() *time.Duration {
 	s.Helper()
-	result, err := s.tryPass()
+	return testdb.Get[*time.Duration](s, s.pool, "SELECT fenceq.fire_schedules()")
+}
+
+// step is what a scheduler that has read an interval's row would pass to advance_schedule.
+func step(row db.DueSchedule) db.AdvanceScheduleParams {
+	return db.AdvanceScheduleParams{Name: row.Name, Revision: row.Revision}
+}
+
+// begin opens a transaction that lasts until the test ends.
+func (s site) begin() pgx.Tx {
+	s.Helper()
+	tx, err := s.pool.Begin(s.Context())
 	require.NoError(s, err)
-	return result
+	s.Cleanup(func() { _ = tx.Rollback(context.Background()) })
+	return tx
 }
 
 // ticks returns the tick of each job, in order.

@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fenceq/fenceq/db"
-	"github.com/fenceq/fenceq/internal/scheduler"
 	"github.com/fenceq/fenceq/internal/testkit/testdb"
 	"github.com/fenceq/fenceq/jobs"
 )
@@ -70,10 +69,13 @@ func TestEachRoleHasItsPartOfASchedule(t *testing.T) {
 	s.elapse(time.Hour)
 	stranger := as("operator", "other")
 	assert.Empty(t, stranger.due())
+	assert.Nil(t, stranger.sleep())
+	stranger.exec(`SELECT fenceq.maintain()`)
+	assert.Empty(t, s.ticks(), "both fire only the caller's queues")
 	listed, err := stranger.q.ListSchedules(t.Context())
 	require.NoError(t, err)
 	assert.Empty(t, listed)
-	_, err = stranger.q.AdvanceSchedule(t.Context(), scheduler.Plan(s.due()[0]))
+	_, err = stranger.q.AdvanceSchedule(t.Context(), step(s.due()[0]))
 	assert.ErrorContains(t, err, "42501")
 	for _, call := range []string{
 		`set_schedule('s', 'report', every => '1h', queue => 'other')`, `set_schedule('new', 'report', every => '1h')`,
@@ -86,7 +88,11 @@ func TestEachRoleHasItsPartOfASchedule(t *testing.T) {
 	}
 
 	for _, role := range []site{worker, operator} {
-		assert.Equal(t, 1, role.pass().Fired, "without being a producer")
+		before := len(s.ticks())
+		role.sleep()
+		assert.Empty(t, s.due(), "fired without being a producer")
+		assert.Len(t, s.ticks(), before+1)
+		s.exec(`SELECT fenceq.cancel_job(last_job_id) FROM fenceq.schedules`)
 		s.elapse(time.Hour)
 	}
 }

@@ -24,7 +24,7 @@ func TestSettingAScheduleRepairsAWrongNextTick(t *testing.T) {
 	far := time.Date(9000, 1, 1, 0, 0, 0, 0, time.UTC)
 	require.Equal(t, "planned", s.advance(db.AdvanceScheduleParams{Name: "s", Revision: s.due()[0].Revision, NextTick: &far}))
 	s.set(jobs.Cron("@hourly", ""), "sales")
-	s.await(func() bool { s.pass(); return s.schedule().NextTick != nil })
+	s.await(func() bool { s.fire(); return s.schedule().NextTick != nil })
 	assert.WithinDuration(t, time.Now(), *s.schedule().NextTick, time.Hour)
 }
 
@@ -34,10 +34,10 @@ func TestSettingAScheduleRepairsItAfterTheClockWasAhead(t *testing.T) {
 			s := newSite(t)
 			s.set(timing, "sales")
 			s.elapse(time.Hour)
-			s.await(func() bool { return s.pass().Fired == 1 })
+			s.await(func() bool { return s.fire() == 1 })
 			s.stepBack(time.Hour)
 			s.set(timing, "sales")
-			s.await(func() bool { s.pass(); return s.schedule().NextTick != nil })
+			s.await(func() bool { s.fire(); return s.schedule().NextTick != nil })
 			assert.Less(t, time.Until(*s.schedule().NextTick), time.Minute)
 		})
 	}
@@ -48,7 +48,7 @@ func TestACronTickThatFiredEarlyDoesNotFireAgain(t *testing.T) {
 	s.set(jobs.Cron("@yearly", ""), "sales")
 	for range 2 {
 		s.elapse(2 * 366 * 24 * time.Hour)
-		s.pass()
+		s.fire()
 		assert.Empty(t, s.due())
 		assert.Len(t, s.ticks(), 1)
 	}

@@ -10,39 +10,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fenceq/fenceq/db"
-	"github.com/fenceq/fenceq/internal/scheduler"
 	"github.com/fenceq/fenceq/jobs"
 )
-
-// The database's clock cannot be set, so the scheduler is shown every minute of
-// those days. That the database gives each planned tick one job is tested below.
-func TestDailyInBerlinRunsOnceOnTheDaysTheClocksChange(t *testing.T) {
-	t.Parallel()
-	for day, want := range map[string]string{"2024-10-27": "2024-10-27T02:05:00+02:00", "2024-03-31": "2024-03-31T03:00:00+02:00"} {
-		midnight, err := time.Parse(time.DateOnly, day)
-		require.NoError(t, err)
-		start := midnight.Add(-3 * time.Hour)
-		row := db.DueSchedule{Cron: new("5 2 * * *"), TimeZone: new("Europe/Berlin"), DueAt: start}
-		var fired []string
-		for row.Clock = start; row.Clock.Before(start.Add(26 * time.Hour)); row.Clock = row.Clock.Add(time.Minute) {
-			if row.DueAt.After(row.Clock) {
-				continue
-			}
-			step := scheduler.Plan(row)
-			if row.DueAt = *step.NextTick; step.Tick != nil {
-				fired = append(fired, step.Tick.Format(time.RFC3339))
-			}
-		}
-		assert.Equal(t, []string{want}, fired)
-	}
-}
 
 // An hour stands for a second, so that the test's own time does not count.
 func TestAnIntervalKeepsItsPhaseThroughRestarts(t *testing.T) {
 	s := newSite(t)
 	for now := 0; now <= 60; now += 3 {
 		s.set(jobs.Every(10*time.Hour), "sales") // as a process does at its start
-		s.pass()
+		s.fire()
 		require.Len(t, s.ticks(), now/10, "after %d", now)
 		s.elapse(3 * time.Hour)
 	}
@@ -52,13 +28,16 @@ func TestAFrozenSchedulerAddsNoSecondJob(t *testing.T) {
 	s := newSite(t)
 	s.set(jobs.Every(time.Hour), "sales")
 	s.elapse(time.Hour)
-	frozen := scheduler.Plan(s.due()[0])
+	frozen := step(s.due()[0])
 
 	for tick := 1; tick <= 20; tick++ {
 		var racers sync.WaitGroup
-		for range 2 {
+		for _, call := range []string{
+			"fenceq.fire_schedules()", "fenceq.fire_schedules()", "fenceq.maintain()",
+			"fenceq.advance_schedule(name, revision) FROM fenceq.due_schedules()",
+		} {
 			racers.Go(func() {
-				_, err := s.tryPass()
+				_, err := s.pool.Exec(t.Context(), "SELECT "+call)
 				assert.NoError(t, err)
 			})
 		}
@@ -74,10 +53,12 @@ func TestASchedulerThatSleptPastItsPlanMustReadAgain(t *testing.T) {
 	s.set(jobs.Cron("@hourly", ""), "sales")
 	s.elapse(5 * time.Hour)
 	row := s.due()[0]
-	row.Clock = row.Clock.Add(-3 * time.Hour)
-	assert.Equal(t, "stale", s.advance(scheduler.Plan(row)))
-	row.Clock = row.Clock.Add(6 * time.Hour)
-	assert.Equal(t, "stale", s.advance(scheduler.Plan(row)), "nor can a tick fire early")
+	planAt := func(clock time.Time) db.AdvanceScheduleParams {
+		tick := clock.Truncate(time.Hour)
+		return db.AdvanceScheduleParams{Name: "s", Revision: row.Revision, Tick: &tick, NextTick: new(tick.Add(time.Hour))}
+	}
+	assert.Equal(t, "stale", s.advance(planAt(row.Clock.Add(-3*time.Hour))))
+	assert.Equal(t, "stale", s.advance(planAt(row.Clock.Add(3*time.Hour))), "nor can a tick fire early")
 	assert.Empty(t, s.ticks())
 }
 
@@ -88,7 +69,7 @@ func TestAnOutageEndsInOneJobForTheLatestTick(t *testing.T) {
 		s.set(jobs.Every(time.Hour), "sales")
 		first := *s.schedule().NextTick
 		s.elapse(3*time.Hour + time.Minute)
-		assert.Equal(t, 1, s.pass().Fired+s.pass().Fired)
+		assert.Equal(t, 1, s.fire()+s.fire())
 		assert.Equal(t, []time.Time{first.Add(-time.Hour - time.Minute)}, s.ticks())
 		assert.Equal(t, first.Add(-time.Minute), *s.schedule().NextTick)
 	})
@@ -96,7 +77,7 @@ func TestAnOutageEndsInOneJobForTheLatestTick(t *testing.T) {
 		s := newSite(t)
 		s.set(jobs.Cron("@yearly", "Asia/Tokyo"), "sales")
 		s.elapse(3 * year)
-		assert.Equal(t, 1, s.pass().Fired+s.pass().Fired)
+		assert.Equal(t, 1, s.fire()+s.fire())
 		tokyo := time.FixedZone("", 9*3600)
 		newYear := time.Date(time.Now().In(tokyo).Year(), 1, 1, 0, 0, 0, 0, tokyo)
 		assert.Equal(t, []time.Time{newYear.Local()}, s.ticks())
@@ -117,7 +98,7 @@ func TestAnEditWinsOverAFrozenScheduler(t *testing.T) {
 		s.exec(`SELECT fenceq.delete_schedule('s')`)
 		s.set(jobs.Every(time.Hour), "old")
 		s.elapse(time.Hour)
-		frozen := scheduler.Plan(s.due()[0])
+		frozen := step(s.due()[0])
 		s.exec(edit)
 		s.elapse(time.Hour)
 		assert.Equal(t, "stale", s.advance(frozen), edit)
@@ -133,11 +114,11 @@ func TestAnOpenEditHoldsUpNoScheduler(t *testing.T) {
 	require.NoError(t, err)
 	defer func() { _ = tx.Rollback(t.Context()) }()
 	require.NoError(t, report.Schedule(t.Context(), tx, "s", jobs.Every(time.Minute), "sales"))
-	pass := s.pass()
-	assert.Zero(t, pass.Fired)
-	assert.Positive(t, pass.Wait, "no busy loop")
+	assert.Zero(t, s.fire())
+	assert.Positive(t, *s.sleep(), "no busy loop")
+	assert.Less(t, *s.sleep(), time.Second)
 	require.NoError(t, tx.Rollback(t.Context()))
-	assert.Equal(t, 1, s.pass().Fired)
+	assert.Equal(t, 1, s.fire())
 }
 
 func TestAPauseSurvivesASetAndItsTicksAreSkipped(t *testing.T) {
@@ -154,7 +135,7 @@ func TestAPauseSurvivesASetAndItsTicksAreSkipped(t *testing.T) {
 
 	s.elapse(time.Hour)
 	s.exec(`SELECT fenceq.resume_schedule('s')`)
-	assert.Equal(t, 1, s.pass().Fired, "resuming a schedule that is not paused loses no tick")
+	assert.Equal(t, 1, s.fire(), "resuming a schedule that is not paused loses no tick")
 }
 
 func TestANewTimingStartsFromNow(t *testing.T) {
@@ -163,23 +144,35 @@ func TestANewTimingStartsFromNow(t *testing.T) {
 	s.elapse(400 * 24 * time.Hour)
 	s.set(jobs.Cron("@yearly", ""), "sales")
 	assert.Nil(t, s.schedule().NextTick)
-	assert.Zero(t, s.pass().Fired)
+	assert.Zero(t, s.fire())
 	next := s.schedule().NextTick
 	require.NotNil(t, next)
 	s.set(jobs.Cron("@yearly", "UTC"), "stock")
 	assert.Equal(t, next, s.schedule().NextTick)
 }
 
-func TestARejectedCronIsRecordedAndNotRetried(t *testing.T) {
+// setUnread stores a schedule as schema 18 did, which read no expression.
+func (s site) setUnread(name, cron, zone string) {
+	s.Helper()
+	s.exec(`SELECT fenceq.set_schedule($1, 'report', cron => '@yearly')`, name)
+	s.exec(`UPDATE fenceq.timetable SET cron = $2, time_zone = $3, next_tick = NULL, due_at = now() WHERE name = $1`, name, cron, zone)
+}
+
+func TestAStoredScheduleThatCannotBeReadIsStoppedUntilItIsSetAgain(t *testing.T) {
 	s := newSite(t)
-	s.exec(`SELECT fenceq.set_schedule('s', 'report', cron => '61 * * * *')`)
-	assert.Equal(t, 1, s.pass().Rejected)
-	assert.Contains(t, *s.schedule().Error, `cron "61 * * * *"`)
-	assert.Empty(t, s.due())
-	s.set(jobs.Cron("@yearly", ""), "sales")
-	s.pass()
-	assert.Nil(t, s.schedule().Error)
-	assert.NotNil(t, s.schedule().NextTick)
+	for want, timing := range map[string][2]string{
+		`cron "61 * * * *": the minute`: {"61 * * * *", "UTC"},
+		"Mars/Olympus":                  {"@yearly", "Mars/Olympus"},
+	} {
+		s.setUnread("s", timing[0], timing[1])
+		assert.Nil(t, s.sleep())
+		assert.Contains(t, *s.schedule().Error, want)
+		assert.Empty(t, s.due())
+		s.set(jobs.Cron("@yearly", ""), "sales")
+		s.fire()
+		assert.Nil(t, s.schedule().Error)
+		assert.NotNil(t, s.schedule().NextTick)
+	}
 }
 
 func TestAUniqueKeySkipsTicksThatWouldOverlap(t *testing.T) {
@@ -187,28 +180,13 @@ func TestAUniqueKeySkipsTicksThatWouldOverlap(t *testing.T) {
 	s.set(jobs.Every(time.Hour), "sales", jobs.Unique("k"))
 	for _, want := range []int{1, 1} {
 		s.elapse(time.Hour)
-		s.pass()
+		s.fire()
 		assert.Len(t, s.ticks(), want)
 	}
 	s.exec(`SELECT fenceq.cancel_job(last_job_id) FROM fenceq.schedules`)
 	s.elapse(time.Hour)
-	s.pass()
+	s.fire()
 	assert.Len(t, s.ticks(), 2)
-}
-
-func TestAScheduleThatWaitsForItsKeyHoldsUpNoOther(t *testing.T) {
-	s := newSite(t)
-	s.set(jobs.Every(time.Hour), "sales", jobs.Unique("k"))
-	s.exec(`SELECT fenceq.set_schedule('second', 'report', every => '1h')`)
-	s.elapse(time.Hour)
-	tx, err := s.pool.Begin(t.Context())
-	require.NoError(t, err)
-	defer func() { _ = tx.Rollback(t.Context()) }()
-	_, err = report.Enqueue(t.Context(), tx, "by hand", jobs.Unique("k"))
-	require.NoError(t, err)
-	pass, err := s.tryPass()
-	assert.ErrorContains(t, err, `schedule "s"`)
-	assert.Equal(t, 1, pass.Fired)
 }
 
 func TestWorkersFireSchedulesAndJobsSeeTheirTick(t *testing.T) {

@@ -78,6 +78,7 @@ var calls = []struct{ name, query string }{
 
 	// These may write many rows. They come last, because even a rollback leaves dead ones.
 	{"repair", `SELECT count(*) FROM repair(quick => true)`},
+	{"fire_schedules", `SELECT fire_schedules()`},
 	{"maintain", `SELECT * FROM maintain()`},
 	{"claim_job by id", `SELECT * FROM claim_job('w', job_id => :pending)`},
 	{"claim_jobs of an idle kind", `SELECT count(*) FROM claim_jobs('w', kinds => '{absent}')`},

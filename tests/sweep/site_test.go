@@ -40,7 +40,6 @@ const subjects = `
 	SELECT enqueue_job('mine'); SELECT await_timer(job_id, epoch, 'nap', '1 day') FROM claim_job('w', job_id => 7);
 	SELECT enqueue_job('mine', parent_id => 4); SELECT FROM claim_job('w', lease => '1 h', job_id => 8);
 	SELECT save_step(id, epoch, 'first'), send_signal(id, 'early') FROM live_job WHERE id = 4;
-	SELECT set_schedule('mine', 'mine', cron => '@daily');
 	CREATE TABLE public.under_require_fence (at timestamptz);
 	CREATE TRIGGER guard BEFORE INSERT ON public.under_require_fence FOR EACH ROW EXECUTE FUNCTION require_fence();
 	SELECT setval('job_id_seq', 100000000)`
@@ -55,7 +54,8 @@ func newSite(t *testing.T, url string, s scenario) *site {
 	}
 	site.do(subjects)
 	site.do("SELECT maintain()") // which reads the subjects' notices
-	if s.has("newlimit") {       // which no claim has applied yet
+	site.do("SELECT set_schedule('mine', 'mine', cron => '@daily')")
+	if s.has("newlimit") { // which no claim has applied yet
 		site.do(queues["ordered"])
 	}
 	site.subjects = strings.NewReplacer(

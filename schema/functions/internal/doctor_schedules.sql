@@ -27,7 +27,8 @@ BEGIN
       f.finding := 'unfired_schedule';
       f.detail := format('Nobody is firing schedule %s, which has been due for %s.',
                          schedule.name, date_trunc('second', clock - schedule.due_at));
-      f.advice := 'Run a Go worker, fenceq work or fenceq maintain, with access to its queue.';
+      f.advice := 'Run a worker or fenceq maintain with access to its queue, or call maintain() '
+                  'from pg_cron. If you do, look for the schedule in the server''s log.';
     ELSE
       f.finding := 'distant_schedule';
       f.detail := format('Schedule %s will be silent until %s UTC, longer than its timing explains.',

@@ -7,6 +7,7 @@ BEGIN
 
   IF cron IS NOT NULL THEN
     PERFORM fenceq.check_name('cron', cron);
+    PERFORM fenceq.parse_cron(cron);
     IF time_zone <> 'UTC' THEN -- pg_timezone_names is slow to read
       PERFORM fenceq.check_that(
         EXISTS (SELECT FROM pg_catalog.pg_timezone_names z WHERE z.name = time_zone),
@@ -26,8 +27,7 @@ BEGIN
   RETURN true;
 END $$;
 COMMENT ON FUNCTION fenceq.check_timing IS
-  'Internal. True, or raises unless these say when to fire. The syntax of cron is left to '
-  'schedulers.';
+  'Internal. True, or raises unless these say when to fire.';
 
 CREATE FUNCTION fenceq.next_revision(revision bigint) RETURNS bigint
 LANGUAGE sql
@@ -55,17 +55,17 @@ COMMENT ON FUNCTION fenceq.lock_schedule IS
   'Internal. Waits for a schedule''s row on behalf of an operator of its queue. False if there is '
   'no such schedule.';
 
--- A scheduler may have given a wrong next_tick, or the clock may have been ahead for a while. SQL
--- cannot read a cron expression, so it goes by signs. A false alarm only has the tick planned again.
-CREATE FUNCTION fenceq.next_tick_is_suspect(s fenceq.timetable, clock timestamptz) RETURNS boolean
-LANGUAGE sql
-RETURN CASE
-  WHEN s.every IS NOT NULL THEN s.due_at > clock + s.every
-  WHEN s.due_at > clock + interval '367 days' THEN true
-  ELSE s.due_at > clock AND s.revision > fenceq.next_revision(0) -- it was written in the future
-END;
-COMMENT ON FUNCTION fenceq.next_tick_is_suspect IS
-  'Internal. Whether the schedule may be waiting for a later time than its timing gives.';
+-- A scheduler may have given a wrong next_tick, or the clock may have been ahead for a while.
+CREATE FUNCTION fenceq.next_tick_is_late(s fenceq.timetable, clock timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+  IF s.every IS NOT NULL THEN
+    RETURN s.due_at > clock + s.every;
+  END IF;
+  RETURN s.due_at > fenceq.next_cron_tick(fenceq.parse_cron(s.cron), s.time_zone, clock);
+END $$;
+COMMENT ON FUNCTION fenceq.next_tick_is_late IS
+  'Internal. Whether the schedule is waiting for a later time than its timing gives.';
 
 -- For cron, next_tick is NULL and the schedule is due at once, so that a scheduler reads it.
 CREATE FUNCTION fenceq.store_schedule(
@@ -92,9 +92,10 @@ BEGIN
   UPDATE fenceq.timetable s
   SET cron = cron, time_zone = time_zone, every = every, error = NULL,
       next_tick = clock + every, due_at = coalesce(clock + every, clock)
-  WHERE s.name = name
-    AND ((s.cron, s.time_zone, s.every) IS DISTINCT FROM (cron, time_zone, every)
-         OR s.error IS NOT NULL OR fenceq.next_tick_is_suspect(s, clock));
+  WHERE s.name = name AND CASE
+    WHEN (s.cron, s.time_zone, s.every) IS DISTINCT FROM (cron, time_zone, every) THEN true
+    ELSE s.error IS NOT NULL OR fenceq.next_tick_is_late(s, clock)
+  END;
 
   UPDATE fenceq.timetable s
   SET queue = job.queue, kind = job.kind, args = job.args, metadata = job.metadata,

@@ -41,8 +41,8 @@ SELECT ''::text AS task,
 WHERE false;
 COMMENT ON VIEW fenceq.task_row IS 'Always empty. Names the columns that maintain returns.';
 COMMENT ON COLUMN fenceq.task_row.task IS
-  'prune_jobs, prune_wakeups and, if there is such work, settle_dependents, read_notices and '
-  'prune_key_starts. More may be added.';
+  'prune_jobs, prune_wakeups and, if there is such work, settle_dependents, read_notices, '
+  'prune_key_starts, fire_schedules and reject_schedules. More may be added.';
 COMMENT ON COLUMN fenceq.task_row.count IS 'About how many rows the task dealt with.';
 COMMENT ON COLUMN fenceq.task_row.more IS 'True if the task was cut short, and can go on at once.';
 
@@ -51,6 +51,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   settled bigint;
   task fenceq.task_row;
+  schedules record;
 BEGIN
   -- Each task takes at least one step, even if those before it have used up the time.
   settled := fenceq.settle_leftovers('infinity', 5000);
@@ -65,8 +66,18 @@ BEGIN
   END LOOP;
   RETURN NEXT fenceq.prune_jobs();
   RETURN NEXT fenceq.prune_wakeups();
+
+  -- Last, so that the unique keys of the new jobs are held only briefly.
+  schedules := fenceq.fire_due_schedules(fenceq.scheduler_queues(), clock_timestamp());
+  IF schedules.fired > 0 OR schedules.more THEN
+    RETURN NEXT ('fire_schedules'::text, schedules.fired, schedules.more);
+  END IF;
+  IF schedules.rejected > 0 THEN
+    RETURN NEXT ('reject_schedules'::text, schedules.rejected, false);
+  END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.maintain IS
-  'Does one batch of housekeeping for all queues, and says how much. Under a statement_timeout the '
-  'batch is smaller. Safe from any number of callers. Call it again at once while more is true.';
+  'Does one batch of housekeeping for all queues, fires the due schedules of the caller''s queues, '
+  'and says how much it did. Under a statement_timeout the batch is smaller. Safe from any number '
+  'of callers. Call it again at once while more is true.';
 SELECT fenceq.publish('{worker,operator}', 'maintain');

@@ -1,6 +1,45 @@
--- Firing schedules. A scheduler is any process that reads due_schedules, works out the ticks of a
--- cron expression, and calls advance_schedule. There is no leader: every change to a schedule gives
--- it a new revision, and only a call with the current revision has any effect.
+-- Firing schedules. A scheduler is any process that calls fire_schedules or maintain. There is no
+-- leader: a schedule's row is locked while it fires.
+--
+-- A scheduler may instead read due_schedules, work out the ticks itself, and call advance_schedule.
+-- Every change to a schedule gives it a new revision, and only a call with the current revision has
+-- any effect.
+
+CREATE FUNCTION fenceq.fire_schedules() RETURNS interval
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  queues text[] := fenceq.scheduler_queues();
+  clock timestamptz := clock_timestamp();
+  wake_at timestamptz;
+BEGIN
+  IF (fenceq.fire_due_schedules(queues, clock)).more THEN
+    RETURN '0';
+  END IF;
+
+  SELECT s.due_at INTO wake_at FROM fenceq.timetable s
+  WHERE NOT s.paused AND s.error IS NULL AND s.due_at > clock
+    AND (queues IS NULL OR s.queue = ANY (queues))
+  ORDER BY s.due_at LIMIT 1;
+
+  -- One that is still due is in another's hands, or could not fire. Look again soon, not at once.
+  PERFORM FROM fenceq.timetable s
+  WHERE NOT s.paused AND s.error IS NULL AND s.due_at <= clock
+    AND (queues IS NULL OR s.queue = ANY (queues))
+  ORDER BY s.due_at LIMIT 1;
+  IF FOUND THEN
+    wake_at := least(wake_at, clock_timestamp() + interval '500 ms');
+  END IF;
+
+  IF wake_at IS NULL THEN
+    RETURN NULL;
+  END IF;
+  RETURN greatest(wake_at - clock_timestamp(), '0');
+END $$;
+COMMENT ON FUNCTION fenceq.fire_schedules IS
+  'Fires a batch of the schedules that are due in the caller''s queues. Returns '
+  'how long the caller may sleep before it calls again: 0 if more are due, and NULL if no schedule '
+  'has a tick to come. Writes nothing if nothing is due.';
+SELECT fenceq.publish('{worker,operator}', 'fire_schedules');
 
 CREATE VIEW fenceq.due_schedule_row AS
 SELECT s.name, s.revision, s.cron, s.time_zone, s.due_at, now()::timestamptz AS clock
@@ -16,9 +55,7 @@ CREATE FUNCTION fenceq.due_schedules(within interval = '0') RETURNS SETOF fenceq
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   clock timestamptz := clock_timestamp();
-  as_worker text[] := fenceq.allowed_queues('worker');
-  as_operator text[] := fenceq.allowed_queues('operator');
-  every_queue boolean := as_worker IS NULL OR as_operator IS NULL;
+  queues text[] := fenceq.scheduler_queues();
 BEGIN
   PERFORM fenceq.check_delay('within', within);
 
@@ -27,7 +64,7 @@ BEGIN
   FROM fenceq.timetable s
   WHERE NOT s.paused AND s.error IS NULL
     AND s.due_at <= clock + coalesce(within, '0')
-    AND (every_queue OR s.queue = ANY (as_worker || as_operator))
+    AND (queues IS NULL OR s.queue = ANY (queues))
   ORDER BY s.due_at LIMIT 1000;
 END $$;
 COMMENT ON FUNCTION fenceq.due_schedules IS
@@ -46,7 +83,6 @@ AS $$
 #variable_conflict use_variable
 DECLARE
   schedule fenceq.timetable;
-  access text;
   clock timestamptz;
 BEGIN
   PERFORM fenceq.check_name('name', name);
@@ -58,8 +94,7 @@ BEGIN
   IF NOT FOUND THEN
     RETURN 'stale';
   END IF;
-  access := fenceq.scheduler_access(schedule.queue);
-  PERFORM fenceq.check_access(access, schedule.queue);
+  PERFORM fenceq.check_access(fenceq.scheduler_access(schedule.queue), schedule.queue);
   clock := clock_timestamp();
 
   IF schedule.every IS NOT NULL THEN
@@ -68,10 +103,7 @@ BEGIN
     tick := date_bin(schedule.every, clock, schedule.due_at);
     next_tick := tick + schedule.every;
   ELSIF error IS NOT NULL THEN
-    UPDATE fenceq.timetable s
-    SET error = fenceq.cut_error(error), next_tick = NULL, revision = fenceq.next_revision(revision)
-    WHERE s.name = name;
-    RETURN 'rejected';
+    RETURN fenceq.reject_schedule(name, error);
   ELSE
     PERFORM fenceq.check_that(next_tick < '9999-12-31 00:00Z',
                               'a cron schedule needs next_tick, before the year 10000, or error');
@@ -84,21 +116,7 @@ BEGIN
   IF schedule.due_at > clock OR tick > clock OR next_tick <= clock THEN
     RETURN 'stale';
   END IF;
-
-  -- This tick fired early, while the clock was ahead, and the schedule has since been repaired.
-  IF schedule.cron IS NOT NULL AND tick = schedule.last_tick THEN
-    tick := NULL;
-  END IF;
-
-  IF tick IS NOT NULL THEN
-    schedule.last_job_id := fenceq.add_scheduled_job(schedule, tick, access);
-    schedule.last_tick := tick;
-  END IF;
-  UPDATE fenceq.timetable s
-  SET next_tick = next_tick, due_at = next_tick, revision = fenceq.next_revision(revision),
-      last_tick = schedule.last_tick, last_job_id = schedule.last_job_id
-  WHERE s.name = name;
-  RETURN CASE WHEN tick IS NULL THEN 'planned' ELSE 'fired' END;
+  RETURN fenceq.move_schedule(schedule, tick, next_tick);
 END $$;
 COMMENT ON FUNCTION fenceq.advance_schedule IS
   'Moves on a schedule that due_schedules gave. For cron, pass the latest tick from due_at to '

@@ -43,7 +43,7 @@ END $$;
 COMMENT ON FUNCTION fenceq.set_schedule IS
   'Creates or replaces a schedule, with either cron (read in time_zone, by default UTC) or every. '
   'The other arguments are those of enqueue_job. If the timing is unchanged the schedule keeps '
-  'its next tick, unless that is too far off to be right. A pause always stays.';
+  'its next tick, unless that is later than the timing gives. A pause always stays.';
 SELECT fenceq.publish('{operator}', 'set_schedule');
 
 CREATE FUNCTION fenceq.delete_schedule(name text) RETURNS boolean
