@@ -41,6 +41,7 @@ const (
 
 	noFence     = "(SELECT j.ctid FROM fenceq.live_job j WHERE j.id = job_id)"
 	fence       = `fenceq\.fence\(job_id, epoch\)`
+	peek        = `fenceq\.peek_at_claim\(job_id, epoch\)`
 	leaveNotice = `fenceq\.leave_notice`
 	clock       = `clock_timestamp\(\)`
 	limitWaits  = `fenceq\.limit_waits\([a-z.]+\)`
@@ -117,8 +118,9 @@ var mutants = []mutant{
 	// Steps.
 	{"save_step has no fence", liveClaim, []edit{{"save_step", fence, noFence}}},
 	{"a wait has no fence", liveClaim, []edit{{"await", fence, noFence}}},
-	{"get_steps answers any claim", liveClaim, []edit{{"get_steps", `IF verdict <> 'accepted'`, "IF false"}}},
-	{"step_key answers any claim", liveClaim, []edit{{"step_key", `IF verdict <> 'accepted'`, "IF false"}}},
+	{"get_steps answers any claim", liveClaim, []edit{{"get_steps", peek, "now()"}}},
+	{"step_key answers any claim", liveClaim, []edit{{"step_key", peek, "now()"}}},
+	{"a peek accepts any claim", liveClaim, []edit{{"peek_at_claim", `verdict IS DISTINCT FROM 'accepted'`, "false"}}},
 	{"a committed step's result can be changed", setResult, []edit{{"set_step_results", `AND s\.xmin = [a-z_()]+::xid`, ""}}},
 	{"save_steps saves refused steps too", savedOnce, []edit{{"save_steps", `WHEN c\.verdict = 'accepted' THEN`, "WHEN true THEN"}}},
 	{"a second save does not raise", savedOnce, []edit{{"add_step", `PERFORM fenceq\.refuse_step\([a-z_, ]+\)`, "RETURN now()"}}},

@@ -151,6 +151,24 @@ COMMENT ON FUNCTION fenceq.unlocked_verdict IS
   'Internal. The verdict on a claim whose row could not be locked: final if the claim is over, '
   'else busy.';
 
+CREATE FUNCTION fenceq.peek_at_claim(job_id bigint, epoch bigint, OUT created_at timestamptz)
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  verdict text;
+BEGIN
+  SELECT fenceq.verdict(epoch, j.epoch, j.outcome, j.lease_until, clock_timestamp()), j.created_at
+  INTO verdict, created_at
+  FROM fenceq.any_job j WHERE j.id = job_id AND fenceq.check_access('worker', j.queue);
+  IF verdict IS DISTINCT FROM 'accepted' THEN
+    PERFORM fenceq.check_claim(job_id, epoch);
+    PERFORM fenceq.accept(job_id, epoch, NULL, coalesce(verdict, 'unknown')); -- raises
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.peek_at_claim IS
+  'Internal. Raises as the fence does, or returns when the job was created. It locks nothing, so it '
+  'is no fence, and its transaction has no commit to wait for.';
+
 CREATE FUNCTION fenceq.limit_waits(lease interval) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE

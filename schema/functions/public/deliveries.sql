@@ -16,8 +16,6 @@ LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp A
 #variable_conflict use_variable
 DECLARE
   job tid := fenceq.fence(job_id, epoch);
-  digest bytea;
-  raw boolean;
   answer fenceq.delivery_row;
 BEGIN
   -- If a crash could forget this commit, the next attempt would send again without a doubt.
@@ -28,18 +26,8 @@ BEGIN
   ON CONFLICT ON CONSTRAINT delivery_pkey DO UPDATE
   SET open_epoch = epoch, in_doubt = d.in_doubt OR (d.open_epoch <> epoch) IS TRUE
   RETURNING d.in_doubt INTO answer.uncertain;
-
-  -- The key comes from what was fixed at the enqueue, so a backup from before this call gives the
-  -- same one. created_at tells apart two jobs that got one id, on either side of a restore.
-  SELECT sha256(uuid_send(i.id) || int8send(j.id) || timestamptz_send(j.created_at)),
-         j.id <= i.raw_keys_up_to
-  INTO STRICT digest, raw FROM fenceq.live_job j, fenceq.installation i WHERE j.ctid = job;
-  IF NOT raw THEN
-    -- The version and variant of a random UUID, which is the kind that receivers accept most.
-    digest := set_byte(digest, 6, get_byte(digest, 6) & 15 | 64);
-    digest := set_byte(digest, 8, get_byte(digest, 8) & 63 | 128);
-  END IF;
-  answer.idempotency_key := encode(substr(digest, 1, 16), 'hex')::uuid::text;
+  SELECT fenceq.derive_key(j.id, j.created_at, NULL) INTO STRICT answer.idempotency_key
+  FROM fenceq.live_job j WHERE j.ctid = job;
   RETURN NEXT answer;
 END $$;
 COMMENT ON FUNCTION fenceq.begin_delivery IS

@@ -30,31 +30,9 @@ SELECT fenceq.publish('{worker}', 'set_step_results');
 
 CREATE FUNCTION fenceq.step_key(job_id bigint, epoch bigint, step text) RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  ok boolean := fenceq.check_name('step', step);
-  job record;
-  verdict text := 'unknown';
-  digest bytea;
 BEGIN
-  -- Like get_steps it locks nothing, so it is no fence.
-  SELECT j.created_at, j.epoch, j.outcome, j.lease_until INTO job
-  FROM fenceq.any_job j WHERE j.id = job_id AND fenceq.check_access('worker', j.queue);
-  IF FOUND THEN
-    verdict := fenceq.verdict(step_key.epoch, job.epoch, job.outcome, job.lease_until,
-                              clock_timestamp());
-  END IF;
-  IF verdict <> 'accepted' THEN
-    PERFORM fenceq.check_claim(job_id, epoch);
-    PERFORM fenceq.accept(job_id, epoch, NULL, verdict); -- raises
-  END IF;
-
-  -- As in begin_delivery, with the step added.
-  SELECT sha256(uuid_send(i.id) || int8send(job_id) || timestamptz_send(job.created_at)
-                || convert_to(step, 'UTF8'))
-  INTO STRICT digest FROM fenceq.installation i;
-  digest := set_byte(digest, 6, get_byte(digest, 6) & 15 | 64);
-  digest := set_byte(digest, 8, get_byte(digest, 8) & 63 | 128);
-  RETURN encode(substr(digest, 1, 16), 'hex')::uuid::text;
+  PERFORM fenceq.check_name('step', step);
+  RETURN fenceq.derive_key(job_id, fenceq.peek_at_claim(job_id, epoch), step);
 END $$;
 COMMENT ON FUNCTION fenceq.step_key IS
   'The idempotency key of a step: a UUID that is the same in every attempt, and differs for each '

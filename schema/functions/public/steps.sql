@@ -69,20 +69,8 @@ SELECT fenceq.copy_comments('fenceq.step_row', 'fenceq.saved_step');
 CREATE FUNCTION fenceq.get_steps(job_id bigint, epoch bigint) RETURNS SETOF fenceq.step_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
-DECLARE
-  job record;
-  verdict text;
 BEGIN
-  -- It locks nothing, so it is no fence, and its transaction has no commit to wait for.
-  SELECT j.queue, j.epoch, j.outcome, j.lease_until INTO job
-  FROM fenceq.any_job j WHERE j.id = job_id AND fenceq.check_access('worker', j.queue);
-  verdict := CASE WHEN NOT FOUND THEN 'unknown'
-                  ELSE fenceq.verdict(epoch, job.epoch, job.outcome, job.lease_until,
-                                      clock_timestamp()) END;
-  IF verdict <> 'accepted' THEN
-    PERFORM fenceq.check_claim(job_id, epoch);
-    PERFORM fenceq.accept(job_id, epoch, NULL, verdict); -- raises
-  END IF;
+  PERFORM fenceq.peek_at_claim(job_id, epoch);
   RETURN QUERY
   SELECT s.step COLLATE "default", s.result, s.status FROM fenceq.saved_step s
   WHERE s.job_id = job_id ORDER BY s.position;
