@@ -128,7 +128,7 @@ type Outcome struct {
 	//	done       the job is finished
 	//	retry      the attempt failed, and the job will run again
 	//	failed     the attempt failed, and so has the job
-	//	released   the job was snoozed, or handed back at shutdown
+	//	released   the job was snoozed or handed back at shutdown, or the handler ended its claim through SQL
 	//	suspended  a workflow waits for a time, a signal or its children
 	//	held       a delivery is held for an operator
 	//	lost       the lease was lost, and this attempt recorded no end

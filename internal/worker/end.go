@@ -67,6 +67,8 @@ func (a *Attempt) conclude(err error) {
 		out = Outcome{Status: statusSuspended}
 	case was == suspended:
 		out = Outcome{Status: statusSuspended, Err: err}
+	case errors.Is(lost, errReleased):
+		out = Outcome{Status: statusReleased, Err: err}
 	case lost != nil:
 		out = Outcome{Status: statusLost, Err: lost}
 	case err == nil:
@@ -103,7 +105,9 @@ func (a *Attempt) outcome(status string, handlerErr, callErr error) Outcome {
 		return Outcome{Status: status, Err: handlerErr}
 	case db.IsAlreadyFinished(callErr):
 		return Outcome{Status: statusDone, Err: handlerErr}
-	case alreadyReleased(callErr) && status != statusDone:
+	case alreadyReleased(callErr) && status == statusDone: // see errReleased
+		return Outcome{Status: statusReleased}
+	case alreadyReleased(callErr):
 		return Outcome{Status: status, Err: handlerErr}
 	case db.IsLeaseLost(callErr):
 		return Outcome{Status: statusLost, Err: a.refuse(callErr)}
@@ -115,7 +119,7 @@ func (a *Attempt) outcome(status string, handlerErr, callErr error) Outcome {
 // alreadyReleased says that the fence refused a call because this very claim has
 // failed, released, held or suspended its job: in an earlier try, whose reply was lost.
 func alreadyReleased(err error) bool {
-	return db.IsLeaseLost(err) && pgerr.Server(err).Detail == "released"
+	return db.IsLeaseLost(err) && pgerr.Server(err).Detail == verdictReleased
 }
 
 func (a *Attempt) finishAlone(ctx context.Context, q *db.Queries) error {

@@ -16,6 +16,12 @@ var ErrSuspended = errors.New("suspended until its wait is over")
 
 func (a *Attempt) errSuspended() error { return fmt.Errorf("job %d: %w", a.Claim.JobID, ErrSuspended) }
 
+const verdictReleased = "released"
+
+// errReleased is why the lease is lost if the fence gives that verdict. Only a call with the
+// attempt's own epoch has that result, so the handler has suspended, released or failed its job through SQL.
+var errReleased = errors.New("the handler has ended its claim")
+
 var errShutdown = errors.New("the worker is shutting down and its grace period is over")
 
 // leaseLost returns an error that wraps ErrLeaseLost and why.

@@ -205,6 +205,8 @@ func (w *worker) takeVerdict(a *Attempt, verdict string) {
 	switch verdict {
 	case db.VerdictAccepted, db.VerdictFinished: // finished: by an earlier try, whose reply was lost
 		a.settle(Outcome{Status: statusDone})
+	case verdictReleased: // see errReleased
+		a.settle(Outcome{Status: statusReleased})
 	case verdictRewound:
 		a.settle(Outcome{Status: statusLost, Err: a.giveUp(errRewound)})
 	case db.VerdictBusy:

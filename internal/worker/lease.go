@@ -56,6 +56,8 @@ func (a *Attempt) noteRenewal(verdict string, sent time.Time) {
 		// The verdict may be the attempt's own doing. Its write finds out.
 	case verdict == db.VerdictFinished:
 		a.phase = finished // the handler called finish_job itself
+	case verdict == verdictReleased:
+		a.lose(a.leaseLost(errReleased))
 	default:
 		a.lose(a.leaseLost(errors.New("the renewal's verdict is " + verdict)))
 	}

@@ -3,6 +3,7 @@ package workflow_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strings"
 	"testing"
@@ -13,7 +14,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/testkit/testdb"
+	"github.com/fenceq/fenceq/internal/worker"
 	"github.com/fenceq/fenceq/jobs"
 	"github.com/fenceq/fenceq/jobs/jobstest"
 	"github.com/fenceq/fenceq/jobs/workflow"
@@ -83,6 +86,38 @@ func TestAHandlerThatSwallowsItsSuspensionCanDoNothingMore(t *testing.T) {
 		assert.Equal(t, "waiting", state(t, pool, id))
 	}
 	assert.Empty(t, effects(t, pool))
+}
+
+func TestAHandlerThatSuspendsItsJobThroughSQLHasNotLostIt(t *testing.T) {
+	pool := newDatabase(t)
+	id := enqueue(t, pool)
+	out := attempt(t, pool, id, "released", func(ctx context.Context, j *job) error {
+		_, err := pool.Exec(ctx, "SELECT fenceq.await_signal($1, $2, 'wait', 'answer')", j.ID, j.Epoch())
+		return err
+	})
+	assert.Equal(t, jobs.Outcome{Status: "released"}, out)
+	assert.Equal(t, "waiting", state(t, pool, id))
+}
+
+func TestARenewalCancelsAHandlerThatHasSuspendedItsJobThroughSQL(t *testing.T) {
+	pool := newDatabase(t)
+	id := enqueue(t, pool)
+	claim, err := db.New(pool).ClaimJob(t.Context(), db.ClaimJobParams{Owner: "test", Lease: new(never), JobID: &id})
+	require.NoError(t, err)
+	testdb.Exec(t, pool, "SELECT fenceq.await_signal($1, $2, 'wait', 'answer')", id, claim.Epoch)
+	handler := worker.HandlerOf(flow.Handle(func(ctx context.Context, _ *job) error {
+		<-ctx.Done()
+		return nil
+	}))
+	// On a slow machine the worker can give the lease up before its renewal is answered.
+	for lease := 200 * time.Millisecond; ; lease *= 2 {
+		out, err := worker.RunOnce(t.Context(), pool, handler, claim, worker.Once{Lease: lease})
+		require.NoError(t, err)
+		if !strings.Contains(fmt.Sprint(out.Err), "could not be renewed in time") {
+			assert.Equal(t, worker.Outcome{Status: "released"}, out)
+			return
+		}
+	}
 }
 
 func TestEarlySignalsAreTakenInOrderAndOnce(t *testing.T) {
