@@ -79,6 +79,9 @@ func Denied(err error) bool { return is(err, "42501") }
 // UnknownObject means that a named object, such as a role, does not exist.
 func UnknownObject(err error) bool { return is(err, "42704") }
 
+// UnknownCursor means that no cursor of that name is open.
+func UnknownCursor(err error) bool { return is(err, "34000") }
+
 // NoSchema means that the statement names a schema that does not exist.
 func NoSchema(err error) bool { return is(err, "3F000") }
 

@@ -17,7 +17,7 @@
 //	attempt.go   the handler runs; phase.go says where the attempt stands
 //	fenced.go    the handler writes behind the fence; write.go commits such a write
 //	steps.go     a workflow replays and saves its steps; await.go makes it wait
-//	steptx.go    a step's result is stored with its COMMIT
+//	steptx.go    a step commits only together with its result
 //	progress.go  checkpoints and steps are checked against what the database has
 //	end.go       the end is decided, recorded in the database and announced
 //

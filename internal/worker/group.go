@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
@@ -79,9 +78,9 @@ func (g *group) callFunctions(ctx context.Context, tx *pgxTx) (ok bool) {
 			g.retry(g.members[culprit+1:])
 		}
 	}()
-	shared := &sharedTx{Tx: tx.tx}
+	lent := &lentTx{Tx: tx.tx}
 	for i, m := range g.members {
-		if !g.advance(i) || !m.call(shared, conn) {
+		if !g.advance(i) || !m.call(lent, conn) {
 			return false
 		}
 	}
@@ -99,15 +98,14 @@ func (g *group) advance(i int) bool {
 }
 
 // call runs the member's function, and says whether it left the transaction fit to commit.
-func (m *member) call(tx *sharedTx, conn *pgconn.PgConn) (ok bool) {
+func (m *member) call(tx *lentTx, conn *pgconn.PgConn) (ok bool) {
 	if m.ctx.Err() != nil {
 		return false
 	}
 	m.a.shield("a function of a group commit, which is called again alone", func() {
 		ok = m.fn(tx) == nil
 	})
-	const inTransaction = 'T'
-	ok = ok && !tx.misused && !conn.IsClosed() && !conn.IsBusy() && conn.TxStatus() == inTransaction
+	ok = ok && !tx.misused && !conn.IsClosed() && !conn.IsBusy() && conn.TxStatus() == txOpen
 	return ok && (!m.finishes() || m.a.refusedResult() == nil)
 }
 
@@ -179,18 +177,3 @@ func sharesOf(members []*member) []*share {
 	}
 	return shares
 }
-
-// A sharedTx keeps one member's function from ending the transaction of all.
-type sharedTx struct {
-	pgx.Tx
-	misused bool
-}
-
-var errSharedTx = errors.New("the function given to Finish, Checkpoint or Write must not commit or roll back")
-
-func (t *sharedTx) Commit(context.Context) error {
-	t.misused = true
-	return errSharedTx
-}
-
-func (t *sharedTx) Rollback(ctx context.Context) error { return t.Commit(ctx) }

@@ -21,8 +21,9 @@ type pgxTx struct {
 // that does not close it first rolls back. Closing it fails in any other transaction.
 const (
 	seal = `DECLARE fenceq_seal CURSOR WITH HOLD FOR
-		SELECT pg_catalog.current_setting('a function in a group commit must not send COMMIT')`
-	unsealAndCommit = "close fenceq_seal; commit"
+		SELECT pg_catalog.current_setting('the function of a step or a group must not commit')`
+	unseal          = "close fenceq_seal"
+	unsealAndCommit = unseal + "; commit"
 )
 
 // acquireTx waits for a connection. Unless it fails, rollback must follow.

@@ -2,12 +2,15 @@ package worker
 
 import (
 	"context"
+	"database/sql"
 	"errors"
+	"fmt"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/internal/session"
 )
 
@@ -31,9 +34,9 @@ func (a *Attempt) commitWith(ctx context.Context, tx transaction, s *step) error
 // A lastStatement sends COMMIT together with the statement given to Exec, which saves a round trip.
 type lastStatement struct{ *pgxTx }
 
-func (t lastStatement) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+func (t lastStatement) Exec(ctx context.Context, query string, args ...any) (pgconn.CommandTag, error) {
 	var batch pgx.Batch
-	batch.Queue(sql, args...)
+	batch.Queue(query, args...)
 	batch.Queue("commit")
 	err := t.tx.SendBatch(ctx, &batch).Close()
 	if err == nil {
@@ -43,15 +46,43 @@ func (t lastStatement) Exec(ctx context.Context, sql string, args ...any) (pgcon
 	return pgconn.CommandTag{}, err
 }
 
-// StepTx is [Attempt.PgxTx] for a step. fn cannot commit, which would save the step without
-// its result, and cannot use the transaction after it has returned.
+// A step's function must not commit, since that would save the step without its result.
+
+var errStepCommitted = &Failure{Permanent: true, Err: fmt.Errorf(
+	"%w, and has done so through SQL; the step may be saved without its result", errEndedTx)}
+
+// StepTx is [Attempt.PgxTx] for a step. fn cannot call Commit, nor use the transaction after
+// it has returned. A seal would slow every step, so a COMMIT sent as SQL is only noticed.
 func (a *Attempt) StepTx(fn func(pgx.Tx) error) Begin {
 	return a.PgxTx(func(tx pgx.Tx) error {
-		lent := &sharedTx{Tx: tx}
+		conn, lent := tx.Conn().PgConn(), &lentTx{Tx: tx}
 		defer func() { lent.Tx = closedTx() }()
 		err := fn(lent)
-		if err == nil && lent.misused {
-			return errSharedTx
+		switch {
+		case conn.TxStatus() == txIdle:
+			return errStepCommitted
+		case err == nil && lent.misused:
+			return errEndedTx
+		}
+		return err
+	})
+}
+
+// StepSQLTx is [SQLTx] for a step. A *sql.Tx cannot be wrapped, so it is sealed while fn runs.
+func StepSQLTx(ctx context.Context, conn *sql.DB, fn func(*sql.Tx) error) Begin {
+	return SQLTx(conn, func(tx *sql.Tx) error {
+		if _, err := tx.ExecContext(ctx, seal); err != nil {
+			return err
+		}
+		if err := fn(tx); err != nil {
+			return err
+		}
+		_, err := tx.ExecContext(ctx, unseal)
+		switch {
+		case txClosed(err), pgerr.UnknownCursor(err):
+			return errEndedTx
+		case pgerr.Aborted(err):
+			return commitError(err)
 		}
 		return err
 	})

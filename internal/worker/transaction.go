@@ -75,6 +75,28 @@ func SQLTx(conn *sql.DB, fn func(*sql.Tx) error) Begin {
 	}}
 }
 
+// Two of the values of pgconn.PgConn.TxStatus.
+const (
+	txIdle = 'I'
+	txOpen = 'T'
+)
+
+// A lentTx keeps a handler's function from ending a transaction that has more to do:
+// the writes of a group's other members, or a step's result.
+type lentTx struct {
+	pgx.Tx
+	misused bool
+}
+
+var errEndedTx = errors.New("the function given to Finish, Checkpoint or Write must not commit or roll back")
+
+func (t *lentTx) Commit(context.Context) error {
+	t.misused = true
+	return errEndedTx
+}
+
+func (t *lentTx) Rollback(ctx context.Context) error { return t.Commit(ctx) }
+
 func txClosed(err error) bool {
 	return errors.Is(err, pgx.ErrTxClosed) || errors.Is(err, sql.ErrTxDone)
 }

@@ -30,7 +30,7 @@ func Write[R any](ctx context.Context, job Job, step string, fn func(tx pgx.Tx) 
 // WriteSQL is [Write] for database/sql. conn must lead to the database that holds the queue.
 func WriteSQL[R any](ctx context.Context, job Job, conn *sql.DB, step string, fn func(tx *sql.Tx) (R, error)) (R, error) {
 	return write(ctx, job, step, fn, func(_ *worker.Attempt, body func(*sql.Tx) error) worker.Begin {
-		return worker.SQLTx(conn, body)
+		return worker.StepSQLTx(ctx, conn, body)
 	})
 }
 

@@ -240,6 +240,48 @@ func TestAStepCanNeitherCommitNorKeepItsTransaction(t *testing.T) {
 	assert.Equal(t, []string{"keeps"}, savedSteps(t, pool))
 }
 
+func TestAStepThatSendsCommitAsSQLFailsItsJob(t *testing.T) {
+	pool := newDatabase(t)
+	out := attempt(t, pool, enqueue(t, pool), "failed", func(ctx context.Context, j *job) error {
+		_, err := workflow.Write(ctx, j, "a", func(tx pgx.Tx) (int, error) {
+			_, err := tx.Exec(ctx, "COMMIT")
+			return 1, err
+		})
+		return err
+	})
+	assert.ErrorContains(t, out.Err, "the step may be saved without its result")
+}
+
+func TestAStepOnDatabaseSQLCannotEndItsTransaction(t *testing.T) {
+	pool := newDatabase(t)
+	for _, driver := range []string{"pgx", "postgres"} {
+		conn, err := sql.Open(driver, urlOf(pool))
+		require.NoError(t, err)
+		defer conn.Close()
+		for name, c := range map[string]struct {
+			end  func(*sql.Tx) error
+			want string
+		}{
+			"commit":           {(*sql.Tx).Commit, "must not commit"},
+			"swallowed commit": {func(tx *sql.Tx) error { _ = tx.Commit(); return nil }, "must not commit"},
+			"rollback":         {(*sql.Tx).Rollback, "must not commit or roll back"},
+			"rollback as SQL":  {func(tx *sql.Tx) error { _, err := tx.Exec("ROLLBACK AND CHAIN"); return err }, "must not commit or roll back"},
+			"swallowed error":  {func(tx *sql.Tx) error { _, _ = tx.Exec("SELECT 1 / 0"); return nil }, "its error was not returned"},
+		} {
+			out := attempt(t, pool, enqueue(t, pool), "retry", func(ctx context.Context, j *job) error {
+				_, err := workflow.WriteSQL(ctx, j, conn, "a", func(tx *sql.Tx) (n int, _ error) {
+					assert.NoError(t, tx.QueryRowContext(ctx, insertEffect, "a").Scan(&n))
+					return n, c.end(tx)
+				})
+				return err
+			})
+			assert.ErrorContains(t, out.Err, c.want, "%s, %s", driver, name)
+		}
+	}
+	assert.Empty(t, effects(t, pool))
+	assert.Empty(t, savedSteps(t, pool))
+}
+
 func TestAConflictAtCommitRepeatsTheStep(t *testing.T) {
 	pool := newDatabase(t)
 	testdb.Exec(t, pool, `
