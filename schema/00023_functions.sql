@@ -111,6 +111,7 @@ SELECT name, accesses::text[] FROM (VALUES
   ('find_rewound', '{worker}'),
   ('finish_job', '{worker}'),
   ('finish_jobs', '{worker}'),
+  ('fire_schedules', '{worker,operator}'),
   ('get_job', '{producer,monitor,reader,operator}'),
   ('get_progress', '{producer,worker,monitor,reader,operator}'),
   ('get_retention', '{monitor,reader,operator}'),
@@ -945,6 +946,415 @@ COMMENT ON FUNCTION fenceq.cancel_if_late IS
   'new notice.';
 -- +goose StatementEnd
 
+-- From functions/internal/cron_syntax.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.cron AS
+SELECT NULL::int[] AS minutes,
+       NULL::int[] AS hours,
+       NULL::int[] AS months,
+       NULL::int[] AS days,
+       NULL::int[] AS days_before_last,
+       NULL::int[] AS nearest_weekdays,
+       NULL::int[] AS weekdays,
+       NULL::text[] AS nth_weekdays,
+       NULL::boolean AS both_day_fields
+WHERE false;
+COMMENT ON VIEW fenceq.cron IS 'Internal. Always empty. Names the parts of a cron expression.';
+COMMENT ON COLUMN fenceq.cron.minutes IS 'In order.';
+COMMENT ON COLUMN fenceq.cron.hours IS 'In order.';
+COMMENT ON COLUMN fenceq.cron.months IS 'From 1 to 12.';
+COMMENT ON COLUMN fenceq.cron.days IS 'Days of the month.';
+COMMENT ON COLUMN fenceq.cron.days_before_last IS 'L is 0, and L-3 is 3.';
+COMMENT ON COLUMN fenceq.cron.nearest_weekdays IS '15W is 15, and LW is 0.';
+COMMENT ON COLUMN fenceq.cron.weekdays IS 'Sunday is 0.';
+COMMENT ON COLUMN fenceq.cron.nth_weekdays IS 'FRI#2 is 5#2, and FRI#L is 5#l.';
+COMMENT ON COLUMN fenceq.cron.both_day_fields IS 'False if a day need match only one of the two.';
+-- +goose StatementEnd
+
+-- From functions/internal/cron_syntax.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cron_digits(word text) RETURNS numeric LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN word ~ '^\+?[0123456789]+$' THEN word::numeric END;
+COMMENT ON FUNCTION fenceq.cron_digits IS 'Internal. The word as a whole number, or NULL.';
+-- +goose StatementEnd
+
+-- From functions/internal/cron_syntax.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cron_number(what text, word text, low int, high int, names text[] = '{}')
+RETURNS int LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  number numeric := coalesce(fenceq.cron_digits(word), low - 1 + array_position(names, word));
+BEGIN
+  IF number IS NULL OR number NOT BETWEEN low AND high THEN
+    PERFORM fenceq.refuse('22023', format(
+      '%s is "%s"; it must be from %s to %s%s', what, word, low, high,
+      ', or ' || names[1] || ' to ' || names[cardinality(names)]));
+  END IF;
+  RETURN number;
+END $$;
+COMMENT ON FUNCTION fenceq.cron_number IS
+  'Internal. The value of a number or a name, of which the first stands for low. Raises if the '
+  'word is neither, or is out of range.';
+-- +goose StatementEnd
+
+-- From functions/internal/cron_syntax.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cron_item(field text, item text, low int, high int, names text[] = '{}')
+RETURNS int[] LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  size int := high - low + 1;
+  parts text[] := string_to_array(item, '/');
+  ends text[] := string_to_array(parts[1], '-');
+  first int := low;
+  last int := high;
+  step int := 1;
+  numbers int[];
+BEGIN
+  IF cardinality(parts) > 2 OR (cardinality(ends) > 2 AND ends[1] NOT IN ('*', '?')) THEN
+    PERFORM fenceq.refuse('22023', format(
+      '%s is "%s"; it must be a value, a range or *, with at most one /step', field, item));
+  END IF;
+  IF cardinality(parts) = 2 THEN
+    step := fenceq.cron_number('the step of ' || field, parts[2], 1, size);
+  END IF;
+
+  IF cardinality(parts) = 1 AND cardinality(ends) = 1 AND item NOT IN ('*', '?') THEN
+    RETURN ARRAY[fenceq.cron_number(field, item, low, high, names)];
+  END IF;
+  IF coalesce(ends[1], '') NOT IN ('*', '?') THEN
+    IF cardinality(ends) = 2 THEN
+      last := fenceq.cron_number(field, ends[2], low, high, names);
+    END IF;
+    -- A range may wrap round, as 22-2 does, and may then start past the field's end, as 24-2 does.
+    IF fenceq.cron_digits(ends[1]) BETWEEN high AND last + size THEN
+      first := fenceq.cron_digits(ends[1]);
+    ELSE
+      first := fenceq.cron_number(field, ends[1], low, high, names);
+    END IF;
+    IF first > last THEN
+      last := last + size;
+    END IF;
+  END IF;
+
+  FOR number IN first .. last BY step LOOP
+    numbers := numbers || low + (number - low) % size;
+  END LOOP;
+  RETURN numbers;
+END $$;
+COMMENT ON FUNCTION fenceq.cron_item IS
+  'Internal. The values of one item of a list, such as 5, mon-fri or */15.';
+-- +goose StatementEnd
+
+-- From functions/internal/cron_syntax.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cron_items(list text) RETURNS text[] LANGUAGE sql IMMUTABLE
+RETURN array_remove(string_to_array(list, ','), '');
+COMMENT ON FUNCTION fenceq.cron_items IS 'Internal. The items of a field.';
+-- +goose StatementEnd
+
+-- From functions/internal/cron_syntax.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cron_list(field text, list text, low int, high int, names text[] = '{}')
+RETURNS int[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  PERFORM fenceq.check_that(fenceq.cron_items(list) <> '{}', field || ' has no value');
+  RETURN ARRAY(
+    SELECT DISTINCT number
+    FROM unnest(fenceq.cron_items(list)) item,
+         unnest(fenceq.cron_item(field, item, low, high, names)) number
+    ORDER BY number);
+END $$;
+COMMENT ON FUNCTION fenceq.cron_list IS 'Internal. The values of a field, in order.';
+-- +goose StatementEnd
+
+-- From functions/internal/cron_syntax.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cron_days(INOUT c fenceq.cron, list text)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  field CONSTANT text := 'the day of the month';
+  item text;
+BEGIN
+  FOREACH item IN ARRAY fenceq.cron_items(list) LOOP
+    IF item = 'l' THEN
+      c.days_before_last := c.days_before_last || 0;
+    ELSIF item LIKE 'l-%' THEN
+      c.days_before_last := c.days_before_last
+        || fenceq.cron_number('the number after L- in ' || field, substr(item, 3), 1, 30);
+    ELSIF item = 'lw' THEN
+      c.nearest_weekdays := c.nearest_weekdays || 0;
+    ELSIF item LIKE '%w' THEN
+      c.nearest_weekdays := c.nearest_weekdays
+        || fenceq.cron_number('the number before W in ' || field, left(item, -1), 1, 31);
+    ELSE
+      c.days := c.days || fenceq.cron_item(field, item, 1, 31);
+    END IF;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.cron_days IS 'Internal. Adds the field for the day of the month to c.';
+-- +goose StatementEnd
+
+-- From functions/internal/cron_syntax.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cron_weekdays(INOUT c fenceq.cron, list text)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  field CONSTANT text := 'the day of the week';
+  names CONSTANT text[] := '{sun,mon,tue,wed,thu,fri,sat}';
+  item text;
+  weekday int;
+  nth text;
+BEGIN
+  FOREACH item IN ARRAY fenceq.cron_items(list) LOOP
+    IF item LIKE '%#%' THEN
+      weekday := fenceq.cron_number(field, split_part(item, '#', 1), 0, 7, names) % 7;
+      nth := substr(item, strpos(item, '#') + 1);
+      IF nth <> 'l' THEN
+        nth := fenceq.cron_number('the number after # in ' || field, nth, 1, 5);
+      END IF;
+      c.nth_weekdays := c.nth_weekdays || (weekday || '#' || nth);
+    ELSE
+      c.weekdays := c.weekdays || array_replace(fenceq.cron_item(field, item, 0, 7, names), 7, 0);
+    END IF;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.cron_weekdays IS
+  'Internal. Adds the field for the day of the week to c.';
+-- +goose StatementEnd
+
+-- From functions/internal/cron_syntax.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cron_fields(expression text) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  -- All of Unicode's spaces, since an expression is often pasted from a web page.
+  spaces CONSTANT text := '[ \t-\r\u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]+';
+  plain text := btrim(regexp_replace(lower(expression COLLATE "C"), spaces, ' ', 'g'));
+  fields text[];
+BEGIN
+  PERFORM fenceq.check_that(plain NOT LIKE '%tz=%', 'give the time zone apart from the expression'),
+          fenceq.check_that(plain NOT LIKE '@every%', 'give the schedule an interval instead');
+  plain := CASE
+    WHEN plain = '@hourly' THEN '0 * * * *'
+    WHEN plain IN ('@daily', '@midnight') THEN '0 0 * * *'
+    WHEN plain = '@weekly' THEN '0 0 * * 0'
+    WHEN plain = '@monthly' THEN '0 0 1 * *'
+    WHEN plain IN ('@yearly', '@annually') THEN '0 0 1 1 *'
+    ELSE plain
+  END;
+  fields := string_to_array(plain, ' ');
+  PERFORM fenceq.check_that(plain NOT LIKE '@%',
+                            'the descriptors are @hourly, @daily, @weekly, @monthly and @yearly'),
+          fenceq.check_that(cardinality(fields) = 5, format(
+            'it needs 5 fields (minute, hour, day of the month, month, day of the week), and has %s',
+            cardinality(fields)));
+  RETURN fields;
+END $$;
+COMMENT ON FUNCTION fenceq.cron_fields IS
+  'Internal. The five fields of an expression or a descriptor, in lower case.';
+-- +goose StatementEnd
+
+-- From functions/internal/cron_syntax.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.parse_cron(expression text) RETURNS fenceq.cron
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  fields text[];
+  c fenceq.cron := ROW('{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', false);
+BEGIN
+  fields := fenceq.cron_fields(expression);
+  c.minutes := fenceq.cron_list('the minute', fields[1], 0, 59);
+  c.hours := fenceq.cron_list('the hour', fields[2], 0, 23);
+  c := fenceq.cron_days(c, fields[3]);
+  c.months := fenceq.cron_list('the month', fields[4], 1, 12,
+                               '{jan,feb,mar,apr,may,jun,jul,aug,sep,oct,nov,dec}');
+  c := fenceq.cron_weekdays(c, fields[5]);
+
+  -- As in crontab, if a day field starts with a star, even */2. Also if it lists * or ? for all days.
+  c.both_day_fields := fields[3] LIKE '*%' OR fields[5] LIKE '*%'
+    OR fields[3] || ',' || fields[5] ~ '(^|,)[*?](-[^,/]*)?(/\+?0*1)?(,|$)';
+
+  PERFORM fenceq.check_that(fenceq.next_cron_day(c, '2000-01-01') IS NOT NULL, 'no date matches it');
+  RETURN c;
+EXCEPTION WHEN invalid_parameter_value THEN
+  RAISE invalid_parameter_value USING MESSAGE = format('cron "%s": %s', expression, SQLERRM);
+END $$;
+COMMENT ON FUNCTION fenceq.parse_cron IS
+  'Internal. Reads a cron expression, or raises 22023 with the field at fault and the cause.';
+-- +goose StatementEnd
+
+-- From functions/internal/cron_ticks.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.nearest_weekday(day date, first_day date, last_day date) RETURNS date
+LANGUAGE sql IMMUTABLE
+RETURN CASE extract(dow FROM day)
+  WHEN 6 THEN CASE WHEN day = first_day THEN day + 2 ELSE day - 1 END
+  WHEN 0 THEN CASE WHEN day = last_day THEN day - 2 ELSE day + 1 END
+  ELSE day
+END;
+COMMENT ON FUNCTION fenceq.nearest_weekday IS
+  'Internal. The day from Monday to Friday that is nearest to day, and in the same month.';
+-- +goose StatementEnd
+
+-- From functions/internal/cron_ticks.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cron_day_matches(c fenceq.cron, day date) RETURNS boolean
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+  number int := extract(day FROM day);
+  weekday int := extract(dow FROM day);
+  first_day date := day - number + 1;
+  last_day date := (first_day + interval '1 month')::date - 1;
+  by_month boolean := number = ANY (c.days) OR last_day - day = ANY (c.days_before_last);
+  by_week boolean := weekday = ANY (c.weekdays)
+    OR weekday::text || '#' || ((number + 6) / 7)::text = ANY (c.nth_weekdays)
+    OR (day + 7 > last_day AND weekday::text || '#l' = ANY (c.nth_weekdays));
+  near int;
+  target date;
+BEGIN
+  FOREACH near IN ARRAY c.nearest_weekdays LOOP
+    target := CASE near WHEN 0 THEN last_day ELSE first_day + near - 1 END;
+    IF target <= last_day AND day = fenceq.nearest_weekday(target, first_day, last_day) THEN
+      by_month := true;
+    END IF;
+  END LOOP;
+  RETURN CASE WHEN c.both_day_fields THEN by_month AND by_week ELSE by_month OR by_week END;
+END $$;
+COMMENT ON FUNCTION fenceq.cron_day_matches IS 'Internal. Whether a date matches the two day fields.';
+-- +goose StatementEnd
+
+-- From functions/internal/cron_ticks.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.next_cron_day(c fenceq.cron, day date) RETURNS date
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+  -- The longest wait is for a 29 February on a given day of the week.
+  give_up date := day + interval '40 years';
+BEGIN
+  WHILE day <= give_up LOOP
+    IF extract(month FROM day)::int <> ALL (c.months) THEN
+      day := date_trunc('month', day + interval '1 month');
+    ELSIF fenceq.cron_day_matches(c, day) THEN
+      RETURN day;
+    ELSE
+      day := day + 1;
+    END IF;
+  END LOOP;
+  RETURN NULL;
+END $$;
+COMMENT ON FUNCTION fenceq.next_cron_day IS
+  'Internal. The first date from day on that matches. NULL if none ever does.';
+-- +goose StatementEnd
+
+-- From functions/internal/cron_ticks.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.next_cron_reading(c fenceq.cron, after timestamp) RETURNS timestamp
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+  day date := fenceq.next_cron_day(c, after::date);
+  hour int;
+  minute int;
+BEGIN
+  FOREACH hour IN ARRAY c.hours LOOP
+    CONTINUE WHEN day + make_time(hour, 59, 0) <= after;
+    FOREACH minute IN ARRAY c.minutes LOOP
+      IF day + make_time(hour, minute, 0) > after THEN
+        RETURN day + make_time(hour, minute, 0);
+      END IF;
+    END LOOP;
+  END LOOP;
+  RETURN fenceq.next_cron_day(c, day + 1) + make_time(c.hours[1], c.minutes[1], 0);
+END $$;
+COMMENT ON FUNCTION fenceq.next_cron_reading IS
+  'Internal. The first reading of a clock after that one which matches.';
+-- +goose StatementEnd
+
+-- From functions/internal/cron_ticks.sql
+-- +goose StatementBegin
+-- A cast to timestamptz takes the later instant for a reading that is shown twice, and an instant
+-- after the change for one that is skipped.
+CREATE OR REPLACE FUNCTION fenceq.first_reached(reading timestamp) RETURNS timestamptz
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  by_yesterdays_offset timestamptz := (reading - interval '24 h')::timestamptz + interval '24 h';
+  instant timestamptz := reading::timestamptz;
+BEGIN
+  IF by_yesterdays_offset::timestamp = reading THEN
+    RETURN by_yesterdays_offset;
+  END IF;
+  WHILE (instant - interval '1 min')::timestamp > reading LOOP
+    instant := instant - interval '1 min';
+  END LOOP;
+  RETURN instant;
+END $$;
+COMMENT ON FUNCTION fenceq.first_reached IS
+  'Internal. When the clock of the current TimeZone first shows that reading, or jumps over it.';
+-- +goose StatementEnd
+
+-- From functions/internal/cron_ticks.sql
+-- +goose StatementBegin
+-- The zone is set, and not named in AT TIME ZONE, which would take CET for the abbreviation that
+-- has no summer time. The SET clause restores the caller's zone on return.
+CREATE OR REPLACE FUNCTION fenceq.next_cron_tick(c fenceq.cron, time_zone text, after timestamptz)
+RETURNS timestamptz
+LANGUAGE plpgsql SET TimeZone = 'UTC' AS $$
+DECLARE
+  every_hour boolean := cardinality(c.hours) = 24;
+  reading timestamp;
+  tick timestamptz;
+BEGIN
+  PERFORM set_config('TimeZone', time_zone, true);
+
+  reading := after::timestamp;
+  LOOP
+    reading := fenceq.next_cron_reading(c, reading);
+    tick := fenceq.first_reached(reading);
+    EXIT WHEN tick > after AND (tick::timestamp = reading OR NOT every_hour);
+  END LOOP;
+  IF NOT every_hour THEN
+    RETURN tick;
+  END IF;
+
+  -- A reading may be shown for the second time before that. If the clocks are about to go back, it
+  -- may even be one that has passed.
+  reading := least(after::timestamp, (after + interval '24 h')::timestamp - interval '24 h');
+  LOOP
+    reading := fenceq.next_cron_reading(c, reading);
+    EXIT WHEN reading::timestamptz > after AND reading::timestamptz::timestamp = reading;
+  END LOOP;
+  RETURN least(tick, reading::timestamptz);
+END $$;
+COMMENT ON FUNCTION fenceq.next_cron_tick IS
+  'Internal. The first tick after that instant, for an expression that parse_cron has accepted.';
+-- +goose StatementEnd
+
+-- From functions/internal/cron_ticks.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.plan_cron(
+  cron text, time_zone text, due_at timestamptz, clock timestamptz,
+  OUT tick timestamptz, OUT next_tick timestamptz)
+LANGUAGE plpgsql AS $$
+DECLARE
+  c fenceq.cron := fenceq.parse_cron(cron);
+  horizon timestamptz := clock; -- no tick lies between this and clock
+  halfway timestamptz;
+BEGIN
+  next_tick := fenceq.next_cron_tick(c, time_zone, due_at - interval '1 microsecond');
+  -- A long outage is searched by halves, and not walked tick by tick.
+  WHILE next_tick <= clock LOOP
+    tick := next_tick;
+    halfway := tick + make_interval(secs => extract(epoch FROM horizon - tick) / 2);
+    next_tick := fenceq.next_cron_tick(c, time_zone, halfway);
+    IF next_tick > clock THEN
+      horizon := halfway;
+      next_tick := fenceq.next_cron_tick(c, time_zone, tick);
+    END IF;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.plan_cron IS
+  'Internal. The latest tick from due_at to clock, if there is one, and the first after clock.';
+-- +goose StatementEnd
+
 -- From functions/internal/damage.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.sequences_behind() RETURNS TABLE (name regclass, last_used bigint)
@@ -1759,6 +2169,146 @@ LANGUAGE sql STABLE
 RETURN format('%s_%s', job_id, (extract(epoch FROM finished_at) * 1000000)::bigint);
 COMMENT ON FUNCTION fenceq.ended_cursor IS
   'Internal. The cursor with which find_jobs goes on after that ended job.';
+-- +goose StatementEnd
+
+-- From functions/internal/firing.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.scheduler_queues() RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  as_worker text[] := fenceq.allowed_queues('worker');
+  as_operator text[] := fenceq.allowed_queues('operator');
+BEGIN
+  IF as_worker IS NULL OR as_operator IS NULL THEN
+    RETURN NULL;
+  END IF;
+  RETURN as_worker || as_operator;
+END $$;
+COMMENT ON FUNCTION fenceq.scheduler_queues IS
+  'Internal. The queues whose schedules the caller may fire. NULL for all.';
+-- +goose StatementEnd
+
+-- From functions/internal/firing.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.reject_schedule(name text, error text) RETURNS text
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  UPDATE fenceq.timetable s
+  SET error = fenceq.cut_error(error), next_tick = NULL, revision = fenceq.next_revision(s.revision)
+  WHERE s.name = name;
+  RETURN 'rejected';
+END $$;
+COMMENT ON FUNCTION fenceq.reject_schedule IS
+  'Internal. Stops a locked schedule until it is set again. Returns rejected.';
+-- +goose StatementEnd
+
+-- From functions/internal/firing.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.move_schedule(
+  schedule fenceq.timetable, tick timestamptz, next_tick timestamptz)
+RETURNS text
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  -- This tick fired early, while the clock was ahead, and the schedule has since been repaired.
+  IF schedule.cron IS NOT NULL AND tick = schedule.last_tick THEN
+    tick := NULL;
+  END IF;
+
+  IF tick IS NOT NULL THEN
+    schedule.last_job_id := fenceq.add_scheduled_job(schedule, tick,
+                                                     fenceq.scheduler_access(schedule.queue));
+    schedule.last_tick := tick;
+  END IF;
+  UPDATE fenceq.timetable s
+  SET next_tick = next_tick, due_at = next_tick, revision = fenceq.next_revision(s.revision),
+      last_tick = schedule.last_tick, last_job_id = schedule.last_job_id
+  WHERE s.name = schedule.name;
+  RETURN CASE WHEN tick IS NULL THEN 'planned' ELSE 'fired' END;
+END $$;
+COMMENT ON FUNCTION fenceq.move_schedule IS
+  'Internal. Adds the job of a locked schedule''s tick, if there is a tick, and stores the next. '
+  'Returns fired or planned.';
+-- +goose StatementEnd
+
+-- From functions/internal/firing.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.fire_schedule(schedule fenceq.timetable, clock timestamptz) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+  tick timestamptz;
+  next_tick timestamptz;
+BEGIN
+  IF schedule.every IS NOT NULL THEN
+    tick := date_bin(schedule.every, clock, schedule.due_at);
+    RETURN fenceq.move_schedule(schedule, tick, tick + schedule.every);
+  END IF;
+
+  BEGIN
+    SELECT * INTO tick, next_tick
+    FROM fenceq.plan_cron(schedule.cron, schedule.time_zone, schedule.due_at, clock);
+  EXCEPTION WHEN invalid_parameter_value THEN
+    -- Schema 18 stored any expression, and a restore may lead to a server that lacks the zone.
+    RAISE WARNING 'fenceq: schedule "%" is stopped until it is set again: %', schedule.name, SQLERRM;
+    RETURN fenceq.reject_schedule(schedule.name, SQLERRM);
+  END;
+  RETURN fenceq.move_schedule(schedule, tick, next_tick);
+EXCEPTION
+  WHEN lock_not_available THEN
+    RETURN 'left';
+  WHEN OTHERS THEN
+    RAISE WARNING 'fenceq: cannot fire schedule "%": %', schedule.name, SQLERRM;
+    RETURN 'left';
+END $$;
+COMMENT ON FUNCTION fenceq.fire_schedule IS
+  'Internal. Moves on a schedule that is due and locked. Returns fired, planned, rejected, or left '
+  'if it stays due for a later call.';
+-- +goose StatementEnd
+
+-- From functions/internal/firing.sql
+-- +goose StatementBegin
+-- A tick may need a unique key that an open transaction is taking. lock_timeout outlasts the brief
+-- waits of any insert, but once it has run out, the rest of the batch hardly waits at all.
+CREATE OR REPLACE FUNCTION fenceq.fire_due_schedules(
+  queues text[], clock timestamptz, OUT fired bigint, OUT rejected bigint, OUT more boolean)
+LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
+DECLARE
+  schedule fenceq.timetable;
+  verdict text;
+  started timestamptz;
+  spent interval := '0';
+  tried int := 0;
+  moved int := 0;
+BEGIN
+  fired := 0;
+  rejected := 0;
+  more := false;
+  FOR schedule IN
+    SELECT * FROM fenceq.timetable s
+    WHERE NOT s.paused AND s.error IS NULL AND s.due_at <= clock
+      AND (queues IS NULL OR s.queue = ANY (queues))
+    ORDER BY s.due_at LIMIT 1000 FOR UPDATE SKIP LOCKED
+  LOOP
+    started := clock_timestamp();
+    verdict := fenceq.fire_schedule(schedule, clock);
+    tried := tried + 1;
+    IF verdict = 'left' THEN
+      -- It comes first in the next call too, so its time is not counted.
+      PERFORM set_config('lock_timeout', '1ms', true);
+    ELSE
+      moved := moved + 1;
+      spent := spent + (clock_timestamp() - started);
+      fired := fired + (verdict = 'fired')::int;
+      rejected := rejected + (verdict = 'rejected')::int;
+    END IF;
+    more := moved > 0 AND (tried = 1000 OR spent >= '1 second' OR fenceq.out_of_time());
+    EXIT WHEN more;
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION fenceq.fire_due_schedules IS
+  'Internal. Fires the due schedules of those queues, or of all for NULL: up to 1,000, or a '
+  'second''s worth. more is true if it was cut short.';
 -- +goose StatementEnd
 
 -- From functions/internal/grants.sql
@@ -3831,6 +4381,7 @@ BEGIN
 
   IF cron IS NOT NULL THEN
     PERFORM fenceq.check_name('cron', cron);
+    PERFORM fenceq.parse_cron(cron);
     IF time_zone <> 'UTC' THEN -- pg_timezone_names is slow to read
       PERFORM fenceq.check_that(
         EXISTS (SELECT FROM pg_catalog.pg_timezone_names z WHERE z.name = time_zone),
@@ -3850,8 +4401,7 @@ BEGIN
   RETURN true;
 END $$;
 COMMENT ON FUNCTION fenceq.check_timing IS
-  'Internal. True, or raises unless these say when to fire. The syntax of cron is left to '
-  'schedulers.';
+  'Internal. True, or raises unless these say when to fire.';
 -- +goose StatementEnd
 
 -- From functions/internal/schedules.sql
@@ -3878,17 +4428,17 @@ COMMENT ON FUNCTION fenceq.lock_schedule IS
 
 -- From functions/internal/schedules.sql
 -- +goose StatementBegin
--- A scheduler may have given a wrong next_tick, or the clock may have been ahead for a while. SQL
--- cannot read a cron expression, so it goes by signs. A false alarm only has the tick planned again.
-CREATE OR REPLACE FUNCTION fenceq.next_tick_is_suspect(s fenceq.timetable, clock timestamptz) RETURNS boolean
-LANGUAGE sql
-RETURN CASE
-  WHEN s.every IS NOT NULL THEN s.due_at > clock + s.every
-  WHEN s.due_at > clock + interval '367 days' THEN true
-  ELSE s.due_at > clock AND s.revision > fenceq.next_revision(0) -- it was written in the future
-END;
-COMMENT ON FUNCTION fenceq.next_tick_is_suspect IS
-  'Internal. Whether the schedule may be waiting for a later time than its timing gives.';
+-- A scheduler may have given a wrong next_tick, or the clock may have been ahead for a while.
+CREATE OR REPLACE FUNCTION fenceq.next_tick_is_late(s fenceq.timetable, clock timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+  IF s.every IS NOT NULL THEN
+    RETURN s.due_at > clock + s.every;
+  END IF;
+  RETURN s.due_at > fenceq.next_cron_tick(fenceq.parse_cron(s.cron), s.time_zone, clock);
+END $$;
+COMMENT ON FUNCTION fenceq.next_tick_is_late IS
+  'Internal. Whether the schedule is waiting for a later time than its timing gives.';
 -- +goose StatementEnd
 
 -- From functions/internal/schedules.sql
@@ -4220,9 +4770,10 @@ BEGIN
   UPDATE fenceq.timetable s
   SET cron = cron, time_zone = time_zone, every = every, error = NULL,
       next_tick = clock + every, due_at = coalesce(clock + every, clock)
-  WHERE s.name = name
-    AND ((s.cron, s.time_zone, s.every) IS DISTINCT FROM (cron, time_zone, every)
-         OR s.error IS NOT NULL OR fenceq.next_tick_is_suspect(s, clock));
+  WHERE s.name = name AND CASE
+    WHEN (s.cron, s.time_zone, s.every) IS DISTINCT FROM (cron, time_zone, every) THEN true
+    ELSE s.error IS NOT NULL OR fenceq.next_tick_is_late(s, clock)
+  END;
 
   UPDATE fenceq.timetable s
   SET queue = job.queue, kind = job.kind, args = job.args, metadata = job.metadata,
@@ -6509,7 +7060,8 @@ BEGIN
       f.finding := 'unfired_schedule';
       f.detail := format('Nobody is firing schedule %s, which has been due for %s.',
                          schedule.name, date_trunc('second', clock - schedule.due_at));
-      f.advice := 'Run a Go worker, fenceq work or fenceq maintain, with access to its queue.';
+      f.advice := 'Run a worker or fenceq maintain with access to its queue, or call maintain() '
+                  'from pg_cron. If you do, look for the schedule in the server''s log.';
     ELSE
       f.finding := 'distant_schedule';
       f.detail := format('Schedule %s will be silent until %s UTC, longer than its timing explains.',
@@ -7780,8 +8332,8 @@ SELECT ''::text AS task,
 WHERE false;
 COMMENT ON VIEW fenceq.task_row IS 'Always empty. Names the columns that maintain returns.';
 COMMENT ON COLUMN fenceq.task_row.task IS
-  'prune_jobs, prune_wakeups and, if there is such work, settle_dependents, read_notices and '
-  'prune_key_starts. More may be added.';
+  'prune_jobs, prune_wakeups and, if there is such work, settle_dependents, read_notices, '
+  'prune_key_starts, fire_schedules and reject_schedules. More may be added.';
 COMMENT ON COLUMN fenceq.task_row.count IS 'About how many rows the task dealt with.';
 COMMENT ON COLUMN fenceq.task_row.more IS 'True if the task was cut short, and can go on at once.';
 -- +goose StatementEnd
@@ -7935,6 +8487,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   settled bigint;
   task fenceq.task_row;
+  schedules record;
 BEGIN
   -- Each task takes at least one step, even if those before it have used up the time.
   settled := fenceq.settle_leftovers('infinity', 5000);
@@ -7949,11 +8502,60 @@ BEGIN
   END LOOP;
   RETURN NEXT fenceq.prune_jobs();
   RETURN NEXT fenceq.prune_wakeups();
+
+  -- Last, so that the unique keys of the new jobs are held only briefly.
+  schedules := fenceq.fire_due_schedules(fenceq.scheduler_queues(), clock_timestamp());
+  IF schedules.fired > 0 OR schedules.more THEN
+    RETURN NEXT ('fire_schedules'::text, schedules.fired, schedules.more);
+  END IF;
+  IF schedules.rejected > 0 THEN
+    RETURN NEXT ('reject_schedules'::text, schedules.rejected, false);
+  END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.maintain IS
-  'Does one batch of housekeeping for all queues, and says how much. Under a statement_timeout the '
-  'batch is smaller. Safe from any number of callers. Call it again at once while more is true.';
+  'Does one batch of housekeeping for all queues, fires the due schedules of the caller''s queues, '
+  'and says how much it did. Under a statement_timeout the batch is smaller. Safe from any number '
+  'of callers. Call it again at once while more is true.';
 SELECT fenceq.publish('{worker,operator}', 'maintain');
+-- +goose StatementEnd
+
+-- From functions/public/scheduler.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.fire_schedules() RETURNS interval
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  queues text[] := fenceq.scheduler_queues();
+  clock timestamptz := clock_timestamp();
+  wake_at timestamptz;
+BEGIN
+  IF (fenceq.fire_due_schedules(queues, clock)).more THEN
+    RETURN '0';
+  END IF;
+
+  SELECT s.due_at INTO wake_at FROM fenceq.timetable s
+  WHERE NOT s.paused AND s.error IS NULL AND s.due_at > clock
+    AND (queues IS NULL OR s.queue = ANY (queues))
+  ORDER BY s.due_at LIMIT 1;
+
+  -- One that is still due is in another's hands, or could not fire. Look again soon, not at once.
+  PERFORM FROM fenceq.timetable s
+  WHERE NOT s.paused AND s.error IS NULL AND s.due_at <= clock
+    AND (queues IS NULL OR s.queue = ANY (queues))
+  ORDER BY s.due_at LIMIT 1;
+  IF FOUND THEN
+    wake_at := least(wake_at, clock_timestamp() + interval '500 ms');
+  END IF;
+
+  IF wake_at IS NULL THEN
+    RETURN NULL;
+  END IF;
+  RETURN greatest(wake_at - clock_timestamp(), '0');
+END $$;
+COMMENT ON FUNCTION fenceq.fire_schedules IS
+  'Fires a batch of the schedules that are due in the caller''s queues. Returns '
+  'how long the caller may sleep before it calls again: 0 if more are due, and NULL if no schedule '
+  'has a tick to come. Writes nothing if nothing is due.';
+SELECT fenceq.publish('{worker,operator}', 'fire_schedules');
 -- +goose StatementEnd
 
 -- From functions/public/scheduler.sql
@@ -7962,9 +8564,7 @@ CREATE OR REPLACE FUNCTION fenceq.due_schedules(within interval = '0') RETURNS S
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   clock timestamptz := clock_timestamp();
-  as_worker text[] := fenceq.allowed_queues('worker');
-  as_operator text[] := fenceq.allowed_queues('operator');
-  every_queue boolean := as_worker IS NULL OR as_operator IS NULL;
+  queues text[] := fenceq.scheduler_queues();
 BEGIN
   PERFORM fenceq.check_delay('within', within);
 
@@ -7973,7 +8573,7 @@ BEGIN
   FROM fenceq.timetable s
   WHERE NOT s.paused AND s.error IS NULL
     AND s.due_at <= clock + coalesce(within, '0')
-    AND (every_queue OR s.queue = ANY (as_worker || as_operator))
+    AND (queues IS NULL OR s.queue = ANY (queues))
   ORDER BY s.due_at LIMIT 1000;
 END $$;
 COMMENT ON FUNCTION fenceq.due_schedules IS
@@ -7995,7 +8595,6 @@ AS $$
 #variable_conflict use_variable
 DECLARE
   schedule fenceq.timetable;
-  access text;
   clock timestamptz;
 BEGIN
   PERFORM fenceq.check_name('name', name);
@@ -8007,8 +8606,7 @@ BEGIN
   IF NOT FOUND THEN
     RETURN 'stale';
   END IF;
-  access := fenceq.scheduler_access(schedule.queue);
-  PERFORM fenceq.check_access(access, schedule.queue);
+  PERFORM fenceq.check_access(fenceq.scheduler_access(schedule.queue), schedule.queue);
   clock := clock_timestamp();
 
   IF schedule.every IS NOT NULL THEN
@@ -8017,10 +8615,7 @@ BEGIN
     tick := date_bin(schedule.every, clock, schedule.due_at);
     next_tick := tick + schedule.every;
   ELSIF error IS NOT NULL THEN
-    UPDATE fenceq.timetable s
-    SET error = fenceq.cut_error(error), next_tick = NULL, revision = fenceq.next_revision(revision)
-    WHERE s.name = name;
-    RETURN 'rejected';
+    RETURN fenceq.reject_schedule(name, error);
   ELSE
     PERFORM fenceq.check_that(next_tick < '9999-12-31 00:00Z',
                               'a cron schedule needs next_tick, before the year 10000, or error');
@@ -8033,21 +8628,7 @@ BEGIN
   IF schedule.due_at > clock OR tick > clock OR next_tick <= clock THEN
     RETURN 'stale';
   END IF;
-
-  -- This tick fired early, while the clock was ahead, and the schedule has since been repaired.
-  IF schedule.cron IS NOT NULL AND tick = schedule.last_tick THEN
-    tick := NULL;
-  END IF;
-
-  IF tick IS NOT NULL THEN
-    schedule.last_job_id := fenceq.add_scheduled_job(schedule, tick, access);
-    schedule.last_tick := tick;
-  END IF;
-  UPDATE fenceq.timetable s
-  SET next_tick = next_tick, due_at = next_tick, revision = fenceq.next_revision(revision),
-      last_tick = schedule.last_tick, last_job_id = schedule.last_job_id
-  WHERE s.name = name;
-  RETURN CASE WHEN tick IS NULL THEN 'planned' ELSE 'fired' END;
+  RETURN fenceq.move_schedule(schedule, tick, next_tick);
 END $$;
 COMMENT ON FUNCTION fenceq.advance_schedule IS
   'Moves on a schedule that due_schedules gave. For cron, pass the latest tick from due_at to '
@@ -8100,7 +8681,7 @@ END $$;
 COMMENT ON FUNCTION fenceq.set_schedule IS
   'Creates or replaces a schedule, with either cron (read in time_zone, by default UTC) or every. '
   'The other arguments are those of enqueue_job. If the timing is unchanged the schedule keeps '
-  'its next tick, unless that is too far off to be right. A pause always stays.';
+  'its next tick, unless that is later than the timing gives. A pause always stays.';
 SELECT fenceq.publish('{operator}', 'set_schedule');
 -- +goose StatementEnd
 
@@ -8844,6 +9425,7 @@ BEGIN
       ALTER VIEW fenceq.open_wait RESET (check_option); -- only locks it
       ALTER VIEW fenceq.reason_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.finding_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.cron RESET (check_option); -- only locks it
       ALTER VIEW fenceq.claim_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.renewal_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.caller_sight RESET (check_option); -- only locks it
@@ -12365,6 +12947,7 @@ DROP FUNCTION fenceq.send_signal;
 DELETE FROM fenceq.public_object WHERE name = 'send_signal';
 DROP FUNCTION fenceq.search_page;
 DROP FUNCTION fenceq.screen_conditional;
+DROP FUNCTION fenceq.scheduler_queues;
 DROP FUNCTION fenceq.scheduler_access;
 DROP FUNCTION fenceq.save_steps;
 DELETE FROM fenceq.public_object WHERE name = 'save_steps';
@@ -12386,6 +12969,7 @@ DROP FUNCTION fenceq.repair_duplicate_ids;
 DROP FUNCTION fenceq.repair;
 DELETE FROM fenceq.public_object WHERE name = 'repair';
 DROP FUNCTION fenceq.relocate_job;
+DROP FUNCTION fenceq.reject_schedule;
 DROP FUNCTION fenceq.refuse_step;
 DROP FUNCTION fenceq.record_key_starts;
 DROP FUNCTION fenceq.read_queues;
@@ -12397,6 +12981,7 @@ DROP FUNCTION fenceq.public_objects;
 DROP FUNCTION fenceq.prune_step;
 DROP VIEW fenceq.prune_candidate;
 DROP FUNCTION fenceq.progress_of;
+DROP FUNCTION fenceq.plan_cron;
 DROP FUNCTION fenceq.pick_plain_jobs;
 DROP FUNCTION fenceq.pick_in_order;
 DROP FUNCTION fenceq.pick_in_line;
@@ -12404,19 +12989,25 @@ DROP FUNCTION fenceq.pick_fairly;
 DROP FUNCTION fenceq.pick_by_key;
 DROP FUNCTION fenceq.pick_by_id;
 DROP FUNCTION fenceq.peek_at_claim;
+DROP FUNCTION fenceq.parse_cron;
 DROP FUNCTION fenceq.parked_job_may_run;
 DROP FUNCTION fenceq.park_jobs;
 DROP FUNCTION fenceq.park_by_key;
 DROP FUNCTION fenceq.out_of_time;
 DROP FUNCTION fenceq.orphan_error;
 DROP FUNCTION fenceq.next_turn_at;
-DROP FUNCTION fenceq.next_tick_is_suspect;
+DROP FUNCTION fenceq.next_tick_is_late;
 DROP FUNCTION fenceq.next_parked;
 DROP FUNCTION fenceq.next_keys;
 DROP FUNCTION fenceq.next_dependencies;
+DROP FUNCTION fenceq.next_cron_tick;
+DROP FUNCTION fenceq.next_cron_reading;
+DROP FUNCTION fenceq.next_cron_day;
 DROP FUNCTION fenceq.new_scan;
+DROP FUNCTION fenceq.nearest_weekday;
 DROP FUNCTION fenceq.name_bad_value;
 DROP FUNCTION fenceq.multixact_members;
+DROP FUNCTION fenceq.move_schedule;
 DROP FUNCTION fenceq.move_from_history;
 DROP FUNCTION fenceq.mark_wanted;
 DROP FUNCTION fenceq.mark_if_accepted;
@@ -12464,6 +13055,11 @@ DROP FUNCTION fenceq.forget_old_claims;
 DROP FUNCTION fenceq.forget_key_starts;
 DROP FUNCTION fenceq.forget_key;
 DROP FUNCTION fenceq.fold_counts;
+DROP FUNCTION fenceq.first_reached;
+DROP FUNCTION fenceq.fire_schedules;
+DELETE FROM fenceq.public_object WHERE name = 'fire_schedules';
+DROP FUNCTION fenceq.fire_schedule;
+DROP FUNCTION fenceq.fire_due_schedules;
 DROP FUNCTION fenceq.finish_plain_job;
 DROP FUNCTION fenceq.find_tagged;
 DROP FUNCTION fenceq.find_rewound;
@@ -12502,6 +13098,16 @@ DROP FUNCTION fenceq.delete_job;
 DELETE FROM fenceq.public_object WHERE name = 'delete_job';
 DROP FUNCTION fenceq.damage;
 DROP FUNCTION fenceq.cut_lease;
+DROP FUNCTION fenceq.cron_weekdays;
+DROP FUNCTION fenceq.cron_number;
+DROP FUNCTION fenceq.cron_list;
+DROP FUNCTION fenceq.cron_items;
+DROP FUNCTION fenceq.cron_item;
+DROP FUNCTION fenceq.cron_fields;
+DROP FUNCTION fenceq.cron_digits;
+DROP FUNCTION fenceq.cron_days;
+DROP FUNCTION fenceq.cron_day_matches;
+DROP VIEW fenceq.cron;
 DROP FUNCTION fenceq.count_running_jobs;
 DROP FUNCTION fenceq.count_running;
 DROP FUNCTION fenceq.count_off;

@@ -23,6 +23,10 @@ const (
 	maxBusy = 3
 )
 
+// MaxGroupWait bounds a group's fence and functions. Tests raise it, so that a slow
+// machine does not break up the groups that they have lined up.
+var MaxGroupWait = time.Second
+
 // A grouper forms the groups of one handler with group commit. A group takes the
 // writes that gathered during the previous one, so the only write of an idle
 // queue does not wait. Enough of them start at once, beside the others.
@@ -38,7 +42,7 @@ type grouper struct {
 	lastStart time.Time // of one of them
 }
 
-// A member is a Finish or a Checkpoint that waits for a group to carry it out.
+// A member is a Finish, a Checkpoint or a step that waits for a group to carry it out.
 type member struct {
 	share
 	ctx  context.Context
@@ -87,7 +91,7 @@ func (g *grouper) commit(ctx context.Context, a *Attempt, wr write) (sent time.T
 // patience is how long a group may hold up a write with that context: first in the fence and the functions,
 // and then in the COMMIT. That leaves it the time to write alone, though a group keeps leases from being renewed.
 func (g *grouper) patience(ctx context.Context) (wait, commitWait time.Duration) {
-	wait, commitWait = min(time.Second, g.w.cfg.Lease/8), min(time.Minute, g.w.cfg.Lease/3)
+	wait, commitWait = min(MaxGroupWait, g.w.cfg.Lease/8), min(time.Minute, g.w.cfg.Lease/3)
 	if deadline, ok := ctx.Deadline(); ok {
 		quarter := time.Until(deadline) / 4
 		return min(wait, quarter), min(commitWait, quarter)

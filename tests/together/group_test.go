@@ -176,8 +176,9 @@ func TestASlowFunctionDoesNotHoldUpItsGroup(t *testing.T) {
 					slow.pass()
 				}
 				return exec(ctx, tx, "SELECT pg_advisory_xact_lock(7)")
-			}).form(t, pool)
-			l.release()
+			})
+			l.write = withTimeLeft(1, 4*time.Second)
+			l.form(t, pool).release()
 			l.expect("done", 1, 2, 4, 5)
 			requireDoneOnce(t, pool, 1, 2, 4, 5)
 
@@ -194,13 +195,15 @@ func TestASlowFenceDoesNotHoldUpItsGroup(t *testing.T) {
 	holder := testdb.Connect(t, urlOf(pool))
 	testdb.Exec(t, holder, `
 		CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NULL; END';
-		CREATE TRIGGER stall AFTER INSERT ON fenceq.ended_job FOR EACH ROW WHEN (NEW.args = '3') EXECUTE FUNCTION stall();
+		CREATE TRIGGER stall AFTER INSERT ON fenceq.ended_job FOR EACH ROW WHEN (NEW.args = '1') EXECUTE FUNCTION stall();
 		SELECT pg_advisory_lock(7)`)
-	l := new(lineup).form(t, pool)
+	l := (&lineup{write: withTimeLeft(1, 4*time.Second)}).form(t, pool)
 	l.release()
-	l.expect("done", 1, 2, 4, 5)
+	testdb.WaitBlocked(t, pool, 0)
+	l.freeSpare() // job 1 stalls again when it writes alone, and keeps a connection
+	l.expect("done", 2, 3, 4, 5)
 	testdb.Exec(t, holder, "SELECT pg_advisory_unlock(7)")
-	l.expect("done", 3)
+	l.expect("done", 1)
 	requireDoneOnce(t, pool, 1, 2, 3, 4, 5)
 }
 
@@ -223,7 +226,7 @@ func TestASlowCommitLeavesTheOthersTimeToWriteAlone(t *testing.T) {
 	l := inTheMiddle(func(ctx context.Context, tx pgx.Tx, _ *job) error {
 		return exec(ctx, tx, "UPDATE effects SET once = 1 WHERE n = 3") // its check waits for the holder
 	})
-	l.write = withTimeLeft(1, 2*time.Second)
+	l.write = withTimeLeft(1, 4*time.Second)
 	l.form(t, pool).release()
 	l.expect("done", 1, 2, 4, 5)
 	testdb.Exec(t, holder, "ROLLBACK")

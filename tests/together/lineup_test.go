@@ -32,6 +32,8 @@ type lineup struct {
 	*worker
 	calls   [20]atomic.Int32 // of each job's function
 	release func()           // lets the group start
+	// freeSpare gives the pool its second connection. The first call of a function does so too.
+	freeSpare func()
 }
 
 // A watchedContext tells when a write has begun to wait.
@@ -64,8 +66,8 @@ func (l *lineup) form(t *testing.T, pool *pgxpool.Pool) *lineup {
 	}
 	spare, err := own.Acquire(t.Context())
 	require.NoError(t, err)
-	freeSpare := sync.OnceFunc(spare.Release)
-	t.Cleanup(freeSpare)
+	l.freeSpare = sync.OnceFunc(spare.Release)
+	t.Cleanup(l.freeSpare)
 	l.cfg.Queues = map[string]int{l.queue: 10}
 	l.worker = start(t, own, l.cfg, work.Handle(func(ctx context.Context, j *job) error {
 		if j.Args == 0 {
@@ -77,7 +79,7 @@ func (l *lineup) form(t *testing.T, pool *pgxpool.Pool) *lineup {
 		line := watchedContext{ctx, sync.OnceFunc(func() { waiting <- struct{}{} })}
 		turns[j.Args].pass()
 		return l.write(line, j, func(tx pgx.Tx) error {
-			freeSpare()
+			l.freeSpare()
 			l.calls[j.Args].Add(1)
 			if err := insert(ctx, tx, j); err != nil || l.fn == nil {
 				return err

@@ -15,10 +15,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fenceq/fenceq/internal/testkit/testdb"
+	engine "github.com/fenceq/fenceq/internal/worker"
 	"github.com/fenceq/fenceq/jobs"
 )
 
-func TestMain(m *testing.M) { testdb.Main(m) }
+func TestMain(m *testing.M) {
+	engine.MaxGroupWait = never
+	testdb.Main(m)
+}
 
 const (
 	patience = time.Minute

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fenceq/fenceq/internal/testkit/testdb"
+	"github.com/fenceq/fenceq/internal/worker"
 	"github.com/fenceq/fenceq/jobs"
 	"github.com/fenceq/fenceq/jobs/jobstest"
 	"github.com/fenceq/fenceq/jobs/workflow"
@@ -25,6 +26,7 @@ func TestMain(m *testing.M) {
 		runProcess(url, os.Args[1])
 		return
 	}
+	worker.MaxGroupWait = never
 	testdb.Main(m)
 }
 
