@@ -559,6 +559,16 @@ COMMENT ON FUNCTION fenceq.stored_bytes IS
 
 -- From functions/internal/budget.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.is_bulky(job fenceq.live_job) RETURNS boolean LANGUAGE sql STABLE
+RETURN fenceq.stored_bytes(job) > 1500
+    OR coalesce(pg_column_compression((job).args), pg_column_compression((job).metadata),
+                pg_column_compression((job).checkpoint)) IS NOT NULL;
+COMMENT ON FUNCTION fenceq.is_bulky IS
+  'Internal. Whether the job''s payload is large or compressed, and so worth measuring.';
+-- +goose StatementEnd
+
+-- From functions/internal/budget.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.within_bytes(jobs tid[]) RETURNS tid[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -568,13 +578,14 @@ BEGIN
   IF cardinality(jobs) <= 16 THEN
     RETURN jobs;
   END IF;
-  -- Only large or compressed payloads are worth measuring.
+  -- This pass, in any order, costs a third of the next.
+  IF NOT EXISTS (SELECT FROM fenceq.live_job j WHERE j.ctid = ANY (jobs) AND fenceq.is_bulky(j)) THEN
+    RETURN jobs;
+  END IF;
   FOR job IN
     SELECT i.n, j.args, j.metadata, j.checkpoint
     FROM unnest(jobs) WITH ORDINALITY AS i (job, n) JOIN fenceq.live_job j ON j.ctid = i.job
-    WHERE fenceq.stored_bytes(j) > 1500
-       OR coalesce(pg_column_compression(j.args), pg_column_compression(j.metadata),
-                   pg_column_compression(j.checkpoint)) IS NOT NULL
+    WHERE fenceq.is_bulky(j)
     ORDER BY i.n
   LOOP
     bytes := bytes + pg_column_size(jsonb_build_array(job.args, job.metadata, job.checkpoint));
@@ -12924,7 +12935,6 @@ DROP FUNCTION fenceq.take_turn;
 DROP FUNCTION fenceq.take_keys;
 DROP FUNCTION fenceq.table_locks;
 DROP FUNCTION fenceq.suspend_job;
-DROP FUNCTION fenceq.stored_bytes;
 DROP FUNCTION fenceq.store_steps;
 DROP FUNCTION fenceq.store_schedule;
 DROP FUNCTION fenceq.store_grant;
@@ -13034,6 +13044,8 @@ DROP FUNCTION fenceq.is_open_transaction;
 DROP FUNCTION fenceq.is_of_kind;
 DROP FUNCTION fenceq.is_late;
 DROP FUNCTION fenceq.is_conditional;
+DROP FUNCTION fenceq.is_bulky;
+DROP FUNCTION fenceq.stored_bytes;
 DROP FUNCTION fenceq.insert_jobs;
 DROP FUNCTION fenceq.idle_watched_keys;
 DROP VIEW fenceq.history_group;
