@@ -45,15 +45,30 @@ mutate: postgres
 	go run ./tests/mutate
 
 # See docs/performance.md. For example: make bench BENCH='-scale 0.02 -runs 1'
-bench: postgres tests/bench/graphile/node_modules
+bench: postgres typescript-build tests/bench/graphile/node_modules
 	go -C tests/bench run . $(BENCH)
 
 tests/bench/graphile/node_modules: tests/bench/graphile/package-lock.json
 	npm --prefix tests/bench/graphile ci --no-audit --no-fund
 
-# Builds the Node and Rust workers, which tests/languages skips until then. See docs/languages.md.
+# Tests the TypeScript package. See docs/typescript.md.
+.PHONY: typescript typescript-build
+typescript: postgres typescript-build
+	go run ./internal/dev/withdb npm --prefix clients/typescript test
+
+# Builds it, with the workers that the Go tests skip until then.
+typescript-build: clients/typescript/test/prisma/generated
+	npm --prefix clients/typescript run --silent build
+	npm --prefix clients/typescript run --silent build:tests
+
+# No install script is needed: Prisma's would download an engine that only its migrate commands use.
+clients/typescript/test/prisma/generated: clients/typescript/package-lock.json clients/typescript/test/prisma/schema.prisma
+	cd clients/typescript && npm ci --no-audit --no-fund --ignore-scripts
+	cd clients/typescript && CHECKPOINT_DISABLE=1 npx prisma generate --schema test/prisma/schema.prisma
+	touch $@
+
+# Builds the Rust worker, which tests/languages skips until then. See docs/languages.md.
 drivers:
-	npm --prefix docs/workers/node ci --no-audit --no-fund
 	cd docs/workers/rust && cargo build $(if $(wildcard /usr/share/cargo/registry/tokio-postgres-*),--config debian.toml)
 
 # Rewrites the migration of schema/functions, db/ and schema/current/. The first run builds sqlc, which takes minutes.

@@ -51,6 +51,7 @@ var (
 // Workloads that are compared with each other are neighbours.
 var workloads = []workload{
 	{name: "write", systems: 2, fixture: few, run: writeEach.run},
+	{name: "ts-write", peer: &typescriptSystem, fixture: few, run: writeEach.run},
 	{name: "write" + guardSuffix, systems: 1, fixture: few, run: guarded(writeEach.run)},
 	{name: "group", systems: 1, fixture: forGroups, run: writeGroups.run},
 	{name: "group" + guardSuffix, systems: 1, fixture: forGroups, run: guarded(writeGroups.run)},
@@ -61,8 +62,10 @@ var workloads = []workload{
 	{name: "pgbench" + guardSuffix, systems: 1, fixture: filled, run: guarded(fenceqScript.run)},
 	{name: "steps", systems: 1, peer: &dbosSystem, fixture: forSteps, run: steps(stepJobs, "")},
 	{name: "group-steps", systems: 1, fixture: forGroupSteps, run: steps(groupStepJobs, groupCommit)},
+	{name: "ts-drain2000", peer: &typescriptSystem, fixture: installed, run: (*trial).wholeLife},
 	{name: "drain2000", systems: 3, fixture: installed, run: (*trial).wholeLife},
 	{name: "backlog", systems: 1, fixture: tenfold, run: drain{jobs: 10 * backlog, concurrency: 2000, stopAfter: backlog}.run},
+	{name: "ts-drain100", peer: &typescriptSystem, fixture: filled, run: drain100.run},
 	{name: "drain100", systems: 3, fixture: filled, run: drain100.run},
 	{name: "beside", systems: 1, fixture: besideLimits, run: drain100.run},
 	{name: "crowded", systems: 1, fixture: crowded, run: drain100.run},

@@ -21,6 +21,8 @@ type member struct {
 	proxy  *faultproxy.Proxy // nil if it connects directly
 	steps  atomic.Int64      // steps of transfers that it has committed
 
+	command []string // nil for a Go worker
+
 	kill    func()
 	process *os.Process
 }
@@ -30,6 +32,9 @@ func (m *member) start() {
 	config, _ := json.Marshal(m.config)
 	self, _ := os.Executable()
 	cmd := exec.Command(self)
+	if m.command != nil {
+		cmd = exec.Command(m.command[0], m.command[1:]...)
+	}
 	cmd.Env = append(os.Environ(), workerEnv+"="+string(config))
 	// If the harness dies, the kernel hangs up on a stopped group, and the end of its input stops a running one.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

@@ -29,6 +29,7 @@ const patience = 4 * time.Minute
 type plan struct {
 	goal    tally
 	workers int
+	clients [][]string // the commands of further workers, in other languages
 	lease   time.Duration
 	calm    int64         // a worker commits up to this many steps between two faults
 	limit   time.Duration // to reach the goal; the default is patience
@@ -59,8 +60,8 @@ func newRun(t *testing.T, url string, p plan) *run {
 	r.exec(tables)
 	r.exec(`SELECT fenceq.set_queue_limits('limited', max_running => $1, max_running_per_key => $2, max_starts => $3, per => $4)`,
 		maxRunning, maxPerKey, maxStarts, perSpan)
-	for range p.workers {
-		m := &member{run: r, config: worker{
+	for _, command := range append(make([][]string, p.workers), p.clients...) {
+		m := &member{run: r, command: command, config: worker{
 			URL: url, Name: "chaos-" + rand.Text(), Receiver: r.receiver.URL, Lease: p.lease, Unfenced: p.unfenced,
 		}}
 		if !p.direct {

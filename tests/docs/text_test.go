@@ -29,7 +29,7 @@ func flatten(lines []string) string {
 
 func TestCodeBlocksAreExcerptsOfRealFiles(t *testing.T) {
 	t.Parallel()
-	languages := map[string]string{".go": "go", ".py": "python", ".js": "js", ".rs": "rust"}
+	languages := map[string]string{".go": "go", ".py": "python", ".ts": "ts", ".rs": "rust"}
 	sources := map[string][]string{}
 	root := testdb.Root(t)
 	require.NoError(t, fs.WalkDir(os.DirFS(root), ".", func(path string, entry fs.DirEntry, err error) error {

@@ -35,7 +35,7 @@ const (
 	never = time.Hour
 )
 
-var languages = []string{"go", "python", "node", "rust"}
+var languages = []string{"go", "python", "typescript", "rust"}
 
 // Debian's psycopg is seen only by Debian's python3, which may not be the first on PATH.
 var python = sync.OnceValue(func() string {
@@ -57,11 +57,8 @@ func command(t *testing.T, language string) []string {
 			testdb.Missing(t, "psycopg 3 (Debian's python3-psycopg)")
 		}
 		return []string{python(), filepath.Join(dir, "worker.py")}
-	case "node":
-		if _, err := os.Stat(filepath.Join(dir, "node_modules", "pg")); err != nil {
-			testdb.Missing(t, "Node's pg (make drivers)")
-		}
-		return []string{testdb.Need(t, "node"), filepath.Join(dir, "worker.js")}
+	case "typescript":
+		return testdb.TypeScript(t, "conformance")
 	case "rust":
 		source, err := os.Stat(filepath.Join(dir, "src", "main.rs"))
 		require.NoError(t, err)
