@@ -55,12 +55,14 @@ COMMENT ON COLUMN fenceq.key_start.key_hash IS
 CREATE TABLE fenceq.job_tag (
   job_id bigint NOT NULL,
   tag    text COLLATE "C" NOT NULL,
+  queue  text COLLATE "C" NOT NULL,
   PRIMARY KEY (job_id, tag)
 );
-CREATE INDEX job_tag_jobs ON fenceq.job_tag (tag, job_id);
+CREATE INDEX job_tag_jobs ON fenceq.job_tag (tag, queue, job_id);
 COMMENT ON TABLE fenceq.job_tag IS 'The tags of each job, until it is pruned. Private: read jobs.tags.';
 COMMENT ON COLUMN fenceq.job_tag.job_id IS 'The job.';
 COMMENT ON COLUMN fenceq.job_tag.tag IS 'One of its tags.';
+COMMENT ON COLUMN fenceq.job_tag.queue IS 'Its queue, so that a search reads only those that its caller may.';
 
 -- +goose Down
 SET LOCAL lock_timeout = '1s';

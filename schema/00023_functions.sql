@@ -890,13 +890,22 @@ CREATE OR REPLACE FUNCTION fenceq.next_parked(queue text, INOUT kind text, INOUT
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 BEGIN
-  SELECT j.kind, j.concurrency_key INTO kind, key FROM fenceq.live_job j
-  WHERE j.queue = queue AND j.parked AND (j.kind, j.concurrency_key) > (kind, key)
-    AND num_nonnulls(j.concurrency_key) = 1
-  ORDER BY 1, 2 LIMIT 1;
+  -- In two probes, so as not to step over the jobs without a key that a fair queue has parked.
+  IF kind <> '' THEN
+    SELECT j.concurrency_key INTO key FROM fenceq.live_job j
+    WHERE j.queue = queue AND j.parked AND j.kind = kind AND j.concurrency_key > key
+    ORDER BY j.concurrency_key, j.priority, j.run_at, j.id LIMIT 1;
+  ELSE
+    key := NULL;
+  END IF;
+  WHILE key IS NULL AND kind IS NOT NULL LOOP
+    SELECT j.kind, j.concurrency_key INTO kind, key FROM fenceq.live_job j
+    WHERE j.queue = queue AND j.parked AND j.kind > kind
+    ORDER BY 1, 2 LIMIT 1;
+  END LOOP;
 END $$;
 COMMENT ON FUNCTION fenceq.next_parked IS
-  'Internal. The next kind and key that have parked jobs, for one index probe. NULL after the last.';
+  'Internal. The next kind and key that have parked jobs. NULL after the last.';
 -- +goose StatementEnd
 
 -- From functions/internal/conditions.sql
@@ -1724,7 +1733,7 @@ BEGIN
            -- Where fairness alone parks jobs, a parked job waits for nothing but a worker.
            fenceq.may_run(j, before) AND (j.parked IS NOT TRUE OR j.queue = ANY (ARRAY(
              SELECT s.name FROM fenceq.queue_rules s
-             WHERE s.name = ANY (queues) AND s.fair AND NOT s.ordered AND s.max_starts_per_key IS NULL
+             WHERE s.name = ANY (queues) AND s.fair AND NOT fenceq.limits_keys(s)
            ))) AS late
     FROM fenceq.live_job j
     WHERE j.queue = ANY (queues)
@@ -2171,6 +2180,25 @@ CREATE OR REPLACE FUNCTION fenceq.mark_if_accepted(verdicts text[]) RETURNS text
 RETURN CASE WHEN verdicts IS NOT NULL THEN fenceq.mark_fenced('accepted' = ALL (verdicts)) END;
 COMMENT ON FUNCTION fenceq.mark_if_accepted IS
   'Internal. mark_fenced for a batch. A batch of no jobs changes nothing.';
+-- +goose StatementEnd
+
+-- From functions/internal/find.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.tagged_queues(tag text, queues text[]) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN ARRAY(
+    WITH RECURSIVE found (queue) AS (
+      SELECT min(t.queue) FROM fenceq.job_tag t WHERE t.tag = tag
+      UNION ALL
+      SELECT (SELECT min(t.queue) FROM fenceq.job_tag t WHERE t.tag = tag AND t.queue > f.queue)
+      FROM found f WHERE f.queue IS NOT NULL)
+    SELECT f.queue FROM found f
+    WHERE f.queue IS NOT NULL AND (queues IS NULL OR f.queue = ANY (queues)));
+END $$;
+COMMENT ON FUNCTION fenceq.tagged_queues IS
+  'Internal. Those of the queues that have jobs with the tag, for one index probe each. NULL is all.';
 -- +goose StatementEnd
 
 -- From functions/internal/find.sql
@@ -3947,6 +3975,7 @@ BEGIN
   SELECT ARRAY[j.ctid], j.state = 'running' INTO scan.locked, scan.met_expired
   FROM fenceq.live_job j
   WHERE j.id = job_id AND fenceq.may_run(j, scan.clock)
+    AND (j.queue = scan.queue) IS TRUE -- it may have been moved since the caller looked
   FOR UPDATE SKIP LOCKED;
   IF NOT FOUND THEN
     RETURN;
@@ -3976,7 +4005,7 @@ BEGIN
     returned := fenceq.check_watched_keys(q);
   END IF;
   IF fenceq.uses_turns(q) THEN
-    returned := fenceq.take_turns(q, scan.kinds, greatest(room, 100));
+    returned := fenceq.take_turns(q, scan.kinds, room);
   ELSIF NOT q.ordered THEN
     returned := fenceq.parked_with_room(q, scan.kinds);
   END IF;
@@ -4708,8 +4737,8 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   duplicate record;
 BEGIN
-  INSERT INTO fenceq.job_tag (job_id, tag)
-  SELECT DISTINCT job_ids[s.ordinality], tag COLLATE "C"
+  INSERT INTO fenceq.job_tag (job_id, tag, queue)
+  SELECT DISTINCT job_ids[s.ordinality], tag COLLATE "C", coalesce(s.queue, 'default')
   FROM unnest(specs) WITH ORDINALITY s, unnest(s.tags) tag
   WHERE job_ids[s.ordinality] = holders[s.ordinality];
 
@@ -5624,21 +5653,24 @@ BEGIN
     GROUP BY l.priority ORDER BY l.priority
   LOOP
     LOOP
-      IF cardinality(picked) >= room OR fruitless >= 1000 THEN
-        RETURN picked;
-      END IF;
-      IF fenceq.key_limit(q) IS NOT NULL THEN
-        running := fenceq.running_by_key(q.name, picked);
+      IF running IS NULL AND fenceq.key_limit(q) IS NOT NULL THEN
+        running := coalesce(fenceq.running_by_key(q.name, picked), '{}');
       END IF;
       keys := fenceq.next_keys(q, line.kinds, line.priority, running, room - cardinality(picked));
       EXIT WHEN keys = '{}';
       round := fenceq.serve_keys(q, line.kinds, line.priority, keys, running,
                                  (room - cardinality(picked)) / cardinality(keys), picked, held);
-      picked := picked || round.locked;
+      IF round.locked <> '{}' THEN
+        picked := picked || round.locked;
+        running := NULL;
+      END IF;
       held := held || round.skipped;
       -- A round has a cost of its own.
       fruitless := fruitless + CASE WHEN round.locked = '{}' THEN greatest(cardinality(keys), 10)
                                     ELSE greatest(cardinality(keys) - cardinality(round.locked), 0) END;
+      IF cardinality(picked) >= room OR fruitless >= 1000 OR fenceq.out_of_time() THEN
+        RETURN picked;
+      END IF;
     END LOOP;
   END LOOP;
   RETURN picked;
@@ -5681,12 +5713,13 @@ DECLARE
   picked_by_key jsonb;
   offered tid[];
   not_before timestamptz[];
+  dropped text[];
 BEGIN
   IF q.max_starts_per_key IS NOT NULL THEN
     picked_by_key := fenceq.count_by_key(picked);
   END IF;
   WITH key AS MATERIALIZED (
-    SELECT k.name, k.n, r.opens_at,
+    SELECT k.name, k.n, r.room, r.opens_at,
            r.room - coalesce((picked_by_key -> k.name)::int, 0) AS starts_left,
            CASE WHEN k.name <> ''
                 THEN fenceq.key_limit(q) - coalesce((running -> k.name)::int, 0) END AS slots_left
@@ -5703,14 +5736,19 @@ BEGIN
       ORDER BY p.run_at, p.id LIMIT greatest(least(share, k.starts_left, k.slots_left), 0)) AS jobs
     FROM key k)
   SELECT ARRAY(SELECT unnest(o.jobs) FROM offer o),
-         array_agg(CASE WHEN o.starts_left <= cardinality(o.jobs) THEN o.opens_at
-                        -- Whatever it has left is held by other transactions.
-                        WHEN o.jobs = '{}' THEN clock_timestamp() + '100 ms' END ORDER BY o.n)
+         array_agg(CASE WHEN o.room <= 0 THEN o.opens_at
+                        -- Look again soon: the jobs that would use up its starts may not start
+                        -- after all, and those that other transactions hold may come free.
+                        WHEN o.starts_left <= cardinality(o.jobs) OR o.jobs = '{}'
+                          THEN least(o.opens_at, clock_timestamp() + '100 ms')
+                   END ORDER BY o.n)
   INTO offered, not_before FROM offer o;
 
   locked := fenceq.try_lock(offered);
-  skipped := CASE WHEN cardinality(locked) < cardinality(offered)
-                  THEN ARRAY(SELECT unnest(offered) EXCEPT SELECT unnest(locked)) END;
+  IF cardinality(locked) < cardinality(offered) THEN
+    skipped := ARRAY(SELECT unnest(offered) EXCEPT SELECT unnest(locked));
+    PERFORM fenceq.mark_skipped(skipped);
+  END IF;
   picked := picked || locked;
   WITH turn AS MATERIALIZED (
     SELECT t.*, greatest(clock_timestamp(), k.not_before) AS due_at
@@ -5721,10 +5759,21 @@ BEGIN
       WHERE t.concurrency_key = k.name AND t.queue = q.name AND t.priority = priority
         AND array_position(kinds, t.kind COLLATE "default") IS NOT NULL
       OFFSET 0) t
+  ), moved AS (
+    UPDATE fenceq.key_turn t SET due_at = u.due_at FROM turn u WHERE t.ctid = u.place AND u.has_more
   ), emptied AS (
     DELETE FROM fenceq.key_turn t
-    WHERE t.ctid = ANY (ARRAY(SELECT u.place FROM turn u WHERE u.has_more IS NULL)))
-  UPDATE fenceq.key_turn t SET due_at = u.due_at FROM turn u WHERE t.ctid = u.place AND u.has_more;
+    WHERE t.ctid = ANY (ARRAY(SELECT u.place FROM turn u WHERE u.has_more IS NULL))
+    RETURNING t.concurrency_key)
+  SELECT array_agg(e.concurrency_key) INTO dropped FROM emptied e;
+
+  -- A key that gave no job may have a new first one, which was retried or moved here, and whose
+  -- end would not list the key again.
+  IF q.ordered THEN
+    PERFORM fenceq.watch_keys(q.name, ARRAY(
+      SELECT unnest(dropped) EXCEPT SELECT ''
+      EXCEPT SELECT j.concurrency_key FROM fenceq.live_job j WHERE j.ctid = ANY (locked)));
+  END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.serve_keys IS
   'Internal. One round: locks up to share jobs of each key, as far as its limits allow, and sends '
@@ -5873,22 +5922,35 @@ COMMENT ON FUNCTION fenceq.take_keys IS
 CREATE OR REPLACE FUNCTION fenceq.mark_wanted(scan fenceq.line_scan, kind text) RETURNS void
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
+BEGIN
+  PERFORM fenceq.mark_skipped(ARRAY(
+    SELECT h.place FROM (
+      SELECT j.ctid AS place, j.id, j.run_at FROM fenceq.live_job j
+      WHERE fenceq.in_line(j, scan.queue) AND fenceq.is_of_kind(j, hashtext(kind COLLATE "C"), kind)
+        AND j.priority = scan.priority AND j.run_at <= scan.clock - interval '250 ms'
+      ORDER BY j.run_at, j.id LIMIT 100) h
+    WHERE (h.run_at, h.id) <= (scan.run_at, scan.id) AND h.place <> ALL (scan.locked)));
+END $$;
+COMMENT ON FUNCTION fenceq.mark_wanted IS
+  'Internal. Marks the keys of the overdue jobs of that kind which the scan''s last step skipped.';
+-- +goose StatementEnd
+
+-- From functions/internal/unique_keys.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.mark_skipped(jobs tid[]) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
   job record;
   key tid;
 BEGIN
   FOR job IN
-    SELECT * FROM (
-      SELECT j.ctid AS place, j.id, j.run_at, j.unique_key, j.unique_while, j.started_at
-      FROM fenceq.live_job j
-      WHERE fenceq.in_line(j, scan.queue) AND fenceq.is_of_kind(j, hashtext(kind COLLATE "C"), kind)
-        AND j.priority = scan.priority AND j.run_at <= scan.clock - interval '250 ms'
-      ORDER BY j.run_at, j.id LIMIT 100) h
-    WHERE h.unique_while = 'pending' AND h.started_at IS NULL
-      AND (h.run_at, h.id) <= (scan.run_at, scan.id) AND h.place <> ALL (scan.locked)
+    SELECT j.ctid AS place, j.id, j.kind, j.unique_key FROM fenceq.live_job j
+    WHERE j.ctid = ANY (jobs) AND j.unique_while = 'pending' AND j.started_at IS NULL
+      AND j.run_at <= clock_timestamp() - interval '250 ms'
   LOOP
     SELECT k.ctid INTO key FROM fenceq.job_key k
-    WHERE k.kind = kind AND k.unique_key = job.unique_key AND k.job_id = job.id AND k.wanted IS NULL;
+    WHERE k.kind = job.kind AND k.unique_key = job.unique_key AND k.job_id = job.id
+      AND k.wanted IS NULL;
     CONTINUE WHEN NOT FOUND;
     -- Beside a duplicate, the first of these locks cannot be had, and the second can. Beside
     -- another claim, neither can.
@@ -5900,8 +5962,8 @@ BEGIN
     WHERE k.ctid = (SELECT l.ctid FROM fenceq.job_key l WHERE l.ctid = key FOR UPDATE SKIP LOCKED);
   END LOOP;
 END $$;
-COMMENT ON FUNCTION fenceq.mark_wanted IS
-  'Internal. Marks the keys of the overdue jobs of that kind which the scan''s last step skipped.';
+COMMENT ON FUNCTION fenceq.mark_skipped IS
+  'Internal. Marks the keys of those of the jobs that are overdue, and held by duplicates.';
 -- +goose StatementEnd
 
 -- From functions/internal/upgrade.sql
@@ -7693,15 +7755,26 @@ RETURNS fenceq.page_row
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   budget CONSTANT int := 10000; -- the most jobs that one call reads
-  tagged bigint[] := ARRAY(
-    SELECT t.job_id FROM fenceq.job_tag t
-    WHERE (t.tag, t.job_id) < (f.tag, before_id) AND t.tag >= f.tag
-    ORDER BY t.tag DESC, t.job_id DESC LIMIT budget);
+  queues text[] := fenceq.tagged_queues(f.tag, f.queues);
+  share int := greatest(budget / greatest(cardinality(queues), 1), 1);
+  horizon bigint;
+  tagged bigint[];
   ids bigint[];
 BEGIN
+  -- Look back only to where the first queue uses up its share of the budget.
+  WITH newest AS MATERIALIZED (
+    SELECT ARRAY(SELECT t.job_id FROM fenceq.job_tag t
+                 WHERE (t.tag, t.queue, t.job_id) < (f.tag, q, before_id)
+                   AND t.tag = f.tag AND t.queue >= q
+                 ORDER BY t.queue DESC, t.job_id DESC LIMIT share) AS ids
+    FROM unnest(queues) q)
+  SELECT (SELECT max(n.ids[share]) FROM newest n),
+         ARRAY(SELECT unnest(n.ids) FROM newest n ORDER BY 1 DESC)
+  INTO horizon, tagged;
+
   ids := ARRAY(
     SELECT t FROM unnest(tagged) t
-    WHERE coalesce(
+    WHERE t >= coalesce(horizon, 0) AND coalesce(
       (SELECT fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
               AND fenceq.has_live_state(f, j)
        FROM fenceq.job_timing j WHERE j.id = t),
@@ -7709,7 +7782,7 @@ BEGIN
               AND (f.state IS NULL OR j.state = f.state)
        FROM fenceq.ended_job j WHERE j.id = t))
     LIMIT want);
-  RETURN (ids, coalesce(ids[want], tagged[budget])::text);
+  RETURN (ids, coalesce(ids[want], horizon)::text);
 END $$;
 COMMENT ON FUNCTION fenceq.find_tagged IS
   'Internal. The part of find_jobs that reads the jobs of a tag, live or ended. Its cursor is an id.';
@@ -7825,9 +7898,9 @@ DECLARE
   max_jobs CONSTANT int := 10000;
   max_bytes CONSTANT int := 16 * 1048576;
   candidates fenceq.page_row := fenceq.find_page(f, max_jobs, before_id, before);
-  plain text := lower(search COLLATE "default");
+  plain text COLLATE "C" := lower(search COLLATE "default");
   -- Within the text of args, a quote or a line break is escaped.
-  escaped text := substr(left(to_jsonb(plain)::text, -1), 2);
+  escaped text COLLATE "C" := substr(left(to_jsonb(plain)::text, -1), 2);
   matches bigint[] := '{}'::bigint[];
   bytes int := 0;
   job record;
@@ -8211,6 +8284,7 @@ BEGIN
   END IF;
   IF queue COLLATE "C" <> old.queue THEN
     UPDATE fenceq.past_claim c SET queue = queue WHERE c.job_id = job_id;
+    UPDATE fenceq.job_tag t SET queue = queue WHERE t.job_id = job_id;
     PERFORM fenceq.forget_key(old.queue, old.concurrency_key), fenceq.wake(old.queue);
     -- Its notices so far are for the claims of the old queue.
     IF live.waiting_step IS NOT NULL THEN
@@ -8356,6 +8430,7 @@ LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
   budget CONSTANT int := 10000;
+  clock timestamptz := clock_timestamp();
   mark fenceq.bookmark;
   per interval;
   pruned bigint := 0;
@@ -8369,7 +8444,7 @@ BEGIN
     per := (SELECT q.per FROM fenceq.queue_rules q
             WHERE q.name = mark.queue AND q.max_starts_per_key IS NOT NULL);
     pruned := pruned + fenceq.forget_key_starts(
-      mark.queue, coalesce(clock_timestamp() - per, 'infinity'), (budget - pruned)::int);
+      mark.queue, coalesce(clock - per, clock), (budget - pruned)::int);
     EXIT WHEN pruned = budget;
     mark.queue := (SELECT min(s.queue) FROM fenceq.key_start s WHERE s.queue > mark.queue);
     EXIT WHEN fenceq.out_of_time();
@@ -12933,6 +13008,7 @@ DROP FUNCTION fenceq.tell_dependents;
 DROP FUNCTION fenceq.take_turns;
 DROP FUNCTION fenceq.take_turn;
 DROP FUNCTION fenceq.take_keys;
+DROP FUNCTION fenceq.tagged_queues;
 DROP FUNCTION fenceq.table_locks;
 DROP FUNCTION fenceq.suspend_job;
 DROP FUNCTION fenceq.store_steps;
@@ -13020,6 +13096,7 @@ DROP FUNCTION fenceq.multixact_members;
 DROP FUNCTION fenceq.move_schedule;
 DROP FUNCTION fenceq.move_from_history;
 DROP FUNCTION fenceq.mark_wanted;
+DROP FUNCTION fenceq.mark_skipped;
 DROP FUNCTION fenceq.mark_if_accepted;
 DROP FUNCTION fenceq.mark_fenced;
 DROP FUNCTION fenceq.make_due;

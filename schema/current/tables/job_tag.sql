@@ -3,6 +3,7 @@
 CREATE TABLE fenceq.job_tag (
     job_id bigint NOT NULL,
     tag    text COLLATE "C" NOT NULL,
+    queue  text COLLATE "C" NOT NULL,
     CONSTRAINT job_tag_pkey PRIMARY KEY (job_id, tag)
 );
 
@@ -11,5 +12,6 @@ COMMENT ON TABLE fenceq.job_tag IS
 
 COMMENT ON COLUMN fenceq.job_tag.job_id IS 'The job.';
 COMMENT ON COLUMN fenceq.job_tag.tag IS 'One of its tags.';
+COMMENT ON COLUMN fenceq.job_tag.queue IS 'Its queue, so that a search reads only those that its caller may.';
 
-CREATE INDEX job_tag_jobs ON fenceq.job_tag USING btree (tag, job_id);
+CREATE INDEX job_tag_jobs ON fenceq.job_tag USING btree (tag, queue, job_id);

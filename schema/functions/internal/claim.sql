@@ -88,6 +88,7 @@ BEGIN
   SELECT ARRAY[j.ctid], j.state = 'running' INTO scan.locked, scan.met_expired
   FROM fenceq.live_job j
   WHERE j.id = job_id AND fenceq.may_run(j, scan.clock)
+    AND (j.queue = scan.queue) IS TRUE -- it may have been moved since the caller looked
   FOR UPDATE SKIP LOCKED;
   IF NOT FOUND THEN
     RETURN;
@@ -114,7 +115,7 @@ BEGIN
     returned := fenceq.check_watched_keys(q);
   END IF;
   IF fenceq.uses_turns(q) THEN
-    returned := fenceq.take_turns(q, scan.kinds, greatest(room, 100));
+    returned := fenceq.take_turns(q, scan.kinds, room);
   ELSIF NOT q.ordered THEN
     returned := fenceq.parked_with_room(q, scan.kinds);
   END IF;

@@ -126,13 +126,22 @@ CREATE FUNCTION fenceq.next_parked(queue text, INOUT kind text, INOUT key text)
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 BEGIN
-  SELECT j.kind, j.concurrency_key INTO kind, key FROM fenceq.live_job j
-  WHERE j.queue = queue AND j.parked AND (j.kind, j.concurrency_key) > (kind, key)
-    AND num_nonnulls(j.concurrency_key) = 1
-  ORDER BY 1, 2 LIMIT 1;
+  -- In two probes, so as not to step over the jobs without a key that a fair queue has parked.
+  IF kind <> '' THEN
+    SELECT j.concurrency_key INTO key FROM fenceq.live_job j
+    WHERE j.queue = queue AND j.parked AND j.kind = kind AND j.concurrency_key > key
+    ORDER BY j.concurrency_key, j.priority, j.run_at, j.id LIMIT 1;
+  ELSE
+    key := NULL;
+  END IF;
+  WHILE key IS NULL AND kind IS NOT NULL LOOP
+    SELECT j.kind, j.concurrency_key INTO kind, key FROM fenceq.live_job j
+    WHERE j.queue = queue AND j.parked AND j.kind > kind
+    ORDER BY 1, 2 LIMIT 1;
+  END LOOP;
 END $$;
 COMMENT ON FUNCTION fenceq.next_parked IS
-  'Internal. The next kind and key that have parked jobs, for one index probe. NULL after the last.';
+  'Internal. The next kind and key that have parked jobs. NULL after the last.';
 
 CREATE FUNCTION fenceq.parked_with_room(q fenceq.queue_rules, kinds text[]) RETURNS tid[]
 LANGUAGE plpgsql STABLE AS $$

@@ -140,7 +140,7 @@ BEGIN
            -- Where fairness alone parks jobs, a parked job waits for nothing but a worker.
            fenceq.may_run(j, before) AND (j.parked IS NOT TRUE OR j.queue = ANY (ARRAY(
              SELECT s.name FROM fenceq.queue_rules s
-             WHERE s.name = ANY (queues) AND s.fair AND NOT s.ordered AND s.max_starts_per_key IS NULL
+             WHERE s.name = ANY (queues) AND s.fair AND NOT fenceq.limits_keys(s)
            ))) AS late
     FROM fenceq.live_job j
     WHERE j.queue = ANY (queues)

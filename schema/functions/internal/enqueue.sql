@@ -71,8 +71,8 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   duplicate record;
 BEGIN
-  INSERT INTO fenceq.job_tag (job_id, tag)
-  SELECT DISTINCT job_ids[s.ordinality], tag COLLATE "C"
+  INSERT INTO fenceq.job_tag (job_id, tag, queue)
+  SELECT DISTINCT job_ids[s.ordinality], tag COLLATE "C", coalesce(s.queue, 'default')
   FROM unnest(specs) WITH ORDINALITY s, unnest(s.tags) tag
   WHERE job_ids[s.ordinality] = holders[s.ordinality];
 

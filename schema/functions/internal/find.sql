@@ -58,20 +58,47 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.find_page IS 'Internal. find_jobs without its checks and its search.';
 
+CREATE FUNCTION fenceq.tagged_queues(tag text, queues text[]) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN ARRAY(
+    WITH RECURSIVE found (queue) AS (
+      SELECT min(t.queue) FROM fenceq.job_tag t WHERE t.tag = tag
+      UNION ALL
+      SELECT (SELECT min(t.queue) FROM fenceq.job_tag t WHERE t.tag = tag AND t.queue > f.queue)
+      FROM found f WHERE f.queue IS NOT NULL)
+    SELECT f.queue FROM found f
+    WHERE f.queue IS NOT NULL AND (queues IS NULL OR f.queue = ANY (queues)));
+END $$;
+COMMENT ON FUNCTION fenceq.tagged_queues IS
+  'Internal. Those of the queues that have jobs with the tag, for one index probe each. NULL is all.';
+
 CREATE FUNCTION fenceq.find_tagged(f fenceq.job_filter, want int, before_id bigint)
 RETURNS fenceq.page_row
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   budget CONSTANT int := 10000; -- the most jobs that one call reads
-  tagged bigint[] := ARRAY(
-    SELECT t.job_id FROM fenceq.job_tag t
-    WHERE (t.tag, t.job_id) < (f.tag, before_id) AND t.tag >= f.tag
-    ORDER BY t.tag DESC, t.job_id DESC LIMIT budget);
+  queues text[] := fenceq.tagged_queues(f.tag, f.queues);
+  share int := greatest(budget / greatest(cardinality(queues), 1), 1);
+  horizon bigint;
+  tagged bigint[];
   ids bigint[];
 BEGIN
+  -- Look back only to where the first queue uses up its share of the budget.
+  WITH newest AS MATERIALIZED (
+    SELECT ARRAY(SELECT t.job_id FROM fenceq.job_tag t
+                 WHERE (t.tag, t.queue, t.job_id) < (f.tag, q, before_id)
+                   AND t.tag = f.tag AND t.queue >= q
+                 ORDER BY t.queue DESC, t.job_id DESC LIMIT share) AS ids
+    FROM unnest(queues) q)
+  SELECT (SELECT max(n.ids[share]) FROM newest n),
+         ARRAY(SELECT unnest(n.ids) FROM newest n ORDER BY 1 DESC)
+  INTO horizon, tagged;
+
   ids := ARRAY(
     SELECT t FROM unnest(tagged) t
-    WHERE coalesce(
+    WHERE t >= coalesce(horizon, 0) AND coalesce(
       (SELECT fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
               AND fenceq.has_live_state(f, j)
        FROM fenceq.job_timing j WHERE j.id = t),
@@ -79,7 +106,7 @@ BEGIN
               AND (f.state IS NULL OR j.state = f.state)
        FROM fenceq.ended_job j WHERE j.id = t))
     LIMIT want);
-  RETURN (ids, coalesce(ids[want], tagged[budget])::text);
+  RETURN (ids, coalesce(ids[want], horizon)::text);
 END $$;
 COMMENT ON FUNCTION fenceq.find_tagged IS
   'Internal. The part of find_jobs that reads the jobs of a tag, live or ended. Its cursor is an id.';

@@ -68,6 +68,7 @@ LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
   budget CONSTANT int := 10000;
+  clock timestamptz := clock_timestamp();
   mark fenceq.bookmark;
   per interval;
   pruned bigint := 0;
@@ -81,7 +82,7 @@ BEGIN
     per := (SELECT q.per FROM fenceq.queue_rules q
             WHERE q.name = mark.queue AND q.max_starts_per_key IS NOT NULL);
     pruned := pruned + fenceq.forget_key_starts(
-      mark.queue, coalesce(clock_timestamp() - per, 'infinity'), (budget - pruned)::int);
+      mark.queue, coalesce(clock - per, clock), (budget - pruned)::int);
     EXIT WHEN pruned = budget;
     mark.queue := (SELECT min(s.queue) FROM fenceq.key_start s WHERE s.queue > mark.queue);
     EXIT WHEN fenceq.out_of_time();

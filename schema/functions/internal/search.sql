@@ -8,9 +8,9 @@ DECLARE
   max_jobs CONSTANT int := 10000;
   max_bytes CONSTANT int := 16 * 1048576;
   candidates fenceq.page_row := fenceq.find_page(f, max_jobs, before_id, before);
-  plain text := lower(search COLLATE "default");
+  plain text COLLATE "C" := lower(search COLLATE "default");
   -- Within the text of args, a quote or a line break is escaped.
-  escaped text := substr(left(to_jsonb(plain)::text, -1), 2);
+  escaped text COLLATE "C" := substr(left(to_jsonb(plain)::text, -1), 2);
   matches bigint[] := '{}'::bigint[];
   bytes int := 0;
   job record;

@@ -97,21 +97,24 @@ BEGIN
     GROUP BY l.priority ORDER BY l.priority
   LOOP
     LOOP
-      IF cardinality(picked) >= room OR fruitless >= 1000 THEN
-        RETURN picked;
-      END IF;
-      IF fenceq.key_limit(q) IS NOT NULL THEN
-        running := fenceq.running_by_key(q.name, picked);
+      IF running IS NULL AND fenceq.key_limit(q) IS NOT NULL THEN
+        running := coalesce(fenceq.running_by_key(q.name, picked), '{}');
       END IF;
       keys := fenceq.next_keys(q, line.kinds, line.priority, running, room - cardinality(picked));
       EXIT WHEN keys = '{}';
       round := fenceq.serve_keys(q, line.kinds, line.priority, keys, running,
                                  (room - cardinality(picked)) / cardinality(keys), picked, held);
-      picked := picked || round.locked;
+      IF round.locked <> '{}' THEN
+        picked := picked || round.locked;
+        running := NULL;
+      END IF;
       held := held || round.skipped;
       -- A round has a cost of its own.
       fruitless := fruitless + CASE WHEN round.locked = '{}' THEN greatest(cardinality(keys), 10)
                                     ELSE greatest(cardinality(keys) - cardinality(round.locked), 0) END;
+      IF cardinality(picked) >= room OR fruitless >= 1000 OR fenceq.out_of_time() THEN
+        RETURN picked;
+      END IF;
     END LOOP;
   END LOOP;
   RETURN picked;
@@ -148,12 +151,13 @@ DECLARE
   picked_by_key jsonb;
   offered tid[];
   not_before timestamptz[];
+  dropped text[];
 BEGIN
   IF q.max_starts_per_key IS NOT NULL THEN
     picked_by_key := fenceq.count_by_key(picked);
   END IF;
   WITH key AS MATERIALIZED (
-    SELECT k.name, k.n, r.opens_at,
+    SELECT k.name, k.n, r.room, r.opens_at,
            r.room - coalesce((picked_by_key -> k.name)::int, 0) AS starts_left,
            CASE WHEN k.name <> ''
                 THEN fenceq.key_limit(q) - coalesce((running -> k.name)::int, 0) END AS slots_left
@@ -170,14 +174,19 @@ BEGIN
       ORDER BY p.run_at, p.id LIMIT greatest(least(share, k.starts_left, k.slots_left), 0)) AS jobs
     FROM key k)
   SELECT ARRAY(SELECT unnest(o.jobs) FROM offer o),
-         array_agg(CASE WHEN o.starts_left <= cardinality(o.jobs) THEN o.opens_at
-                        -- Whatever it has left is held by other transactions.
-                        WHEN o.jobs = '{}' THEN clock_timestamp() + '100 ms' END ORDER BY o.n)
+         array_agg(CASE WHEN o.room <= 0 THEN o.opens_at
+                        -- Look again soon: the jobs that would use up its starts may not start
+                        -- after all, and those that other transactions hold may come free.
+                        WHEN o.starts_left <= cardinality(o.jobs) OR o.jobs = '{}'
+                          THEN least(o.opens_at, clock_timestamp() + '100 ms')
+                   END ORDER BY o.n)
   INTO offered, not_before FROM offer o;
 
   locked := fenceq.try_lock(offered);
-  skipped := CASE WHEN cardinality(locked) < cardinality(offered)
-                  THEN ARRAY(SELECT unnest(offered) EXCEPT SELECT unnest(locked)) END;
+  IF cardinality(locked) < cardinality(offered) THEN
+    skipped := ARRAY(SELECT unnest(offered) EXCEPT SELECT unnest(locked));
+    PERFORM fenceq.mark_skipped(skipped);
+  END IF;
   picked := picked || locked;
   WITH turn AS MATERIALIZED (
     SELECT t.*, greatest(clock_timestamp(), k.not_before) AS due_at
@@ -188,10 +197,21 @@ BEGIN
       WHERE t.concurrency_key = k.name AND t.queue = q.name AND t.priority = priority
         AND array_position(kinds, t.kind COLLATE "default") IS NOT NULL
       OFFSET 0) t
+  ), moved AS (
+    UPDATE fenceq.key_turn t SET due_at = u.due_at FROM turn u WHERE t.ctid = u.place AND u.has_more
   ), emptied AS (
     DELETE FROM fenceq.key_turn t
-    WHERE t.ctid = ANY (ARRAY(SELECT u.place FROM turn u WHERE u.has_more IS NULL)))
-  UPDATE fenceq.key_turn t SET due_at = u.due_at FROM turn u WHERE t.ctid = u.place AND u.has_more;
+    WHERE t.ctid = ANY (ARRAY(SELECT u.place FROM turn u WHERE u.has_more IS NULL))
+    RETURNING t.concurrency_key)
+  SELECT array_agg(e.concurrency_key) INTO dropped FROM emptied e;
+
+  -- A key that gave no job may have a new first one, which was retried or moved here, and whose
+  -- end would not list the key again.
+  IF q.ordered THEN
+    PERFORM fenceq.watch_keys(q.name, ARRAY(
+      SELECT unnest(dropped) EXCEPT SELECT ''
+      EXCEPT SELECT j.concurrency_key FROM fenceq.live_job j WHERE j.ctid = ANY (locked)));
+  END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.serve_keys IS
   'Internal. One round: locks up to share jobs of each key, as far as its limits allow, and sends '

@@ -111,22 +111,32 @@ COMMENT ON FUNCTION fenceq.take_keys IS
 CREATE FUNCTION fenceq.mark_wanted(scan fenceq.line_scan, kind text) RETURNS void
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
+BEGIN
+  PERFORM fenceq.mark_skipped(ARRAY(
+    SELECT h.place FROM (
+      SELECT j.ctid AS place, j.id, j.run_at FROM fenceq.live_job j
+      WHERE fenceq.in_line(j, scan.queue) AND fenceq.is_of_kind(j, hashtext(kind COLLATE "C"), kind)
+        AND j.priority = scan.priority AND j.run_at <= scan.clock - interval '250 ms'
+      ORDER BY j.run_at, j.id LIMIT 100) h
+    WHERE (h.run_at, h.id) <= (scan.run_at, scan.id) AND h.place <> ALL (scan.locked)));
+END $$;
+COMMENT ON FUNCTION fenceq.mark_wanted IS
+  'Internal. Marks the keys of the overdue jobs of that kind which the scan''s last step skipped.';
+
+CREATE FUNCTION fenceq.mark_skipped(jobs tid[]) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
   job record;
   key tid;
 BEGIN
   FOR job IN
-    SELECT * FROM (
-      SELECT j.ctid AS place, j.id, j.run_at, j.unique_key, j.unique_while, j.started_at
-      FROM fenceq.live_job j
-      WHERE fenceq.in_line(j, scan.queue) AND fenceq.is_of_kind(j, hashtext(kind COLLATE "C"), kind)
-        AND j.priority = scan.priority AND j.run_at <= scan.clock - interval '250 ms'
-      ORDER BY j.run_at, j.id LIMIT 100) h
-    WHERE h.unique_while = 'pending' AND h.started_at IS NULL
-      AND (h.run_at, h.id) <= (scan.run_at, scan.id) AND h.place <> ALL (scan.locked)
+    SELECT j.ctid AS place, j.id, j.kind, j.unique_key FROM fenceq.live_job j
+    WHERE j.ctid = ANY (jobs) AND j.unique_while = 'pending' AND j.started_at IS NULL
+      AND j.run_at <= clock_timestamp() - interval '250 ms'
   LOOP
     SELECT k.ctid INTO key FROM fenceq.job_key k
-    WHERE k.kind = kind AND k.unique_key = job.unique_key AND k.job_id = job.id AND k.wanted IS NULL;
+    WHERE k.kind = job.kind AND k.unique_key = job.unique_key AND k.job_id = job.id
+      AND k.wanted IS NULL;
     CONTINUE WHEN NOT FOUND;
     -- Beside a duplicate, the first of these locks cannot be had, and the second can. Beside
     -- another claim, neither can.
@@ -138,5 +148,5 @@ BEGIN
     WHERE k.ctid = (SELECT l.ctid FROM fenceq.job_key l WHERE l.ctid = key FOR UPDATE SKIP LOCKED);
   END LOOP;
 END $$;
-COMMENT ON FUNCTION fenceq.mark_wanted IS
-  'Internal. Marks the keys of the overdue jobs of that kind which the scan''s last step skipped.';
+COMMENT ON FUNCTION fenceq.mark_skipped IS
+  'Internal. Marks the keys of those of the jobs that are overdue, and held by duplicates.';

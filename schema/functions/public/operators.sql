@@ -130,6 +130,7 @@ BEGIN
   END IF;
   IF queue COLLATE "C" <> old.queue THEN
     UPDATE fenceq.past_claim c SET queue = queue WHERE c.job_id = job_id;
+    UPDATE fenceq.job_tag t SET queue = queue WHERE t.job_id = job_id;
     PERFORM fenceq.forget_key(old.queue, old.concurrency_key), fenceq.wake(old.queue);
     -- Its notices so far are for the claims of the old queue.
     IF live.waiting_step IS NOT NULL THEN
