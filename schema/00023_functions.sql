@@ -3207,7 +3207,8 @@ BEGIN
   IF NOT q.fair THEN
     -- Only a fair queue parks jobs that have no key. Their turns say where they are.
     stale := ARRAY(
-      SELECT p.job FROM fenceq.key_turn t, fenceq.jobs_of_turn(t, false, 2500, '{}') p
+      SELECT p.job
+      FROM fenceq.key_turn t, fenceq.jobs_of_turn(t.queue, t.kind, '', t.priority, false, 2500, '{}') p
       WHERE t.concurrency_key = '' AND t.queue = q.name LIMIT 2500);
     PERFORM fenceq.return_to_line(stale);
     IF stale <> '{}' THEN
@@ -4205,6 +4206,10 @@ BEGIN
   scan.run_at := 'infinity';
   scan.kind_hashes := fenceq.kind_hashes(scan.queue, scan.kinds);
   WHILE NOT scan.at_end LOOP
+    IF scan.chores >= 1000 AND scan.share IS NULL THEN
+      -- The line is too long for one claim. Spend the rest on keys that have no turn yet.
+      scan.full_keys := fenceq.keys_with_turns(q.name, scan.kinds, scan.priority) || scan.full_keys;
+    END IF;
     scan := fenceq.advance_scan(scan, 1000);
     IF scan.locked <> '{}' THEN
       scan := fenceq.park_by_key(scan, q, scan.locked);
@@ -4674,6 +4679,7 @@ DECLARE
   have_dependencies boolean;
   have_parents boolean;
   have_controls boolean;
+  replacing boolean;
   edges record;
 BEGIN
   SELECT array_agg(nextval('fenceq.job_id_seq')), array_agg(DISTINCT s.queue COLLATE "C"),
@@ -4681,13 +4687,17 @@ BEGIN
          bool_or(s.parent_id IS NOT NULL), bool_or(fenceq.has_controls(given))
   INTO job_ids, queues, have_keys, have_dependencies, have_parents, have_controls
   FROM unnest(specs) given, fenceq.with_defaults(given) s WHERE fenceq.check_spec(given);
+  IF have_controls THEN
+    SELECT bool_or(s.on_duplicate = 'replace') INTO replacing
+    FROM unnest(specs) s WHERE fenceq.check_controls(s);
+  END IF;
   FOREACH queue IN ARRAY queues LOOP
     PERFORM fenceq.check_access(access, queue), fenceq.wake(queue);
   END LOOP;
 
   holders := job_ids;
   IF have_keys THEN
-    holders := fenceq.take_keys(specs, job_ids);
+    holders := fenceq.take_keys(specs, job_ids, replacing);
   END IF;
 
   INSERT INTO fenceq.live_job (
@@ -4862,7 +4872,9 @@ BEGIN
      OR fenceq.has_controls(spec) THEN
     RETURN NULL;
   END IF;
-  SELECT s.* INTO spec FROM fenceq.with_defaults(spec) s WHERE fenceq.check_spec(spec);
+  SELECT s.args, s.queue, s.priority, s.max_attempts
+  INTO spec.args, spec.queue, spec.priority, spec.max_attempts
+  FROM fenceq.with_defaults(spec) s WHERE fenceq.check_spec(spec);
   PERFORM fenceq.check_access('producer', spec.queue), fenceq.wake(spec.queue);
   job_id := nextval('fenceq.job_id_seq');
   INSERT INTO fenceq.live_job (
@@ -4899,6 +4911,29 @@ COMMENT ON FUNCTION fenceq.check_options IS
 
 -- From functions/internal/specs.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_spec(spec fenceq.new_job) RETURNS boolean LANGUAGE sql STABLE
+RETURN fenceq.check_name('kind', (spec).kind)
+   AND fenceq.check_size('args', (spec).args)
+   AND fenceq.check_size('metadata', (spec).metadata)
+   AND fenceq.check_that((spec).metadata IS NULL OR jsonb_typeof((spec).metadata) = 'object',
+                         'metadata must be a JSON object')
+   AND fenceq.check_that(coalesce((spec).priority, 0) BETWEEN -100 AND 100,
+                         'priority must be from -100 to 100')
+   AND CASE WHEN (spec).max_attempts < 1
+              THEN fenceq.refuse('22023', 'max_attempts must be at least 1')
+            WHEN (spec).max_attempts > 1000000
+              THEN fenceq.refuse('54000', 'max_attempts is over the limit of 1000000')
+            ELSE true END
+   AND CASE WHEN num_nonnulls((spec).run_at, (spec).delay, (spec).unique_key, (spec).unique_while,
+                              (spec).concurrency_key, (spec).depends_on) > 0
+              THEN fenceq.check_options(spec)
+            ELSE true END;
+COMMENT ON FUNCTION fenceq.check_spec IS
+  'Internal. True, or raises if the job cannot be stored. One with controls needs check_controls too.';
+-- +goose StatementEnd
+
+-- From functions/internal/specs.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.has_controls(spec fenceq.new_job) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN num_nonnulls(nullif((spec).on_duplicate, 'keep'), (spec).max_delay, (spec).start_by,
                     (spec).tags) > 0;
@@ -4925,30 +4960,7 @@ BEGIN
      AND fenceq.check_time('start_by', s.start_by);
 END $$;
 COMMENT ON FUNCTION fenceq.check_controls IS
-  'Internal. The part of check_spec for the arguments of has_controls.';
--- +goose StatementEnd
-
--- From functions/internal/specs.sql
--- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.check_spec(spec fenceq.new_job) RETURNS boolean LANGUAGE sql STABLE
-RETURN fenceq.check_name('kind', (spec).kind)
-   AND fenceq.check_size('args', (spec).args)
-   AND fenceq.check_size('metadata', (spec).metadata)
-   AND fenceq.check_that((spec).metadata IS NULL OR jsonb_typeof((spec).metadata) = 'object',
-                         'metadata must be a JSON object')
-   AND fenceq.check_that(coalesce((spec).priority, 0) BETWEEN -100 AND 100,
-                         'priority must be from -100 to 100')
-   AND CASE WHEN (spec).max_attempts < 1
-              THEN fenceq.refuse('22023', 'max_attempts must be at least 1')
-            WHEN (spec).max_attempts > 1000000
-              THEN fenceq.refuse('54000', 'max_attempts is over the limit of 1000000')
-            ELSE true END
-   AND CASE WHEN num_nonnulls((spec).run_at, (spec).delay, (spec).unique_key, (spec).unique_while,
-                              (spec).concurrency_key, (spec).depends_on) > 0
-              THEN fenceq.check_options(spec)
-            ELSE true END
-   AND CASE WHEN fenceq.has_controls(spec) THEN fenceq.check_controls(spec) ELSE true END;
-COMMENT ON FUNCTION fenceq.check_spec IS 'Internal. True, or raises if the job cannot be stored.';
+  'Internal. True, or raises for a bad argument among those of has_controls.';
 -- +goose StatementEnd
 
 -- From functions/internal/specs.sql
@@ -5576,6 +5588,24 @@ COMMENT ON FUNCTION fenceq.add_turns IS
 
 -- From functions/internal/turns.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.keys_with_turns(queue text, kinds text[], priority int) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN (
+    SELECT coalesce(jsonb_object_agg(k.concurrency_key, 0), '{}')
+    FROM (SELECT n.* FROM fenceq.turn_lines(queue, kinds) l, LATERAL (
+            SELECT t.concurrency_key FROM fenceq.key_turn t
+            WHERE t.queue = queue AND t.kind = l.kind AND t.priority = l.priority
+            ORDER BY t.due_at LIMIT 1000) n
+          WHERE l.priority = priority LIMIT 1000) k);
+END $$;
+COMMENT ON FUNCTION fenceq.keys_with_turns IS
+  'Internal. Up to 1,000 of the keys that are listed for that priority, in the form of full_keys.';
+-- +goose StatementEnd
+
+-- From functions/internal/turns.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.turn_lines(queue text, kinds text[]) RETURNS TABLE (kind text, priority int)
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
@@ -5603,24 +5633,27 @@ COMMENT ON FUNCTION fenceq.turn_lines IS
 -- From functions/internal/turns.sql
 -- +goose StatementBegin
 -- It is one SELECT so that PostgreSQL inlines it. Only one of the three parts runs for a key.
-CREATE OR REPLACE FUNCTION fenceq.jobs_of_turn(turn fenceq.key_turn, ordered boolean, want bigint, taken tid[])
+CREATE OR REPLACE FUNCTION fenceq.jobs_of_turn(
+  queue text, kind text, key text, priority int, ordered boolean, want bigint, taken tid[])
 RETURNS TABLE (job tid, run_at timestamptz, id bigint) LANGUAGE sql STABLE
 BEGIN ATOMIC
   (SELECT j.ctid, j.run_at, j.id FROM fenceq.live_job j
-   WHERE NOT ordered AND j.parked AND j.queue = (turn).queue AND j.kind = (turn).kind
-     AND j.concurrency_key = (turn).concurrency_key AND j.priority = (turn).priority
+   WHERE NOT ordered AND j.parked AND j.queue = jobs_of_turn.queue AND j.kind = jobs_of_turn.kind
+     AND j.concurrency_key = key AND j.priority = jobs_of_turn.priority
      AND j.ctid <> ALL (taken)
    ORDER BY j.run_at, j.id LIMIT want)
   UNION ALL
   (SELECT j.ctid, j.run_at, j.id FROM fenceq.live_job j
-   WHERE (turn).concurrency_key = '' AND j.parked AND j.queue = (turn).queue AND j.kind = (turn).kind
-     AND j.concurrency_key IS NULL AND j.priority = (turn).priority AND j.ctid <> ALL (taken)
+   WHERE key = '' AND j.parked AND j.queue = jobs_of_turn.queue AND j.kind = jobs_of_turn.kind
+     AND j.concurrency_key IS NULL AND j.priority = jobs_of_turn.priority
+     AND j.ctid <> ALL (taken)
    ORDER BY j.concurrency_key, j.priority, j.run_at, j.id LIMIT want)
   UNION ALL
   SELECT f.place, f.run_at, f.id
   FROM (SELECT j.ctid AS place, j.* FROM fenceq.live_job j
-        WHERE ordered AND j.id = fenceq.first_of_key((turn).queue, (turn).concurrency_key) OFFSET 0) f
-  WHERE f.parked AND f.kind = (turn).kind AND f.priority = (turn).priority AND f.place <> ALL (taken);
+        WHERE ordered AND j.id = fenceq.first_of_key(jobs_of_turn.queue, key) OFFSET 0) f
+  WHERE f.parked AND f.kind = jobs_of_turn.kind AND f.priority = jobs_of_turn.priority
+    AND f.place <> ALL (taken);
 END;
 COMMENT ON FUNCTION fenceq.jobs_of_turn IS
   'Internal. The next parked jobs that a row of key_turn stands for, less those that are taken.';
@@ -5730,11 +5763,11 @@ BEGIN
     SELECT k.*, ARRAY(
       SELECT p.job
       FROM fenceq.key_turn t,
-           fenceq.jobs_of_turn(t, q.ordered, greatest(least(share, k.starts_left, k.slots_left), 0), taken) p
+           fenceq.jobs_of_turn(t.queue, t.kind, t.concurrency_key, t.priority, q.ordered, k.want, taken) p
       WHERE t.concurrency_key = k.name AND t.queue = q.name AND t.priority = priority
         AND array_position(kinds, t.kind COLLATE "default") IS NOT NULL
-      ORDER BY p.run_at, p.id LIMIT greatest(least(share, k.starts_left, k.slots_left), 0)) AS jobs
-    FROM key k)
+      ORDER BY p.run_at, p.id LIMIT k.want) AS jobs
+    FROM (SELECT *, greatest(least(share, starts_left, slots_left), 0) AS want FROM key) k)
   SELECT ARRAY(SELECT unnest(o.jobs) FROM offer o),
          array_agg(CASE WHEN o.room <= 0 THEN o.opens_at
                         -- Look again soon: the jobs that would use up its starts may not start
@@ -5754,7 +5787,8 @@ BEGIN
     SELECT t.*, greatest(clock_timestamp(), k.not_before) AS due_at
     FROM unnest(keys, not_before) k (name, not_before), LATERAL (
       SELECT t.ctid AS place,
-             (SELECT true FROM fenceq.jobs_of_turn(t, q.ordered, 1, picked) LIMIT 1) AS has_more
+             (SELECT true FROM fenceq.jobs_of_turn(t.queue, t.kind, t.concurrency_key, t.priority,
+                                                   q.ordered, 1, picked) LIMIT 1) AS has_more
       FROM fenceq.key_turn t
       WHERE t.concurrency_key = k.name AND t.queue = q.name AND t.priority = priority
         AND array_position(kinds, t.kind COLLATE "default") IS NOT NULL
@@ -5885,8 +5919,8 @@ COMMENT ON FUNCTION fenceq.take_key IS
 
 -- From functions/internal/unique_keys.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.take_keys(specs fenceq.new_job[], job_ids bigint[]) RETURNS bigint[]
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION fenceq.take_keys(specs fenceq.new_job[], job_ids bigint[], replacing boolean)
+RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
   holders bigint[] := job_ids;
   spec record;
@@ -5895,15 +5929,12 @@ BEGIN
   -- In one order, so that two batches with the same keys cannot deadlock.
   FOR spec IN
     SELECT s.kind, s.unique_key, s.ordinality AS n,
-           row_number() OVER key = 1 AS first,
-           bool_or(s.on_duplicate = 'replace') OVER key AS replacing
+           row_number() OVER (PARTITION BY s.kind, s.unique_key ORDER BY s.ordinality) = 1 AS first
     FROM unnest(specs) WITH ORDINALITY s WHERE s.unique_key IS NOT NULL
-    WINDOW key AS (PARTITION BY s.kind, s.unique_key ORDER BY s.ordinality
-                   ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)
     ORDER BY 1, 2, 3
   LOOP
     IF spec.first THEN
-      holder := fenceq.take_key(spec.kind, spec.unique_key, job_ids[spec.n], spec.replacing);
+      holder := fenceq.take_key(spec.kind, spec.unique_key, job_ids[spec.n], replacing);
     END IF;
     holders[spec.n] := holder;
   END LOOP;
@@ -13109,6 +13140,7 @@ DROP FUNCTION fenceq.late_error;
 DROP FUNCTION fenceq.last_claim_expired;
 DROP FUNCTION fenceq.lacks_privileges;
 DROP FUNCTION fenceq.kind_hashes;
+DROP FUNCTION fenceq.keys_with_turns;
 DROP FUNCTION fenceq.key_starts;
 DROP FUNCTION fenceq.key_rate_room;
 DROP FUNCTION fenceq.key_is_held;
@@ -13132,6 +13164,7 @@ DROP FUNCTION fenceq.has_plain_grant;
 DROP FUNCTION fenceq.has_names;
 DROP FUNCTION fenceq.has_live_state;
 DROP VIEW fenceq.job_timing;
+DROP FUNCTION fenceq.has_controls;
 DROP FUNCTION fenceq.has_children;
 DROP FUNCTION fenceq.grant_faults;
 DROP FUNCTION fenceq.get_steps;
@@ -13207,7 +13240,6 @@ DROP FUNCTION fenceq.checkpoint_jobs;
 DELETE FROM fenceq.public_object WHERE name = 'checkpoint_jobs';
 DROP FUNCTION fenceq.check_watched_keys;
 DROP FUNCTION fenceq.check_time;
-DROP FUNCTION fenceq.has_controls;
 DROP FUNCTION fenceq.check_owner;
 DROP FUNCTION fenceq.refuse_name;
 DROP FUNCTION fenceq.check_erasable;

@@ -38,6 +38,7 @@ var rows = []row{
 	{"Drain with a limit for each of 1,000 keys", "keys", rate},
 	{"The same behind a key with 100,000 waiting jobs", "hotkey", rate},
 	{"The same while that key's jobs take 10 ms each", "busykey", rate},
+	{"Drain of a fair queue with 10,000 keys", "fair", rate},
 	{"Pruning, from one connection", "prune", rate},
 	{"Server CPU for a job, 2,000 at once", "drain2000", serverMicros},
 	{"Worker CPU for a job, 2,000 at once", "drain2000", workerMicros},

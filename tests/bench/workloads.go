@@ -78,6 +78,7 @@ var workloads = []workload{
 	{name: "latency", systems: 3, fixture: installed, run: (*trial).latency},
 	{name: "signal", systems: 1, fixture: forSignals, run: (*trial).signalLatency},
 	{name: "keys", systems: 1, fixture: keyed, run: drain{jobs: fairJobs, concurrency: 100}.run},
+	{name: "fair", systems: 1, fixture: tenants, run: drain{jobs: fairJobs, concurrency: 100}.run},
 	{name: "hotkey", systems: 1, fixture: hotKey, run: drain{jobs: fairJobs, concurrency: 100, hold: keyLimit}.run},
 	{name: "busykey", systems: 1, fixture: hotKey, run: drain{jobs: fairJobs, concurrency: 100, hold: keyLimit, holdFor: 10 * time.Millisecond}.run},
 	{name: "prune", systems: 1, fixture: installed, run: (*trial).prune},

@@ -14,12 +14,13 @@ func TestAThirteenthTenantStartsWithinOneRound(t *testing.T) {
 	for _, tc := range []struct {
 		limits string
 		each   int
+		within int // starts
 	}{
-		{fair, 80},
-		{fair + ", max_running_per_key => 2", 80},
-		{fair + ", ordered => true", 80},
-		{fair + ", max_starts_per_key => 1000, per => '1 h'", 80},
-		{fair, 1000}, // more than one claim can park
+		{fair, 80, 13},
+		{fair + ", max_running_per_key => 2", 80, 13},
+		{fair + ", ordered => true", 80, 13},
+		{fair + ", max_starts_per_key => 1000, per => '1 h'", 80, 13},
+		{fair, 2000, 14}, // it takes two claims to come upon all the keys
 	} {
 		t.Run(fmt.Sprint(tc), func(t *testing.T) {
 			c := start(t)
@@ -32,7 +33,7 @@ func TestAThirteenthTenantStartsWithinOneRound(t *testing.T) {
 			}
 			round := func(want int64) {
 				var started []int64
-				for range 13 {
+				for range tc.within {
 					started = append(started, step())
 				}
 				require.Contains(t, started, want)
@@ -177,12 +178,12 @@ func TestAClaimWhoseSnapshotMissesParkedJobsIsRefused(t *testing.T) {
 
 func TestDoctorTellsAFairQueueWithoutWorkersFromOneAtItsLimit(t *testing.T) {
 	c := start(t)
-	const stalled = "EXISTS (SELECT FROM stalled_kinds('{default}', now()) WHERE kind = 'other')"
+	const stalled = "EXISTS (SELECT FROM stalled_kinds('{default}', now() - '1 h'::interval) WHERE kind = 'other')"
 	c.limit(fair + ", max_running_per_key => 1")
-	first := c.enqueue(key("a"))
-	c.do("SELECT enqueue_job('other', concurrency_key => 'a')")
+	first := c.enqueue(key("a"), "priority => -1")
+	c.do("SELECT enqueue_job('other', concurrency_key => 'a', run_at => now() - '2 h'::interval)")
 	c.gets(batch, first)
-	c.end(c.enqueue(), "done")
+	c.do("SELECT finish_job(job_id, epoch) FROM enqueue_job('k') id, claim_job('w', job_id => id)")
 	c.holds("NOT " + stalled)
 	c.limit(fair)
 	c.holds(stalled)

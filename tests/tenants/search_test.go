@@ -57,7 +57,7 @@ func TestKeysAndTextFindJobs(t *testing.T) {
 		c.write("fail_job", byOldError, text)
 		c.holds("retry_job($1)", byOldError)
 	}
-	other := c.enqueue(key("a"), "tags => '{t}'", `'{"to": "Bo"}'`)
+	other := c.enqueue(`'{"to": "Bo"}'`, key("a"), "tags => '{t}'")
 
 	c.finds("unique_key => 'u'", byArgs)
 	c.finds("concurrency_key => 'a'", other, byOldError)

@@ -11,6 +11,7 @@ DECLARE
   have_dependencies boolean;
   have_parents boolean;
   have_controls boolean;
+  replacing boolean;
   edges record;
 BEGIN
   SELECT array_agg(nextval('fenceq.job_id_seq')), array_agg(DISTINCT s.queue COLLATE "C"),
@@ -18,13 +19,17 @@ BEGIN
          bool_or(s.parent_id IS NOT NULL), bool_or(fenceq.has_controls(given))
   INTO job_ids, queues, have_keys, have_dependencies, have_parents, have_controls
   FROM unnest(specs) given, fenceq.with_defaults(given) s WHERE fenceq.check_spec(given);
+  IF have_controls THEN
+    SELECT bool_or(s.on_duplicate = 'replace') INTO replacing
+    FROM unnest(specs) s WHERE fenceq.check_controls(s);
+  END IF;
   FOREACH queue IN ARRAY queues LOOP
     PERFORM fenceq.check_access(access, queue), fenceq.wake(queue);
   END LOOP;
 
   holders := job_ids;
   IF have_keys THEN
-    holders := fenceq.take_keys(specs, job_ids);
+    holders := fenceq.take_keys(specs, job_ids, replacing);
   END IF;
 
   INSERT INTO fenceq.live_job (

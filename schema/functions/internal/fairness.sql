@@ -12,6 +12,10 @@ BEGIN
   scan.run_at := 'infinity';
   scan.kind_hashes := fenceq.kind_hashes(scan.queue, scan.kinds);
   WHILE NOT scan.at_end LOOP
+    IF scan.chores >= 1000 AND scan.share IS NULL THEN
+      -- The line is too long for one claim. Spend the rest on keys that have no turn yet.
+      scan.full_keys := fenceq.keys_with_turns(q.name, scan.kinds, scan.priority) || scan.full_keys;
+    END IF;
     scan := fenceq.advance_scan(scan, 1000);
     IF scan.locked <> '{}' THEN
       scan := fenceq.park_by_key(scan, q, scan.locked);

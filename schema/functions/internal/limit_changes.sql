@@ -135,7 +135,8 @@ BEGIN
   IF NOT q.fair THEN
     -- Only a fair queue parks jobs that have no key. Their turns say where they are.
     stale := ARRAY(
-      SELECT p.job FROM fenceq.key_turn t, fenceq.jobs_of_turn(t, false, 2500, '{}') p
+      SELECT p.job
+      FROM fenceq.key_turn t, fenceq.jobs_of_turn(t.queue, t.kind, '', t.priority, false, 2500, '{}') p
       WHERE t.concurrency_key = '' AND t.queue = q.name LIMIT 2500);
     PERFORM fenceq.return_to_line(stale);
     IF stale <> '{}' THEN

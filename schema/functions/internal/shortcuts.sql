@@ -36,7 +36,9 @@ BEGIN
      OR fenceq.has_controls(spec) THEN
     RETURN NULL;
   END IF;
-  SELECT s.* INTO spec FROM fenceq.with_defaults(spec) s WHERE fenceq.check_spec(spec);
+  SELECT s.args, s.queue, s.priority, s.max_attempts
+  INTO spec.args, spec.queue, spec.priority, spec.max_attempts
+  FROM fenceq.with_defaults(spec) s WHERE fenceq.check_spec(spec);
   PERFORM fenceq.check_access('producer', spec.queue), fenceq.wake(spec.queue);
   job_id := nextval('fenceq.job_id_seq');
   INSERT INTO fenceq.live_job (

@@ -34,9 +34,9 @@ RETURN fenceq.check_name('kind', (spec).kind)
    AND CASE WHEN num_nonnulls((spec).run_at, (spec).delay, (spec).unique_key, (spec).unique_while,
                               (spec).concurrency_key, (spec).depends_on) > 0
               THEN fenceq.check_options(spec)
-            ELSE true END
-   AND CASE WHEN fenceq.has_controls(spec) THEN fenceq.check_controls(spec) ELSE true END;
-COMMENT ON FUNCTION fenceq.check_spec IS 'Internal. True, or raises if the job cannot be stored.';
+            ELSE true END;
+COMMENT ON FUNCTION fenceq.check_spec IS
+  'Internal. True, or raises if the job cannot be stored. One with controls needs check_controls too.';
 
 CREATE FUNCTION fenceq.check_options(s fenceq.new_job) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
@@ -78,7 +78,7 @@ BEGIN
      AND fenceq.check_time('start_by', s.start_by);
 END $$;
 COMMENT ON FUNCTION fenceq.check_controls IS
-  'Internal. The part of check_spec for the arguments of has_controls.';
+  'Internal. True, or raises for a bad argument among those of has_controls.';
 
 CREATE FUNCTION fenceq.due_time(spec fenceq.new_job, created_at timestamptz, clock timestamptz)
 RETURNS timestamptz LANGUAGE sql STABLE

@@ -29,6 +29,21 @@ END $$;
 COMMENT ON FUNCTION fenceq.add_turns IS
   'Internal. Lists the keys of these jobs at the back, unless they are listed.';
 
+CREATE FUNCTION fenceq.keys_with_turns(queue text, kinds text[], priority int) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN (
+    SELECT coalesce(jsonb_object_agg(k.concurrency_key, 0), '{}')
+    FROM (SELECT n.* FROM fenceq.turn_lines(queue, kinds) l, LATERAL (
+            SELECT t.concurrency_key FROM fenceq.key_turn t
+            WHERE t.queue = queue AND t.kind = l.kind AND t.priority = l.priority
+            ORDER BY t.due_at LIMIT 1000) n
+          WHERE l.priority = priority LIMIT 1000) k);
+END $$;
+COMMENT ON FUNCTION fenceq.keys_with_turns IS
+  'Internal. Up to 1,000 of the keys that are listed for that priority, in the form of full_keys.';
+
 CREATE FUNCTION fenceq.turn_lines(queue text, kinds text[]) RETURNS TABLE (kind text, priority int)
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
@@ -53,24 +68,27 @@ COMMENT ON FUNCTION fenceq.turn_lines IS
   'Internal. Each of those kinds and each priority that have turns, for one index probe each.';
 
 -- It is one SELECT so that PostgreSQL inlines it. Only one of the three parts runs for a key.
-CREATE FUNCTION fenceq.jobs_of_turn(turn fenceq.key_turn, ordered boolean, want bigint, taken tid[])
+CREATE FUNCTION fenceq.jobs_of_turn(
+  queue text, kind text, key text, priority int, ordered boolean, want bigint, taken tid[])
 RETURNS TABLE (job tid, run_at timestamptz, id bigint) LANGUAGE sql STABLE
 BEGIN ATOMIC
   (SELECT j.ctid, j.run_at, j.id FROM fenceq.live_job j
-   WHERE NOT ordered AND j.parked AND j.queue = (turn).queue AND j.kind = (turn).kind
-     AND j.concurrency_key = (turn).concurrency_key AND j.priority = (turn).priority
+   WHERE NOT ordered AND j.parked AND j.queue = jobs_of_turn.queue AND j.kind = jobs_of_turn.kind
+     AND j.concurrency_key = key AND j.priority = jobs_of_turn.priority
      AND j.ctid <> ALL (taken)
    ORDER BY j.run_at, j.id LIMIT want)
   UNION ALL
   (SELECT j.ctid, j.run_at, j.id FROM fenceq.live_job j
-   WHERE (turn).concurrency_key = '' AND j.parked AND j.queue = (turn).queue AND j.kind = (turn).kind
-     AND j.concurrency_key IS NULL AND j.priority = (turn).priority AND j.ctid <> ALL (taken)
+   WHERE key = '' AND j.parked AND j.queue = jobs_of_turn.queue AND j.kind = jobs_of_turn.kind
+     AND j.concurrency_key IS NULL AND j.priority = jobs_of_turn.priority
+     AND j.ctid <> ALL (taken)
    ORDER BY j.concurrency_key, j.priority, j.run_at, j.id LIMIT want)
   UNION ALL
   SELECT f.place, f.run_at, f.id
   FROM (SELECT j.ctid AS place, j.* FROM fenceq.live_job j
-        WHERE ordered AND j.id = fenceq.first_of_key((turn).queue, (turn).concurrency_key) OFFSET 0) f
-  WHERE f.parked AND f.kind = (turn).kind AND f.priority = (turn).priority AND f.place <> ALL (taken);
+        WHERE ordered AND j.id = fenceq.first_of_key(jobs_of_turn.queue, key) OFFSET 0) f
+  WHERE f.parked AND f.kind = jobs_of_turn.kind AND f.priority = jobs_of_turn.priority
+    AND f.place <> ALL (taken);
 END;
 COMMENT ON FUNCTION fenceq.jobs_of_turn IS
   'Internal. The next parked jobs that a row of key_turn stands for, less those that are taken.';
@@ -168,11 +186,11 @@ BEGIN
     SELECT k.*, ARRAY(
       SELECT p.job
       FROM fenceq.key_turn t,
-           fenceq.jobs_of_turn(t, q.ordered, greatest(least(share, k.starts_left, k.slots_left), 0), taken) p
+           fenceq.jobs_of_turn(t.queue, t.kind, t.concurrency_key, t.priority, q.ordered, k.want, taken) p
       WHERE t.concurrency_key = k.name AND t.queue = q.name AND t.priority = priority
         AND array_position(kinds, t.kind COLLATE "default") IS NOT NULL
-      ORDER BY p.run_at, p.id LIMIT greatest(least(share, k.starts_left, k.slots_left), 0)) AS jobs
-    FROM key k)
+      ORDER BY p.run_at, p.id LIMIT k.want) AS jobs
+    FROM (SELECT *, greatest(least(share, starts_left, slots_left), 0) AS want FROM key) k)
   SELECT ARRAY(SELECT unnest(o.jobs) FROM offer o),
          array_agg(CASE WHEN o.room <= 0 THEN o.opens_at
                         -- Look again soon: the jobs that would use up its starts may not start
@@ -192,7 +210,8 @@ BEGIN
     SELECT t.*, greatest(clock_timestamp(), k.not_before) AS due_at
     FROM unnest(keys, not_before) k (name, not_before), LATERAL (
       SELECT t.ctid AS place,
-             (SELECT true FROM fenceq.jobs_of_turn(t, q.ordered, 1, picked) LIMIT 1) AS has_more
+             (SELECT true FROM fenceq.jobs_of_turn(t.queue, t.kind, t.concurrency_key, t.priority,
+                                                   q.ordered, 1, picked) LIMIT 1) AS has_more
       FROM fenceq.key_turn t
       WHERE t.concurrency_key = k.name AND t.queue = q.name AND t.priority = priority
         AND array_position(kinds, t.kind COLLATE "default") IS NOT NULL

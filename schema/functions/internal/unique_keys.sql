@@ -77,8 +77,8 @@ END $$;
 COMMENT ON FUNCTION fenceq.take_key IS
   'Internal. Gives the key to job_id unless a job holds it. Returns the id of the holder.';
 
-CREATE FUNCTION fenceq.take_keys(specs fenceq.new_job[], job_ids bigint[]) RETURNS bigint[]
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION fenceq.take_keys(specs fenceq.new_job[], job_ids bigint[], replacing boolean)
+RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
   holders bigint[] := job_ids;
   spec record;
@@ -87,15 +87,12 @@ BEGIN
   -- In one order, so that two batches with the same keys cannot deadlock.
   FOR spec IN
     SELECT s.kind, s.unique_key, s.ordinality AS n,
-           row_number() OVER key = 1 AS first,
-           bool_or(s.on_duplicate = 'replace') OVER key AS replacing
+           row_number() OVER (PARTITION BY s.kind, s.unique_key ORDER BY s.ordinality) = 1 AS first
     FROM unnest(specs) WITH ORDINALITY s WHERE s.unique_key IS NOT NULL
-    WINDOW key AS (PARTITION BY s.kind, s.unique_key ORDER BY s.ordinality
-                   ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)
     ORDER BY 1, 2, 3
   LOOP
     IF spec.first THEN
-      holder := fenceq.take_key(spec.kind, spec.unique_key, job_ids[spec.n], spec.replacing);
+      holder := fenceq.take_key(spec.kind, spec.unique_key, job_ids[spec.n], replacing);
     END IF;
     holders[spec.n] := holder;
   END LOOP;
