@@ -57,6 +57,9 @@ func (h *history) someSpec() spec {
 	if parent := h.someJob((*job).leased); oneOf(h, false, false, true) && h.jobs[parent.id] != nil && !parent.ended() {
 		s.ParentID = parent.id
 	}
+	if oneOf(h, false, false, true) {
+		s.controls = h.someControls(s.UniqueKey != "")
+	}
 	slices.Sort(s.DependsOn)
 	s.DependsOn = slices.Compact(s.DependsOn)
 	return s
@@ -67,6 +70,7 @@ func (h *history) added(specs []spec, ids []int64) (duplicates []bool) {
 	want, duplicates := h.enqueue(specs, ids)
 	require.Equal(h.t, want, ids)
 	for i, id := range ids {
+		h.saw("replaced", duplicates[i] && specs[i].OnDuplicate == "replace" && h.jobs[id].runAt == 0)
 		if h.saw("duplicate", duplicates[i]); !duplicates[i] {
 			require.Greater(h.t, id, h.everyJob[0].id)
 			h.everyJob = slices.Insert(h.everyJob, 0, h.jobs[id])
@@ -79,8 +83,10 @@ func (h *history) enqueueJob() {
 	s := h.someSpec()
 	h.added([]spec{s}, column[int64](h, `enqueue_job($1, queue => $2, priority => $3, max_attempts => $4,
 		delay => nullif($5, '')::interval, unique_key => nullif($6, ''), unique_while => $7,
-		concurrency_key => nullif($8, ''), depends_on => $9, run_regardless => $10, parent_id => nullif($11::bigint, 0))`,
-		s.Kind, s.Queue, s.Priority, s.MaxAttempts, s.Delay, s.UniqueKey, s.UniqueWhile, s.ConcurrencyKey, s.DependsOn, s.RunRegardless, s.ParentID))
+		concurrency_key => nullif($8, ''), depends_on => $9, run_regardless => $10, parent_id => nullif($11::bigint, 0),
+		on_duplicate => nullif($12, ''), max_delay => nullif($13, '')::interval, start_by => nullif($14, '')::timestamptz, tags => $15)`,
+		s.Kind, s.Queue, s.Priority, s.MaxAttempts, s.Delay, s.UniqueKey, s.UniqueWhile, s.ConcurrencyKey, s.DependsOn, s.RunRegardless, s.ParentID,
+		s.OnDuplicate, s.MaxDelay, s.StartBy, s.Tags))
 }
 
 func (h *history) enqueueJobs() {
@@ -98,7 +104,7 @@ func (h *history) enqueueJobs() {
 
 func (h *history) enqueueEach() {
 	s := h.someSpec()
-	s.UniqueKey, s.DependsOn, s.RunRegardless = "", nil, false
+	s.UniqueKey, s.DependsOn, s.RunRegardless, s.controls = "", nil, false, controls{}
 	specs := slices.Repeat([]spec{s}, oneOf(h, 3, 1))
 	h.added(specs, column[int64](h, `unnest(enqueue_each($1, to_jsonb(array_fill('{}'::jsonb, ARRAY[$2::int])), $3, priority => $4,
 		max_attempts => $5, delay => nullif($6, '')::interval, concurrency_key => nullif($7, ''), parent_id => nullif($8::bigint, 0)))`,
@@ -132,7 +138,7 @@ func (h *history) takeOver() {
 func (h *history) claimJobs() {
 	name, kinds, room := h.someQueue(), oneOf(h, nil, nil, []string{"a"}, []string{"b", "a"}), oneOf(h, 1, 2, 10)
 	match := func(j *job) bool { return kinds == nil || slices.Contains(kinds, j.Kind) }
-	if q := h.queues[name]; q.ordered || q.perKey > 0 {
+	if q := h.queues[name]; q.ordered || q.perKey > 0 || q.hasTurns() {
 		// How far past its last job such a claim looks is not promised, and so
 		// neither is which spent jobs it fails. Fail them first.
 		for _, j := range h.where(func(j *job) bool { return j.Queue == name && j.mayRun() && j.spent() }) {
@@ -140,7 +146,17 @@ func (h *history) claimJobs() {
 			h.compare()
 		}
 	}
+	if q := h.queues[name]; q.hasTurns() {
+		// The model does not know whose turn it is, so it claims either one job by id, or all that may start.
+		if q.running+q.starts > 0 {
+			h.claimByID(h.someJob((*job).mayRun))
+			return
+		}
+		room = 1000
+	}
 	want := h.claim(name, room, match)
+	h.saw("fair claim", h.queues[name].fair && len(want) > 0)
+	h.saw("out of starts", h.queues[name].isOutOfStarts("x", nil))
 	h.saw("held back", !h.queues[name].paused && len(want) < room &&
 		len(h.where(func(j *job) bool { return j.Queue == name && j.mayRun() && j.runAt != 0 && match(j) })) > 0)
 	if room == 1 {
@@ -323,9 +339,10 @@ func (h *history) setLimits() {
 	if !l.ordered {
 		l.perKey = oneOf(h, 0, 1, 1, 2)
 	}
-	h.queues[name].limits = l
-	h.same("", "set_queue_limits($1, nullif($2, 0), nullif($3, 0), nullif($4, 0), CASE WHEN $4 > 0 THEN interval '1 h' END, $5)",
-		name, l.running, l.perKey, l.starts, l.ordered)
+	l.fair, l.keyStarts = oneOf(h, false, false, false, true), oneOf(h, 0, 0, 0, 3)
+	h.same("", `set_queue_limits($1, nullif($2, 0), nullif($3, 0), nullif($4, 0), CASE WHEN $4 + $7 > 0 THEN interval '1 h' END,
+		$5, $6, nullif($7, 0))`, name, l.running, l.perKey, l.starts, l.ordered, l.fair, l.keyStarts)
+	h.changedLimits(name, l)
 }
 
 func (h *history) maintain() {

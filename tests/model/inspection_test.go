@@ -14,6 +14,7 @@ func (h *history) inspect() {
 	h.inspectWorkflow(h.someJob(func(j *job) bool { return len(j.steps)+len(j.children) > 0 }))
 	name := h.someQueue()
 	h.findJobs(name, oneOf(h, "unfinished", "due", "scheduled", "running", "expired", "waiting", "done", "failed", "cancelled"))
+	h.findByName()
 	h.countJobs(name)
 	state := oneOf(h, "done", "cancelled", "failed")
 	h.same(h.queues[name].prunes[state], "get_retention($1, $2) = '0'", name, state)

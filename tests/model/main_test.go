@@ -61,7 +61,8 @@ func TestTheDatabaseAgreesWithTheModel(t *testing.T) {
 			SET search_path = fenceq;
 			SET jit = off;
 			TRUNCATE live_job, ended_job, past_claim, job_key, dependency, delivery, queue_setting, queue_start, watched_key, retention, timetable,
-				limit_change, saved_step, job_wait, unread_signal, signal_key, child_job, child_count, notice;
+				limit_change, saved_step, job_wait, unread_signal, signal_key, child_job, child_count, notice,
+				key_setting, key_turn, key_start, job_tag;
 			ALTER SEQUENCE job_id_seq RESTART`)
 		require.NoError(t, err)
 		h := &history{
@@ -100,6 +101,9 @@ func TestTheDatabaseAgreesWithTheModel(t *testing.T) {
 		add(2, h.retryJob)
 		add(1, h.pauseOrResume)
 		add(1, h.setLimits)
+		add(1, h.updateLimits)
+		add(2, h.updateJob)
+		add(1, h.deleteJob)
 		add(1, h.maintain)
 		add(1, h.dependencyResults)
 		add(1, h.setSchedule)
@@ -127,6 +131,7 @@ func TestTheDatabaseAgreesWithTheModel(t *testing.T) {
 		"accepted", "expired", "superseded", "cancelled", "finished", "released", "unknown",
 		"state waiting", "state uncertain", "state failed", "duplicate", "held back", "in doubt", "pruned", "fired", "stale",
 		"wait done", "wait timed_out", "wait suspended", "resumed by signal", "resumed by children", "descendant cancelled",
+		"late", "replaced", "fair claim", "out of starts", "erased",
 	} {
 		assert.True(t, seen[event], "too little happened: never saw %q", event)
 	}

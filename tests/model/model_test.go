@@ -46,17 +46,19 @@ type spec struct {
 	DependsOn      []int64 `json:"depends_on,omitempty"`
 	RunRegardless  bool    `json:"run_regardless"`
 	ParentID       int64   `json:"parent_id,omitempty"`
+	controls
 }
 
 type limits struct {
-	running, perKey, starts int // 0 is no limit
-	ordered                 bool
+	running, perKey, starts, keyStarts int // 0 is no limit
+	ordered, fair                      bool
 }
 
 type queue struct {
 	limits
 	paused  bool
 	started int             // claims that count against limits.starts
+	byKey   map[string]int  // claims that count against limits.keyStarts
 	prunes  map[string]bool // the states that are kept for no time
 }
 
@@ -98,11 +100,13 @@ func (m *model) enqueue(specs []spec, ids []int64) (want []int64, duplicates []b
 		holder := m.holder(s)
 		want, duplicates = append(want, cmp.Or(holder, ids[i])), append(duplicates, holder != 0)
 		if holder == 0 {
-			j := &job{spec: s, id: ids[i], state: "pending", future: s.Delay != ""}
+			j := &job{spec: s, id: ids[i], state: "pending", future: s.isDelayed()}
 			m.jobs[j.id], m.keys[[2]string{s.Kind, s.UniqueKey}], added = j, j.id, append(added, j)
 			if parent := m.jobs[s.ParentID]; parent != nil {
 				parent.children = append(parent.children, j)
 			}
+		} else if j := m.jobs[holder]; s.OnDuplicate == "replace" && !j.started && !j.ended() {
+			j.schedule(s.isDelayed())
 		}
 	}
 	for _, j := range added {
@@ -176,6 +180,7 @@ func (m *model) pick(name string, room int, match func(*job) bool) (picked, spen
 			spent = append(spent, j)
 		case q.ordered && len(peers) > 0 && (peers[0] != j || len(active) > 0):
 		case q.perKey > 0 && len(active) >= q.perKey:
+		case q.isOutOfStarts(j.ConcurrencyKey, picked):
 		default:
 			picked = append(picked, j)
 		}
@@ -199,6 +204,9 @@ func (m *model) claim(name string, room int, match func(*job) bool) []*job {
 		}
 		j.state, j.verdict, j.started = "running", "accepted", true
 		j.attempt++
+		if q := m.queues[name]; q.keyStarts > 0 {
+			q.byKey[j.ConcurrencyKey]++
+		}
 	}
 	if q := m.queues[name]; q.starts > 0 || q.started > 0 && q.limits != (limits{}) {
 		q.started += len(picked)
@@ -304,6 +312,7 @@ func (m *model) retry(j *job, keepCheckpoint bool) bool {
 		}
 		m.keys[[2]string{j.Kind, j.UniqueKey}] = j.id
 		j.state, j.attempt, j.started, j.DependsOn = "pending", 0, false, parents
+		j.StartBy = ""
 		j.schedule(false)
 		m.await(j)
 	default:

@@ -119,6 +119,9 @@ func (h *history) readNotices() {
 	for count := 1; count > 0; {
 		h.row("count FROM read_all_notices()", nil, &count)
 	}
+	for _, j := range h.where(func(j *job) bool { return j.StartBy == longAgo }) {
+		h.saw("late", h.cancel(j))
+	}
 	for ; len(h.doomed) > 0; h.doomed = h.doomed[1:] {
 		for _, child := range h.doomed[0].children {
 			if child.ended() {

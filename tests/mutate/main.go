@@ -44,18 +44,34 @@ func run(only string) error {
 	if err != nil {
 		return err
 	}
-	chosen := slices.DeleteFunc(slices.Clone(mutants), func(m mutant) bool { return !filter.MatchString(m.name) })
-	if len(chosen) == 0 {
+	caught := 0
+	for suite, all := range map[string][]mutant{"contract": mutants, "tenants": tenantMutants} {
+		chosen := slices.DeleteFunc(slices.Clone(all), func(m mutant) bool { return !filter.MatchString(m.name) })
+		if len(chosen) > 0 {
+			err = errors.Join(err, catch(suite, chosen))
+			caught += len(chosen)
+		}
+	}
+	switch {
+	case err != nil:
+		return err
+	case caught == 0:
 		return fmt.Errorf("no mutant matches %q", only)
 	}
+	fmt.Printf("all %d mutants were caught\n", caught)
+	return nil
+}
+
+// catch tries mutants whose tests are in that folder of tests.
+func catch(suite string, chosen []mutant) error {
 	dir, err := os.MkdirTemp("", "fenceq-mutate-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
 
-	binary := filepath.Join(dir, "contract.test")
-	if out, err := exec.Command("go", "test", "-c", "-o", binary, "github.com/fenceq/fenceq/tests/contract").CombinedOutput(); err != nil {
+	binary := filepath.Join(dir, suite+".test")
+	if out, err := exec.Command("go", "test", "-c", "-o", binary, "github.com/fenceq/fenceq/tests/"+suite).CombinedOutput(); err != nil {
 		return fmt.Errorf("build the tests: %w\n%s", err, out)
 	}
 	var tests []string
@@ -82,11 +98,7 @@ func run(only string) error {
 			return nil
 		})
 	}
-	if err := errors.Join(group.Wait(), errors.Join(failures...)); err != nil {
-		return err
-	}
-	fmt.Printf("all %d mutants were caught\n", len(chosen))
-	return nil
+	return errors.Join(group.Wait(), errors.Join(failures...))
 }
 
 func test(binary, patch string, names ...string) (string, error) {

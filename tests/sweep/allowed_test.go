@@ -14,9 +14,9 @@ type allowance struct {
 }
 
 const (
-	anyLive    = "due|scheduled|held|running|renewed|expired|parked|dependents|workflows|children|notices"
-	anyHistory = "history|outdated"
-	anyLimit   = "limited|ordered|newlimit"
+	anyLive    = "due|scheduled|held|running|renewed|expired|parked|dependents|workflows|children|notices|turns|spent|deadlines|late"
+	anyHistory = "history|outdated|tags"
+	anyLimit   = "limited|ordered|newlimit|fair|rated"
 )
 
 var (
@@ -30,9 +30,12 @@ var allowances = []allowance{
 	{[]string{"queues"}, anyLive + "|queues|" + anyHistory, 0, "it counts every live job and dead letter"},
 	{[]string{"diagnose"}, anyLive + "|queues|schedules", 0, "it examines every live job, queue and schedule"},
 	{[]string{"repair"}, anyLive + "|queues", 1000, "it looks for ids that were given out twice"},
-	{[]string{"find_jobs of a rare kind"}, anyLive + "|" + anyHistory, 300000, "no index has the kind"},
-	{[]string{"find_jobs of a rare kind", "queue_activity of all queues"}, anyHistory + " queues", 0, "it was asked about every queue"},
-	{[]string{"queue_activity"}, "history", 200000, "it counts before it samples"},
+	{[]string{"find_jobs of a rare kind", "find_jobs by key"}, anyLive + "|" + anyHistory, 300000, "no index has the kind or the keys"},
+	{[]string{"find_jobs by text"}, anyLive + "|" + anyHistory, 10000, "no index has the text"},
+	{[]string{"find_jobs by a common tag"}, "tags", 10000, "it reads the newest jobs with the tag"},
+	{[]string{"find_jobs by a common tag"}, "tags queues", 0, "it probes each queue that has the tag"},
+	{[]string{"find_jobs of a rare kind", "find_jobs by key", "find_jobs by text", "queue_activity of all queues"}, anyHistory + " queues", 0, "it was asked about every queue"},
+	{[]string{"queue_activity"}, "history|tags", 200000, "it counts before it samples"},
 	{[]string{"maintain"}, "outdated|queues", 10000, "it takes a batch"},
 
 	{[]string{"claim_job of any kind", "next_due of any kind"}, "kinds", 0, "it probes each kind that has jobs"},
@@ -44,15 +47,16 @@ var allowances = []allowance{
 	{[]string{"explain_job*"}, anyLive + " newlimit", 10000, "it looks for running jobs in the line"},
 	{looks, "expired", 10000, "it returns and fails expired jobs"},
 	{claims, "due onekey " + anyLimit, 300000, "it parks some jobs of a full key, and steps over more"},
+	{claims, "due fair", 300000, "it parks the due jobs"},
 	{claims, anyLive + " newlimit", 250000, "it looks for running jobs in the line, to bring them under the limit"},
 	{ends, "dependents", 10000, "it settles dependents"},
 
 	{[]string{"steps", "get_steps"}, "steps", 0, "it returns the job's steps"},
 	{[]string{"send_signal"}, "steps", 10000, "it counts the job's unread signals"},
 	{[]string{"cancel_job", "cancel_jobs"}, "children", 10000, "it cancels descendants"},
-	{append([]string{"maintain"}, claims...), "notices", 5000, "it reads notices"},
+	{append([]string{"maintain"}, claims...), "notices|late", 5000, "it reads notices"},
 	{[]string{"get_progress", "await_children"}, "notices", 0, "it adds up the ends of children that no claim has read yet"},
-	{[]string{"repair"}, "workflows|steps|notices", 0, "it looks for the highest number of a signal, a count and a notice"},
+	{[]string{"repair"}, "workflows|steps|notices|deadlines|late", 0, "it looks for the highest number of a signal, a count and a notice"},
 }
 
 // mayGrow says why the call may grow in the scenario from a crowd of that size, or returns "".

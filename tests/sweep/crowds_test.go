@@ -28,6 +28,15 @@ var crowds = map[string][]string{
 		live(8, "'pending'", "1 day", ", blocks_key", ", true") + " WHERE key <> 'hot' AND :ordered",
 		live(9, "'pending'", "-1 h", ", hidden_until, parked", ", 'infinity', true"),
 	},
+	// Parked jobs whose keys wait for their turns, and others whose keys are out of starts.
+	"turns": turns(16, "-1 min"),
+	"spent": append(turns(17, "1 h"),
+		`INSERT INTO key_start SELECT now() - interval '1 min' + n * interval '1 us', n * 1000000::bigint, 1000000, queue,
+		 key_hash(queue, key) FROM :members`),
+	"tags": append(history(18, "2 h"),
+		"INSERT INTO job_tag SELECT 18000000 + n, tag, queue FROM :members, unnest(ARRAY['common', 'tag' || n]) tag"),
+	"deadlines": deadlines(19, "1 day"),
+	"late":      deadlines(20, "-1 min"),
 	"dependents": {
 		live(10, "'waiting'", "-1 h", ", hidden_until, blockers", ", 'infinity', 1"),
 		"INSERT INTO dependency SELECT 10000000 + n, :running, true FROM :members",
@@ -94,6 +103,23 @@ func suspended(million int, signal string) []string {
 		fmt.Sprintf(`INSERT INTO job_wait SELECT %d000000 + n, CASE WHEN n %% 2 = 1 THEN now() + '1 day' END, 'wait', 'signal', %s
 			FROM :members`, million, signal),
 		fmt.Sprintf("INSERT INTO unread_signal (job_id, sent_at, signal) SELECT %d000000 + n, now(), 'go' FROM :members", million),
+	}
+}
+
+// turns adds parked jobs, and lists their keys as due after that interval.
+func turns(million int, dueIn string) []string {
+	return []string{
+		live(million, "'pending'", "-1 h", ", hidden_until, parked", ", 'infinity', true"),
+		fmt.Sprintf(`INSERT INTO key_turn SELECT now() + '%s' + n * interval '1 us', priority, queue, kind, coalesce(key, '')
+			FROM :members ON CONFLICT DO NOTHING`, dueIn),
+	}
+}
+
+// deadlines adds scheduled jobs that must start within that interval.
+func deadlines(million int, within string) []string {
+	return []string{
+		live(million, "'pending'", "1 h", ", start_by", fmt.Sprintf(", now() + '%s'", within)),
+		fmt.Sprintf("INSERT INTO notice (job_id, queue, due_at) SELECT %d000000 + n, queue, now() + '%s' FROM :members", million, within),
 	}
 }
 

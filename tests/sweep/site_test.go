@@ -3,6 +3,7 @@ package sweep
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -26,6 +27,8 @@ type site struct {
 var queues = map[string]string{
 	"limited": "SELECT set_queue_limits('default', 1000000, 1, 1000000, '1 h')",
 	"ordered": "SELECT set_queue_limits('default', ordered => true)",
+	"fair":    "SELECT set_queue_limits('default', fair => true)",
+	"rated":   "SELECT set_queue_limits('default', max_starts_per_key => 1000000, per => '1 h')",
 }
 
 // The subjects get the ids 1 to 8, in this order.
@@ -35,7 +38,7 @@ const subjects = `
 	SELECT enqueue_job('mine'); SELECT hold_delivery(job_id, epoch, '') FROM claim_job('w'), begin_delivery(job_id, epoch);
 	SELECT enqueue_job('mine', concurrency_key => 'hot', depends_on => '{1}');
 	SELECT FROM claim_job('w', lease => '1 h'), begin_delivery(job_id, epoch);
-	SELECT enqueue_job('mine', unique_key => 'taken', concurrency_key => 'quiet');
+	SELECT enqueue_job('mine', unique_key => 'taken', concurrency_key => 'quiet', tags => '{mine}');
 	SELECT enqueue_job('mine', depends_on => '{4}');
 	SELECT enqueue_job('mine'); SELECT await_timer(job_id, epoch, 'nap', '1 day') FROM claim_job('w', job_id => 7);
 	SELECT enqueue_job('mine', parent_id => 4); SELECT FROM claim_job('w', lease => '1 h', job_id => 8);
@@ -107,7 +110,7 @@ func (s *site) grow(first, last int) {
 		cmp.Or(by.queue, "'default'"), cmp.Or(by.kind, "'mine'"), cmp.Or(by.priority, "-1"), cmp.Or(by.key, "NULL"), first, last)
 	fill := strings.NewReplacer(
 		":members", strings.ReplaceAll(members, ":size", fmt.Sprint(*size)),
-		":limited", fmt.Sprint(s.scenario.has("limited") || s.scenario.has("ordered")),
+		":limited", fmt.Sprint(slices.ContainsFunc(s.scenario, func(word string) bool { return queues[word] != "" })),
 		":ordered", fmt.Sprint(s.scenario.has("ordered")))
 	for _, word := range s.scenario {
 		for _, statement := range crowds[word] {

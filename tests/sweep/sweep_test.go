@@ -52,6 +52,13 @@ var quick = []string{
 	"workflows outdated own plain stale",
 	"children steps own limited missing",
 	"notices own plain true",
+	"due keys fair missing",
+	"turns keys fair stale",
+	"turns onekey rated true",
+	"turns own newlimit stale",
+	"spent keys rated stale",
+	"tags deadlines own plain stale",
+	"late own fair missing",
 }
 
 func scenarios() (all []scenario) {
@@ -63,7 +70,7 @@ func scenarios() (all []scenario) {
 	}
 	for i, crowd := range []string{
 		"due", "scheduled held", "running", "renewed", "expired", "parked", "history schedules", "outdated", "dependents",
-		"workflows", "workflows outdated", "children steps", "notices",
+		"workflows", "workflows outdated", "children steps", "notices", "turns", "spent", "tags deadlines", "late",
 	} {
 		for j, spread := range spreadsFor(crowd) {
 			// The kinds of queue take turns, so that each meets every crowd, spread and state of the statistics.
@@ -81,9 +88,11 @@ func spreadsFor(crowd string) []string {
 	switch crowd {
 	case "parked":
 		return []string{"keys", "onekey", "other keys", "other onekey", "kinds keys", "kinds onekey", "priorities keys"}
+	case "turns", "spent":
+		return []string{"keys", "onekey", "other keys", "kinds keys", "priorities keys"}
 	case "history schedules", "outdated", "dependents": // none of which stands in the line
 		return []string{"own", "kinds", "priorities keys", "queues"}
-	case "workflows", "workflows outdated", "children steps", "notices":
+	case "workflows", "workflows outdated", "children steps", "notices", "tags deadlines", "late":
 		return []string{"own", "priorities keys", "queues"}
 	}
 	return []string{
@@ -96,10 +105,14 @@ func queuesFor(crowd string) []string {
 	switch crowd {
 	case "parked":
 		return []string{"limited", "ordered"}
+	case "turns":
+		return []string{"fair", "rated"}
+	case "spent":
+		return []string{"rated"}
 	case "renewed": // under limits, every running job is hidden like a renewed one
 		return []string{"plain", "newlimit"}
 	}
-	return []string{"plain", "limited", "ordered", "newlimit"}
+	return []string{"plain", "limited", "ordered", "newlimit", "fair", "rated"}
 }
 
 func TestG11NoCallGrowsWithWhatItWasNotAskedFor(t *testing.T) {
