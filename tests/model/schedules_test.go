@@ -20,7 +20,7 @@ func (h *history) someSchedule() string { return oneOf(h, "s", "s", "t") }
 
 func (h *history) setSchedule() {
 	name, job, cron := h.someSchedule(), h.someSpec(), oneOf(h, "0 12 * 2 MON#5", "0 0 * 2 MON#5", "")
-	job.Delay, job.DependsOn, job.RunRegardless, job.ParentID = "", nil, false, 0
+	job.Delay, job.DependsOn, job.RunRegardless, job.ParentID, job.controls = "", nil, false, 0, controls{}
 	if h.schedules[name] == nil {
 		h.schedules[name] = &schedule{broken: true}
 	}
