@@ -26,7 +26,8 @@ CREATE TABLE fenceq.key_turn (
   concurrency_key text COLLATE "C" NOT NULL,
   PRIMARY KEY (concurrency_key, queue, priority, kind)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off);
-CREATE INDEX key_turn_order ON fenceq.key_turn (queue, kind, priority, due_at);
+-- The condition holds for every row. It keeps the planner from looking for one key in this index.
+CREATE INDEX key_turn_order ON fenceq.key_turn (queue, kind, priority, due_at) WHERE isfinite(due_at);
 COMMENT ON TABLE fenceq.key_turn IS
   'The keys that have parked jobs, in a queue that is fair or has max_starts_per_key.';
 COMMENT ON COLUMN fenceq.key_turn.due_at IS 'When the key last had its turn, or when its rate allows the next.';

@@ -3217,7 +3217,7 @@ BEGIN
   END IF;
   IF NOT fenceq.uses_turns(q) THEN
     DELETE FROM fenceq.key_turn t WHERE t.ctid = ANY (ARRAY(
-      SELECT o.ctid FROM fenceq.key_turn o WHERE o.queue = q.name ORDER BY o.kind LIMIT 2500));
+      SELECT o.ctid FROM fenceq.key_turn o WHERE fenceq.is_turn_in(o, q.name) ORDER BY o.kind LIMIT 2500));
     done := NOT fenceq.has_turns(q.name);
   END IF;
   IF NOT q.ordered THEN
@@ -5561,11 +5561,20 @@ COMMENT ON FUNCTION fenceq.uses_turns IS 'Internal. Whether the queue lists its 
 
 -- From functions/internal/turns.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.is_turn_in(turn fenceq.key_turn, queue text) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN (turn).queue = queue COLLATE "C" AND isfinite((turn).due_at);
+COMMENT ON FUNCTION fenceq.is_turn_in IS
+  'Internal. Whether the turn is in that queue, in the form that key_turn_order answers.';
+-- +goose StatementEnd
+
+-- From functions/internal/turns.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.has_turns(queue text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 BEGIN
-  RETURN (SELECT min(t.kind) FROM fenceq.key_turn t WHERE t.queue = queue) IS NOT NULL;
+  RETURN (SELECT min(t.kind) FROM fenceq.key_turn t WHERE fenceq.is_turn_in(t, queue)) IS NOT NULL;
 END $$;
 COMMENT ON FUNCTION fenceq.has_turns IS 'Internal. Whether key_turn has a row of the queue.';
 -- +goose StatementEnd
@@ -5596,7 +5605,7 @@ BEGIN
     SELECT coalesce(jsonb_object_agg(k.concurrency_key, 0), '{}')
     FROM (SELECT n.* FROM fenceq.turn_lines(queue, kinds) l, LATERAL (
             SELECT t.concurrency_key FROM fenceq.key_turn t
-            WHERE t.queue = queue AND t.kind = l.kind AND t.priority = l.priority
+            WHERE fenceq.is_turn_in(t, queue) AND t.kind = l.kind AND t.priority = l.priority
             ORDER BY t.due_at LIMIT 1000) n
           WHERE l.priority = priority LIMIT 1000) k);
 END $$;
@@ -5614,7 +5623,7 @@ BEGIN
   priority := 0;
   LOOP
     SELECT t.kind, t.priority INTO kind, priority FROM fenceq.key_turn t
-    WHERE t.queue = queue AND (t.kind, t.priority) > (kind COLLATE "C", priority)
+    WHERE fenceq.is_turn_in(t, queue) AND (t.kind, t.priority) > (kind COLLATE "C", priority)
     ORDER BY t.kind, t.priority LIMIT 1;
     EXIT WHEN NOT FOUND;
     IF kinds IS NULL OR kind COLLATE "C" = ANY (kinds) THEN
@@ -5725,8 +5734,8 @@ BEGIN
   RETURN ARRAY(
     SELECT n.concurrency_key FROM unnest(kinds) kind_name, LATERAL (
       SELECT t.concurrency_key, t.due_at FROM fenceq.key_turn t
-      WHERE t.queue = q.name AND t.kind = kind_name AND t.priority = priority AND t.due_at <= clock
-        AND fenceq.has_running_room(q, running, t.concurrency_key)
+      WHERE fenceq.is_turn_in(t, q.name) AND t.kind = kind_name AND t.priority = priority
+        AND t.due_at <= clock AND fenceq.has_running_room(q, running, t.concurrency_key)
       ORDER BY t.due_at LIMIT want) n
     GROUP BY n.concurrency_key ORDER BY min(n.due_at) LIMIT want);
 END $$;
@@ -5824,7 +5833,7 @@ BEGIN
   RETURN (
     SELECT min(n.due_at) FROM fenceq.turn_lines(q.name, kinds) l, LATERAL (
       SELECT t.due_at FROM fenceq.key_turn t
-      WHERE t.queue = q.name AND t.kind = l.kind AND t.priority = l.priority
+      WHERE fenceq.is_turn_in(t, q.name) AND t.kind = l.kind AND t.priority = l.priority
         AND fenceq.has_running_room(q, running, t.concurrency_key)
       ORDER BY t.due_at LIMIT 1) n);
 END $$;
@@ -9492,8 +9501,9 @@ BEGIN
                WHERE j.queue = queue AND j.hidden_until < 'infinity'
                  AND (kinds IS NULL OR j.kind = ANY (kinds)))
     OR EXISTS (SELECT FROM fenceq.live_job j WHERE kinds IS NULL AND j.queue = queue AND j.parked)
-    OR EXISTS (SELECT FROM fenceq.live_job j
-               WHERE j.queue = queue AND j.parked AND j.kind = ANY (kinds))
+    OR EXISTS (SELECT FROM unnest(kinds) k, LATERAL (
+                 SELECT FROM fenceq.live_job j WHERE j.queue = queue AND j.parked AND j.kind = k
+                 ORDER BY j.concurrency_key, j.priority LIMIT 1) first)
     -- Jobs that the next claims may make due.
     OR EXISTS (SELECT FROM fenceq.notice n -- one that was put off too, but not a distant start_by
                WHERE n.queue = queue AND n.due_at <= clock + interval '100 ms')
@@ -13148,6 +13158,7 @@ DROP FUNCTION fenceq.key_hash;
 DROP FUNCTION fenceq.jobs_of_turn;
 DROP VIEW fenceq.job_part;
 DROP FUNCTION fenceq.stored_rows;
+DROP FUNCTION fenceq.is_turn_in;
 DROP FUNCTION fenceq.is_readable;
 DROP FUNCTION fenceq.is_open_transaction;
 DROP FUNCTION fenceq.is_of_kind;

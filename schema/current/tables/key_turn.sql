@@ -22,4 +22,4 @@ COMMENT ON COLUMN fenceq.key_turn.queue IS 'The queue.';
 COMMENT ON COLUMN fenceq.key_turn.kind IS 'The kind of those jobs.';
 COMMENT ON COLUMN fenceq.key_turn.concurrency_key IS 'The key. Empty for the jobs that have none.';
 
-CREATE INDEX key_turn_order ON fenceq.key_turn USING btree (queue, kind, priority, due_at);
+CREATE INDEX key_turn_order ON fenceq.key_turn USING btree (queue, kind, priority, due_at) WHERE isfinite(due_at);

@@ -145,7 +145,7 @@ BEGIN
   END IF;
   IF NOT fenceq.uses_turns(q) THEN
     DELETE FROM fenceq.key_turn t WHERE t.ctid = ANY (ARRAY(
-      SELECT o.ctid FROM fenceq.key_turn o WHERE o.queue = q.name ORDER BY o.kind LIMIT 2500));
+      SELECT o.ctid FROM fenceq.key_turn o WHERE fenceq.is_turn_in(o, q.name) ORDER BY o.kind LIMIT 2500));
     done := NOT fenceq.has_turns(q.name);
   END IF;
   IF NOT q.ordered THEN

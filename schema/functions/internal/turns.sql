@@ -8,11 +8,17 @@ CREATE FUNCTION fenceq.uses_turns(q fenceq.queue_rules) RETURNS boolean LANGUAGE
 RETURN (q.fair OR q.max_starts_per_key IS NOT NULL) IS TRUE;
 COMMENT ON FUNCTION fenceq.uses_turns IS 'Internal. Whether the queue lists its keys in key_turn.';
 
+CREATE FUNCTION fenceq.is_turn_in(turn fenceq.key_turn, queue text) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN (turn).queue = queue COLLATE "C" AND isfinite((turn).due_at);
+COMMENT ON FUNCTION fenceq.is_turn_in IS
+  'Internal. Whether the turn is in that queue, in the form that key_turn_order answers.';
+
 CREATE FUNCTION fenceq.has_turns(queue text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 BEGIN
-  RETURN (SELECT min(t.kind) FROM fenceq.key_turn t WHERE t.queue = queue) IS NOT NULL;
+  RETURN (SELECT min(t.kind) FROM fenceq.key_turn t WHERE fenceq.is_turn_in(t, queue)) IS NOT NULL;
 END $$;
 COMMENT ON FUNCTION fenceq.has_turns IS 'Internal. Whether key_turn has a row of the queue.';
 
@@ -37,7 +43,7 @@ BEGIN
     SELECT coalesce(jsonb_object_agg(k.concurrency_key, 0), '{}')
     FROM (SELECT n.* FROM fenceq.turn_lines(queue, kinds) l, LATERAL (
             SELECT t.concurrency_key FROM fenceq.key_turn t
-            WHERE t.queue = queue AND t.kind = l.kind AND t.priority = l.priority
+            WHERE fenceq.is_turn_in(t, queue) AND t.kind = l.kind AND t.priority = l.priority
             ORDER BY t.due_at LIMIT 1000) n
           WHERE l.priority = priority LIMIT 1000) k);
 END $$;
@@ -52,7 +58,7 @@ BEGIN
   priority := 0;
   LOOP
     SELECT t.kind, t.priority INTO kind, priority FROM fenceq.key_turn t
-    WHERE t.queue = queue AND (t.kind, t.priority) > (kind COLLATE "C", priority)
+    WHERE fenceq.is_turn_in(t, queue) AND (t.kind, t.priority) > (kind COLLATE "C", priority)
     ORDER BY t.kind, t.priority LIMIT 1;
     EXIT WHEN NOT FOUND;
     IF kinds IS NULL OR kind COLLATE "C" = ANY (kinds) THEN
@@ -151,8 +157,8 @@ BEGIN
   RETURN ARRAY(
     SELECT n.concurrency_key FROM unnest(kinds) kind_name, LATERAL (
       SELECT t.concurrency_key, t.due_at FROM fenceq.key_turn t
-      WHERE t.queue = q.name AND t.kind = kind_name AND t.priority = priority AND t.due_at <= clock
-        AND fenceq.has_running_room(q, running, t.concurrency_key)
+      WHERE fenceq.is_turn_in(t, q.name) AND t.kind = kind_name AND t.priority = priority
+        AND t.due_at <= clock AND fenceq.has_running_room(q, running, t.concurrency_key)
       ORDER BY t.due_at LIMIT want) n
     GROUP BY n.concurrency_key ORDER BY min(n.due_at) LIMIT want);
 END $$;
@@ -244,7 +250,7 @@ BEGIN
   RETURN (
     SELECT min(n.due_at) FROM fenceq.turn_lines(q.name, kinds) l, LATERAL (
       SELECT t.due_at FROM fenceq.key_turn t
-      WHERE t.queue = q.name AND t.kind = l.kind AND t.priority = l.priority
+      WHERE fenceq.is_turn_in(t, q.name) AND t.kind = l.kind AND t.priority = l.priority
         AND fenceq.has_running_room(q, running, t.concurrency_key)
       ORDER BY t.due_at LIMIT 1) n);
 END $$;

@@ -62,8 +62,9 @@ BEGIN
                WHERE j.queue = queue AND j.hidden_until < 'infinity'
                  AND (kinds IS NULL OR j.kind = ANY (kinds)))
     OR EXISTS (SELECT FROM fenceq.live_job j WHERE kinds IS NULL AND j.queue = queue AND j.parked)
-    OR EXISTS (SELECT FROM fenceq.live_job j
-               WHERE j.queue = queue AND j.parked AND j.kind = ANY (kinds))
+    OR EXISTS (SELECT FROM unnest(kinds) k, LATERAL (
+                 SELECT FROM fenceq.live_job j WHERE j.queue = queue AND j.parked AND j.kind = k
+                 ORDER BY j.concurrency_key, j.priority LIMIT 1) first)
     -- Jobs that the next claims may make due.
     OR EXISTS (SELECT FROM fenceq.notice n -- one that was put off too, but not a distant start_by
                WHERE n.queue = queue AND n.due_at <= clock + interval '100 ms')
