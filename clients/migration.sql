@@ -25,6 +25,9 @@ BEGIN
       USING HINT = 'Run SELECT fenceq.repair().';
   ELSIF installed < this_version THEN
     EXECUTE $fenceq_up${up}$fenceq_up$;
+    -- Logical replication copies the table's rows and leaves its sequence behind.
+    PERFORM setval(pg_get_serial_sequence('fenceq.goose_db_version', 'id'), max(id))
+    FROM fenceq.goose_db_version;
     INSERT INTO fenceq.goose_db_version (version_id, is_applied) VALUES (this_version, true);
     PERFORM set_config('lock_timeout', callers_timeout, true);
   END IF;

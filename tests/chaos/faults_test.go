@@ -46,7 +46,7 @@ var faults = []fault{
 		return true
 	}},
 	{"lost COMMIT", func(ctx context.Context, m *member, _ time.Duration) bool {
-		return sprung(ctx, m, m.proxy.LoseRequest(faultproxy.CommitRequest))
+		return sprung(ctx, m, m.proxy.LoseRequest(m.commitRequest()))
 	}},
 	{"lost COMMIT reply", func(ctx context.Context, m *member, _ time.Duration) bool {
 		return sprung(ctx, m, m.proxy.LoseReply(faultproxy.CommitReply))

@@ -160,7 +160,7 @@ func TestABrokenConnectionEndsAReferenceWorker(t *testing.T) {
 		a.goesOn()
 		a.exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = $1", a.role)
 		assert.Equal(a, 1, w.exitCode())
-	}, "go", "typescript") // which reconnect
+	}, "go", "python", "typescript") // which reconnect
 }
 
 func TestAMixedFleetHasOneEffectForEachJob(t *testing.T) {

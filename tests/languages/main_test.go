@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -37,26 +36,13 @@ const (
 
 var languages = []string{"go", "python", "typescript", "rust"}
 
-// Debian's psycopg is seen only by Debian's python3, which may not be the first on PATH.
-var python = sync.OnceValue(func() string {
-	for _, path := range []string{"/usr/bin/python3", "python3"} {
-		if exec.Command(path, "-c", "import psycopg").Run() == nil {
-			return path
-		}
-	}
-	return ""
-})
-
 // command returns the arguments that start a language's worker. It builds nothing.
 func command(t *testing.T, language string) []string {
 	t.Helper()
 	dir := filepath.Join(testdb.Root(t), "docs", "workers", language)
 	switch language {
 	case "python":
-		if python() == "" {
-			testdb.Missing(t, "psycopg 3 (Debian's python3-psycopg)")
-		}
-		return []string{python(), filepath.Join(dir, "worker.py")}
+		return testdb.Python(t, "testdata/worker.py")
 	case "typescript":
 		return testdb.TypeScript(t, "conformance")
 	case "rust":

@@ -1,0 +1,77 @@
+"""What a worker does beside claiming: it renews leases, listens for news, fires schedules and prunes."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+
+import psycopg
+
+from ._attempt import Attempt
+from ._claimer import Claimer
+from ._errors import LeaseLost
+from ._finisher import claim_arrays
+from ._links import Link, backoff
+
+log = logging.getLogger("fenceq")
+
+
+def repeat(what: str, chore: Callable[[], float | None], closed: threading.Event) -> None:
+    """Run a chore until the worker closes. The chore returns the pause before its next run, or None to end."""
+    pause: float | None = 0
+    failures = 0
+    while pause is not None and not closed.wait(pause):
+        try:
+            pause, failures = chore(), 0
+        except psycopg.Error as error:
+            failures += 1
+            pause = backoff(failures)
+            if not closed.is_set():
+                log.warning("cannot %s: %s", what, error)
+
+
+def renew(link: Link, attempts: set[Attempt], lease: float) -> float:
+    """Renew each lease of which a third has passed."""
+    now = time.monotonic()
+    due = [each for each in attempts.copy() if now - each.renewed_at > lease / 3 and not (each.ended or each.lost)]
+    for first in range(0, len(due), 1000):
+        batch, sent = due[first : first + 1000], time.monotonic()
+        verdicts = link.query("SELECT verdict FROM fenceq.renew_jobs(%s, %s)", claim_arrays(batch))
+        for attempt, (verdict,) in zip(batch, verdicts, strict=True):
+            if verdict == "accepted":
+                attempt.heard_at = attempt.renewed_at = sent
+            elif verdict == "busy":  # most likely with the job's own write
+                attempt.heard_at = sent
+            else:
+                attempt.interruption = attempt.interruption or LeaseLost(attempt.claim.id, verdict)
+    return lease / 12
+
+
+def listen(link: Link, claimers: Mapping[str, Claimer]) -> float | None:
+    """Wake a queue's claimer when the database announces a job. Polling covers for whatever this misses."""
+    if link.query("SELECT pg_backend_pid()")[0][0] != link.connection().info.backend_pid:
+        log.info("connected through a pooler, where LISTEN may not work: polling instead")
+        link.close()
+        return None
+    link.query("LISTEN fenceq")
+    for claimer in claimers.values():
+        claimer.wake()
+    for notification in link.connection().notifies(timeout=60):  # and then see whether the connection still answers
+        if notification.payload in claimers:
+            claimers[notification.payload].wake()
+    return 0
+
+
+class Housekeeper:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._maintain_at = 0.0
+
+    def run(self) -> float:
+        ((next_tick,),) = self._link.query("SELECT date_part('epoch', fenceq.fire_schedules())")
+        if time.monotonic() >= self._maintain_at:
+            self._maintain_at = time.monotonic() + 60
+            if self._link.query("SELECT bool_or(more) FROM fenceq.maintain()")[0][0]:
+                self._maintain_at = 0
+                return 0
+        return 1 if next_tick is None else min(max(float(next_tick), 0.01), 1)
