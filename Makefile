@@ -71,6 +71,11 @@ clients/typescript/test/prisma/generated: clients/typescript/package-lock.json c
 drivers:
 	cd docs/workers/rust && cargo build $(if $(wildcard /usr/share/cargo/registry/tokio-postgres-*),--config debian.toml)
 
+# Lints, tests and builds clients/python. It needs micromamba.
+.PHONY: python
+python: postgres
+	.ci/python
+
 # Rewrites the migration of schema/functions, db/ and schema/current/. The first run builds sqlc, which takes minutes.
 generate: postgres
 	go run ./internal/dev/functions schema

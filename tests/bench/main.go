@@ -67,7 +67,7 @@ func parseFlags(arguments []string) (options, error) {
 	for _, s := range systems {
 		systemNames = append(systemNames, s.name)
 	}
-	systemNames = append(systemNames, dbosSystem.name, typescriptSystem.name)
+	systemNames = append(systemNames, dbosSystem.name, typescriptSystem.name, pythonSystem.name)
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	chooseFrom(flags, "workloads", workloadNames, &o.workloads)
 	chooseFrom(flags, "systems", systemNames, &o.systems)

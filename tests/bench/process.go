@@ -110,6 +110,8 @@ func (s system) command(o order) ([]string, error) {
 	case s.script == "":
 		self, err := os.Executable()
 		return []string{self, "child", string(encoded)}, err
+	case s.name == pythonSystem.name:
+		return pythonCommand(string(encoded)), nil
 	case o.Profile != "":
 		dir, name := filepath.Split(o.Profile)
 		return []string{"node", "--cpu-prof", "--cpu-prof-dir=" + dir, "--cpu-prof-name=" + name + ".cpuprofile", s.script, string(encoded)}, nil

@@ -78,7 +78,7 @@ func (r *results) markdown() string {
 	for _, c := range comparisons {
 		text += r.writeTable(c)
 	}
-	text += r.figureTable() + r.workflowTable() + r.typescriptTable()
+	text += r.figureTable() + r.workflowTable() + r.typescriptTable() + r.pythonTable()
 	if strings.Contains(text, "†") {
 		text += "† Stopped at the time limit: the figure covers the jobs finished until then.\n\n"
 	}

@@ -3,7 +3,7 @@ package main
 // A system is a job queue as the parent process sees it.
 type system struct {
 	name, title string
-	script      string // the Node program that plays its roles; empty for this program
+	script      string // the Node or Python program that plays its roles; empty for this program
 	granted     bool   // its clients connect as appRole, and not as the owner
 	// What follows FROM in a query for its jobs with ids above $1. Done is empty if it keeps none.
 	unfinished, done string

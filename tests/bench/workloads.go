@@ -50,6 +50,7 @@ var (
 
 // Workloads that are compared with each other are neighbours.
 var workloads = []workload{
+	{name: "py-write", peer: &pythonSystem, fixture: few, run: writeEach.run},
 	{name: "write", systems: 2, fixture: few, run: writeEach.run},
 	{name: "ts-write", peer: &typescriptSystem, fixture: few, run: writeEach.run},
 	{name: "write" + guardSuffix, systems: 1, fixture: few, run: guarded(writeEach.run)},
@@ -67,6 +68,7 @@ var workloads = []workload{
 	{name: "backlog", systems: 1, fixture: tenfold, run: drain{jobs: 10 * backlog, concurrency: 2000, stopAfter: backlog}.run},
 	{name: "ts-drain100", peer: &typescriptSystem, fixture: filled, run: drain100.run},
 	{name: "drain100", systems: 3, fixture: filled, run: drain100.run},
+	{name: "py-drain100", peer: &pythonSystem, fixture: filled, run: drain100.run},
 	{name: "beside", systems: 1, fixture: besideLimits, run: drain100.run},
 	{name: "crowded", systems: 1, fixture: crowded, run: drain100.run},
 	{name: "waiting", systems: 1, fixture: amongWaiting, run: drain100.run},

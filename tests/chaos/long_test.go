@@ -13,6 +13,7 @@ import (
 // builtClients returns the workers in other languages. One that is not built skips its subtest, and not the run.
 func builtClients(t *testing.T) (commands [][]string) {
 	t.Run("typescript", func(t *testing.T) { commands = append(commands, testdb.TypeScript(t, "chaos")) })
+	t.Run("python", func(t *testing.T) { commands = append(commands, testdb.Python(t, pythonWorker)) })
 	return commands
 }
 

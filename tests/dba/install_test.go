@@ -32,9 +32,9 @@ func TestEmbeddedSQLLeavesTheTransactionToItsCaller(t *testing.T) {
 
 // project writes a project with the embedded SQL beside its migration, and runs python in it.
 func project(t *testing.T, recipe, migration string, files map[string]string, args ...string) {
-	python := os.Getenv("FENCEQ_TEST_ORM_PYTHON")
+	python := os.Getenv("FENCEQ_TEST_PYTHON")
 	if python == "" {
-		testdb.Missing(t, "a Python with Django, Alembic and psycopg, named by FENCEQ_TEST_ORM_PYTHON,")
+		testdb.Missing(t, "a Python with Django, Alembic and psycopg, named by FENCEQ_TEST_PYTHON,")
 	}
 	text, err := os.ReadFile(recipe)
 	require.NoError(t, err)
