@@ -125,8 +125,8 @@ END $do$;
 }
 
 // broken matches a failure that says nothing about the tests: a patch that does
-// not apply, a server that does not start, or a mutant that is not valid SQL.
-var broken = regexp.MustCompile(`FENCEQ_TEST_PATCH: .*|.*internal/testkit/testdb/.*|.*(SQLSTATE |: ")(42|0A)[0-9A-Z]{3}\b.*`)
+// not apply, a server that does not start, or a mutant that is not valid SQL. 42501, no access, is none of them.
+var broken = regexp.MustCompile(`FENCEQ_TEST_PATCH: .*|.*internal/testkit/testdb/.*|.*(SQLSTATE |: ")(42[^5]|0A0)[0-9A-Z]{2}\b.*`)
 
 // judge returns nil if the output shows that the mutant's test caught it.
 func (m mutant) judge(output string) error {

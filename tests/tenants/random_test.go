@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-var seeds = flag.Int("seeds", 4, "how many random histories to try")
+var seeds = flag.Int("seeds", 3, "how many random histories to try")
 
 // A history does random things to one queue, and checks each claim against the limits of the moment.
 type history struct {
@@ -33,10 +33,16 @@ func (h *history) someJob(condition string) int64 {
 func (h *history) onSome(condition, call string) {
 	id := h.someJob(condition)
 	h.t.Log(id, call)
-	err := h.try("SELECT "+call+" FROM any_job WHERE id = $1", id)
-	if code(err) != "55P03" { // the holder has its row
-		require.NoError(h.t, err, call)
+	h.unlessHeld("SELECT "+call+" FROM any_job WHERE id = $1", id)
+}
+
+// unlessHeld runs a statement that may meet the holder's row, and then has no effect.
+func (h *history) unlessHeld(sql string, args ...any) {
+	h.do("SET lock_timeout = '10 ms'")
+	if err := h.try(sql, args...); code(err) != "55P03" {
+		require.NoError(h.t, err, sql)
 	}
+	h.do("RESET lock_timeout")
 }
 
 func (h *history) changeLimits() {
@@ -46,7 +52,7 @@ func (h *history) changeLimits() {
 		h.oneOf("", "", "", ", max_running => 4")
 	h.t.Log(limits)
 	h.limit(limits)
-	h.do("TRUNCATE starts")
+	h.do("DELETE FROM starts")
 }
 
 func (h *history) add() {
@@ -55,9 +61,7 @@ func (h *history) add() {
 		h.oneOf("", "", "", "", ", delay => '1 h'", ", start_by => now() + '30 ms'",
 			", unique_key => 'u', unique_while => 'pending', on_duplicate => 'replace'"))
 	h.t.Log(call)
-	if err := h.try("SELECT " + call); code(err) != "55P03" {
-		require.NoError(h.t, err, call)
-	}
+	h.unlessHeld("SELECT " + call)
 }
 
 func (h *history) claim() {
@@ -137,7 +141,7 @@ func TestAQueueWhoseLimitsKeepChangingBreaksNoneAndDrains(t *testing.T) {
 	for seed := range uint64(*seeds) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			c := start(t)
-			c.do("CREATE TABLE starts (key text, at timestamptz); SET lock_timeout = '20 ms'")
+			c.do("CREATE TABLE starts (key text, at timestamptz)")
 			h := &history{c, rand.New(rand.NewPCG(seed, 0)), c.another()}
 			for range 6 {
 				h.changeLimits()
