@@ -14,7 +14,7 @@ func Signal[T any](t testing.TB, conn db.DBTX, signal workflow.Signal[T], id int
 	sent, err := signal.Send(t.Context(), conn, id, payload)
 	must(t, "send a signal", err)
 	if !sent {
-		t.Fatalf("jobstest: job %d has ended, and takes no signal", id)
+		t.Fatalf("jobstest: job %d has ended or does not exist, and takes no signal", id)
 	}
 }
 

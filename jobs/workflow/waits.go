@@ -65,6 +65,8 @@ func (s Signal[T]) send(ctx context.Context, conn db.DBTX, arg db.SendSignalPara
 // Await takes the job's oldest unread signal of this name, and waits if there is none.
 // After timeout, counted from the step's first call, the error wraps [ErrTimeout].
 // A timeout of 0 means none, and a negative one has run out already.
+//
+// A payload that does not decode into T is taken too, so a replay fails as well.
 func (s Signal[T]) Await(ctx context.Context, job Job, step string, timeout time.Duration) (T, error) {
 	return await[T](ctx, job, step, func(ctx context.Context, q *db.Queries, id, epoch int64) (db.Awaited, error) {
 		return q.AwaitSignal(ctx, db.AwaitSignalParams{JobID: id, Epoch: epoch, Step: step, Signal: s.name, Timeout: limit(timeout)})
@@ -88,7 +90,8 @@ func AwaitChildren(ctx context.Context, job Job, step string, timeout time.Durat
 	})
 }
 
-// GetProgress counts the children of a job as they stand now.
+// GetProgress counts the children of a job as they stand now. If the job is unknown
+// or pruned, the error wraps pgx.ErrNoRows.
 func GetProgress(ctx context.Context, conn db.DBTX, jobID int64) (Progress, error) {
 	row, err := db.New(conn).GetProgress(ctx, db.GetProgressParams{JobID: jobID})
 	if err != nil {

@@ -152,6 +152,23 @@ func TestEarlySignalsAreTakenInOrderAndOnce(t *testing.T) {
 	assert.Equal(t, []string{"first", "second", "third"}, heard)
 }
 
+func TestAPayloadOfTheWrongTypeFailsItsWaitUntilThatIsRenamed(t *testing.T) {
+	pool := newDatabase(t)
+	id := enqueue(t, pool)
+	testdb.Exec(t, pool, "SELECT fenceq.send_signal($1, 'answer', '7')", id)
+	jobstest.Signal(t, pool, answer, id, "yes")
+	awaitAs := func(step string) func(context.Context, *job) error {
+		return func(ctx context.Context, j *job) error {
+			_, err := answer.Await(ctx, j, step, 0)
+			return err
+		}
+	}
+	for range 2 {
+		assert.ErrorContains(t, attempt(t, pool, id, "retry", awaitAs("first")).Err, "decode its result into string")
+	}
+	attempt(t, pool, id, "done", awaitAs("second"))
+}
+
 func TestATimeoutStandsInAReplayThoughTheSignalHasCome(t *testing.T) {
 	pool := newDatabase(t)
 	id := enqueue(t, pool)
