@@ -105,7 +105,7 @@ func TestABadExpressionIsRefusedWithItsFieldAndCause(t *testing.T) {
 		"* * * * * *":         "and has 6",
 		"61 * * * *":          `the minute is "61"; it must be from 0 to 59`,
 		"99999999999 * * * *": `the minute is "99999999999"`,
-		", * * * *":           "the minute has no value",
+		", * * * *":           `the minute is ",", which has no value from 0 to 59`,
 		"*/0 * * * *":         `the step of the minute is "0"; it must be from 1 to 60`,
 		"*/90 * * * *":        `the step of the minute is "90"`,
 		"/5 * * * *":          `the minute is ""`,

@@ -54,32 +54,33 @@ DECLARE
   first int := low;
   last int := high;
   step int := 1;
-  numbers int[];
+  numbers int[] := '{}';
 BEGIN
   IF cardinality(parts) > 2 OR (cardinality(ends) > 2 AND ends[1] NOT IN ('*', '?')) THEN
     PERFORM fenceq.refuse('22023', format(
       '%s is "%s"; it must be a value, a range or *, with at most one /step', field, item));
   END IF;
-  IF cardinality(parts) = 2 THEN
-    step := fenceq.cron_number('the step of ' || field, parts[2], 1, size);
-  END IF;
-
   IF cardinality(parts) = 1 AND cardinality(ends) = 1 AND item NOT IN ('*', '?') THEN
     RETURN ARRAY[fenceq.cron_number(field, item, low, high, names)];
   END IF;
+
+  -- A range may wrap round, as 22-2 does. It may then start past the field's end, as 24-2 does, or
+  -- end before the field's start, as 25-0 does for days. One that starts far too late is empty.
   IF coalesce(ends[1], '') NOT IN ('*', '?') THEN
-    IF cardinality(ends) = 2 THEN
-      last := fenceq.cron_number(field, ends[2], low, high, names);
-    END IF;
-    -- A range may wrap round, as 22-2 does, and may then start past the field's end, as 24-2 does.
-    IF fenceq.cron_digits(ends[1]) BETWEEN high AND last + size THEN
-      first := fenceq.cron_digits(ends[1]);
-    ELSE
-      first := fenceq.cron_number(field, ends[1], low, high, names);
-    END IF;
+    first := CASE WHEN fenceq.cron_digits(ends[1]) > high THEN least(ends[1]::numeric, 1000)
+                  ELSE fenceq.cron_number(field, ends[1], low, high, names) END;
+    last := CASE WHEN cardinality(ends) = 1 THEN high
+                 WHEN fenceq.cron_digits(ends[2]) = 0 THEN 0
+                 ELSE fenceq.cron_number(field, ends[2], low, high, names) END;
     IF first > last THEN
       last := last + size;
     END IF;
+  END IF;
+  IF cardinality(parts) = 2 THEN
+    IF first > last AND fenceq.cron_digits(parts[2]) > 0 THEN
+      RETURN '{}';
+    END IF;
+    step := fenceq.cron_number('the step of ' || field, parts[2], 1, size);
   END IF;
 
   FOR number IN first .. last BY step LOOP
@@ -96,13 +97,16 @@ COMMENT ON FUNCTION fenceq.cron_items IS 'Internal. The items of a field.';
 
 CREATE FUNCTION fenceq.cron_list(field text, list text, low int, high int, names text[] = '{}')
 RETURNS int[] LANGUAGE plpgsql STABLE AS $$
-BEGIN
-  PERFORM fenceq.check_that(fenceq.cron_items(list) <> '{}', field || ' has no value');
-  RETURN ARRAY(
+DECLARE
+  numbers int[] := ARRAY(
     SELECT DISTINCT number
     FROM unnest(fenceq.cron_items(list)) item,
          unnest(fenceq.cron_item(field, item, low, high, names)) number
     ORDER BY number);
+BEGIN
+  PERFORM fenceq.check_that(
+    numbers <> '{}', format('%s is "%s", which has no value from %s to %s', field, list, low, high));
+  RETURN numbers;
 END $$;
 COMMENT ON FUNCTION fenceq.cron_list IS 'Internal. The values of a field, in order.';
 
