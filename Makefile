@@ -10,7 +10,7 @@ TESTFLAGS ?=
 # On Linux the race detector needs a C compiler.
 RACE ?= $(if $(filter 1 darwin,$(shell go env CGO_ENABLED GOOS)),-race,$(warning no C compiler: testing without the race detector))
 
-.PHONY: bench demo drivers test generate lint mutate postgres
+.PHONY: bench demo rust test generate lint mutate postgres
 
 demo: postgres
 	go run ./cmd/fenceq demo
@@ -68,8 +68,8 @@ clients/typescript/test/prisma/generated: clients/typescript/package-lock.json c
 	touch $@
 
 # Builds the Rust worker, which tests/languages skips until then. See docs/languages.md.
-drivers:
-	cd docs/workers/rust && cargo build $(if $(wildcard /usr/share/cargo/registry/tokio-postgres-*),--config debian.toml)
+rust:
+	cd clients/rust && cargo build $(if $(wildcard /usr/share/cargo/registry/tokio-postgres-*),--config debian.toml)
 
 # Lints, tests and builds clients/python. It needs micromamba.
 .PHONY: python

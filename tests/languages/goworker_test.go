@@ -26,7 +26,7 @@ type batch struct {
 	Parts  int
 }
 
-// goWorker is the Go runtime, set up to behave like the workers in docs/workers.
+// goWorker is the Go runtime, set up to behave like the other workers of this suite.
 func goWorker() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()

@@ -1,4 +1,4 @@
-// Package languages_test drives the workers in docs/workers, and the Go
+// Package languages_test drives the workers of clients/, and the Go
 // runtime, as real processes through the same histories. Their handler waits
 // for files, so a test decides when each step may go on.
 package languages_test
@@ -39,27 +39,20 @@ var languages = []string{"go", "python", "typescript", "rust"}
 // command returns the arguments that start a language's worker. It builds nothing.
 func command(t *testing.T, language string) []string {
 	t.Helper()
-	dir := filepath.Join(testdb.Root(t), "docs", "workers", language)
 	switch language {
 	case "python":
 		return testdb.Python(t, "testdata/worker.py")
 	case "typescript":
 		return testdb.TypeScript(t, "conformance")
 	case "rust":
-		source, err := os.Stat(filepath.Join(dir, "src", "main.rs"))
-		require.NoError(t, err)
-		binary := filepath.Join(dir, "target", "debug", "fenceq-worker")
-		if built, err := os.Stat(binary); err != nil || built.ModTime().Before(source.ModTime()) {
-			testdb.Missing(t, "a current build of the Rust worker (make drivers)")
-		}
-		return []string{binary}
+		return rustCommand(t)
 	}
 	self, err := os.Executable()
 	require.NoError(t, err)
 	return []string{self}
 }
 
-// An app is a database with docs/workers/app.sql, and a folder for each batch.
+// An app is a database with testdata/app.sql, and a folder for each batch.
 type app struct {
 	*testing.T
 	pool      *pgxpool.Pool
@@ -70,7 +63,7 @@ type app struct {
 func newApp(t *testing.T) *app {
 	a := &app{T: t, pool: testdb.New(t), dir: t.TempDir()}
 	a.role, a.url = testdb.Role(t, a.pool.Config().ConnString())
-	ddl, err := os.ReadFile(filepath.Join(testdb.Root(t), "docs", "workers", "app.sql"))
+	ddl, err := os.ReadFile("testdata/app.sql")
 	require.NoError(t, err)
 	a.exec(string(ddl))
 	a.exec("GRANT INSERT ON batch_parts, batch_totals TO " + a.role)

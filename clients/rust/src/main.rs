@@ -1,12 +1,14 @@
 //! A fenceq worker on tokio-postgres, to copy. It runs one job at a time: see docs/languages.md.
 
-use std::{env, future::poll_fn, path::Path, process, sync::Arc, time::Duration};
+mod tls;
+
+use std::{env, future::poll_fn, ops::Deref, path::Path, process, sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tokio::signal::unix::{signal, SignalKind};
 use tokio::sync::{watch, Notify};
 use tokio::time::{sleep, Instant};
-use tokio_postgres::{AsyncMessage, Client, Error, NoTls, Transaction};
+use tokio_postgres::{AsyncMessage, Client, Error, Transaction};
 
 type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
@@ -22,19 +24,19 @@ struct Job {
 
 impl Job {
     /// Opens a transaction behind the fence. Write in it, then commit it.
-    async fn checkpoint<'a>(&self, db: &'a mut Client, state: Value) -> Result<Transaction<'a>> {
+    async fn checkpoint<'a>(&self, db: &'a mut Client, state: Value) -> Result<Fenced<'a>> {
         let tx = db.transaction().await?;
         let fence = "SELECT fenceq.checkpoint_job($1, $2, $3)";
         tx.execute(fence, &[&self.id, &self.epoch, &state]).await?;
-        Ok(tx)
+        Ok(Fenced(tx))
     }
 
     /// Like `checkpoint`, and the commit finishes the job.
-    async fn finish<'a>(&self, db: &'a mut Client) -> Result<Transaction<'a>> {
+    async fn finish<'a>(&self, db: &'a mut Client) -> Result<Fenced<'a>> {
         let tx = db.transaction().await?;
         let fence = "SELECT fenceq.finish_job($1, $2)";
         tx.execute(fence, &[&self.id, &self.epoch]).await?;
-        Ok(tx)
+        Ok(Fenced(tx))
     }
 
     /// Renews until that fails. `side` is a second connection, so that a renewal never joins
@@ -56,6 +58,35 @@ impl Job {
     async fn release(&self, db: &Client) -> Result<u64, Error> {
         let release = "SELECT fenceq.release_job($1, $2)";
         db.execute(release, &[&self.id, &self.epoch]).await
+    }
+}
+
+/// A transaction that has passed the fence.
+struct Fenced<'a>(Transaction<'a>);
+
+impl<'a> Deref for Fenced<'a> {
+    type Target = Transaction<'a>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Fenced<'_> {
+    /// After an error that the handler has swallowed, COMMIT would roll back and report success.
+    /// Any other statement fails then.
+    async fn commit(self) -> Result<(), Error> {
+        self.0.batch_execute("SELECT").await?;
+        self.0.commit().await
+    }
+}
+
+/// An error with its causes. From tokio-postgres 0.7.15, a server's error alone prints as "db error".
+fn describe(error: &dyn std::error::Error) -> String {
+    let text = error.to_string();
+    match error.source().map(describe) {
+        Some(cause) if !text.contains(&cause) => format!("{text}: {cause}"),
+        _ => text,
     }
 }
 
@@ -121,7 +152,7 @@ impl Worker {
         let recorded = match ended {
             Some(Ok(())) => return Ok(()),
             // If the error was a lost lease, the fence refuses this too.
-            Some(Err(error)) => job.fail(&self.db, &error.to_string()).await,
+            Some(Err(error)) => job.fail(&self.db, &describe(&*error)).await,
             None => job.release(&self.db).await,
         };
         let Err(error) = recorded else { return Ok(()) };
@@ -132,11 +163,48 @@ impl Worker {
         }
         Ok(())
     }
+
+    async fn run(&mut self, poll: Duration, wake: &Notify) -> Result<()> {
+        self.side.batch_execute("LISTEN fenceq").await?;
+        while !*self.stopping.borrow() {
+            if let Some(job) = self.claim().await? {
+                self.work(job).await?;
+                continue;
+            }
+            let next =
+                "SELECT date_part('epoch', fenceq.next_due(kinds => $1) - clock_timestamp())";
+            let due: Option<f64> = self.db.query_one(next, &[&KINDS]).await?.get(0);
+            let idle = due.map_or(poll, |s| Duration::from_secs_f64(s.max(0.05)).min(poll));
+            tokio::select! {
+                _ = sleep(idle) => {}
+                _ = wake.notified() => {}
+                _ = self.stopping.changed() => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Fires schedules and prunes old jobs, until that fails. It has a connection of its own, so that
+/// it neither waits for a job nor holds up a renewal.
+async fn keep_house(db: Client) -> Result<()> {
+    let mut maintain_at = Instant::now();
+    loop {
+        if Instant::now() >= maintain_at {
+            let maintain = "SELECT FROM fenceq.maintain() WHERE more";
+            if db.query(maintain, &[]).await?.is_empty() {
+                maintain_at = Instant::now() + Duration::from_secs(60);
+            }
+        }
+        let fire = "SELECT date_part('epoch', least(fenceq.fire_schedules(), '1 s'))";
+        let rest = db.query_one(fire, &[]).await?.get(0);
+        sleep(Duration::from_secs_f64(rest)).await;
+    }
 }
 
 async fn connect(wake: Arc<Notify>) -> Result<Client> {
     let url = env::var("DATABASE_URL").map_err(|_| "set DATABASE_URL")?;
-    let (client, mut connection) = tokio_postgres::connect(&url, NoTls).await?;
+    let (client, mut connection) = tokio_postgres::connect(&url, tls::Tls::from_env()?).await?;
     // Awaiting the connection, as usual, would throw its notifications away.
     tokio::spawn(async move {
         while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {
@@ -144,7 +212,7 @@ async fn connect(wake: Arc<Notify>) -> Result<Client> {
                 Ok(AsyncMessage::Notification(n)) if n.payload() == "default" => wake.notify_one(),
                 Ok(_) => {}
                 Err(error) => {
-                    eprintln!("a connection to the database broke: {error}");
+                    eprintln!("a connection to the database broke: {}", describe(&error));
                     process::exit(1);
                 }
             }
@@ -158,8 +226,7 @@ fn seconds(name: &str, default: f64) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(value)?)
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
+async fn run() -> Result<()> {
     let (stop, stopping) = watch::channel(false);
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::spawn(async move {
@@ -175,28 +242,17 @@ async fn main() -> Result<()> {
         lease: seconds("LEASE_SECONDS", 30.0)?,
         stopping,
     };
-    worker.side.batch_execute("LISTEN fenceq").await?;
-
-    let mut maintain_at = Instant::now();
-    while !*worker.stopping.borrow() {
-        if Instant::now() >= maintain_at {
-            let maintain = "SELECT FROM fenceq.maintain() WHERE more";
-            if worker.db.query(maintain, &[]).await?.is_empty() {
-                maintain_at = Instant::now() + Duration::from_secs(60);
-            }
-        }
-        if let Some(job) = worker.claim().await? {
-            worker.work(job).await?;
-            continue;
-        }
-        let next = "SELECT date_part('epoch', fenceq.next_due(kinds => $1) - clock_timestamp())";
-        let due: Option<f64> = worker.db.query_one(next, &[&KINDS]).await?.get(0);
-        let idle = due.map_or(poll, |s| Duration::from_secs_f64(s.max(0.05)).min(poll));
-        tokio::select! {
-            _ = sleep(idle) => {}
-            _ = wake.notified() => {}
-            _ = worker.stopping.changed() => {}
-        }
+    let chores = connect(wake.clone()).await?;
+    tokio::select! {
+        result = worker.run(poll, &wake) => result,
+        result = keep_house(chores) => result,
     }
-    Ok(())
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    if let Err(error) = run().await {
+        eprintln!("{}", describe(&*error));
+        process::exit(1);
+    }
 }

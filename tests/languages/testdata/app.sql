@@ -1,4 +1,4 @@
--- The application that the three workers serve. A batch arrives as files in a
+-- The application that every worker of this suite serves. A batch arrives as files in a
 -- folder, each holding one amount: 0, 1, 2 and so on, and then "total".
 -- No key stops a duplicate row here. The fence alone does.
 CREATE TABLE batch_parts (batch_id bigint NOT NULL, part bigint NOT NULL, amount bigint NOT NULL);
