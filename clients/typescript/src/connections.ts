@@ -18,7 +18,8 @@ interface Settings {
 /** Connections for the worker's own calls. They are set up like the application's pool, which cannot starve them. */
 export class Connections implements Connection {
   readonly #pool: pg.Pool;
-  readonly #prepared = new WeakSet<pg.PoolClient>();
+  readonly #isDirect = new WeakMap<pg.PoolClient, boolean>();
+  readonly #statementNames = new Map<string, string>();
   readonly #onDirect: Settings["onDirect"];
 
   constructor(model: pg.Pool, { max, timeoutMs, onDirect }: Settings) {
@@ -38,8 +39,9 @@ export class Connections implements Connection {
   async query(text: string, values: (string | null)[]): Promise<{ rows: unknown[] }> {
     const client = await this.#pool.connect();
     try {
-      if (!this.#prepared.has(client)) await this.#prepare(client);
-      const result = await client.query(text, values);
+      const direct = this.#isDirect.get(client) ?? (await this.#prepare(client));
+      // A pooler may not keep prepared statements.
+      const result = await client.query({ text, values, name: direct ? this.#nameOf(text) : undefined });
       client.release();
       return result;
     } catch (error) {
@@ -48,11 +50,18 @@ export class Connections implements Connection {
     }
   }
 
-  async #prepare(client: pg.PoolClient): Promise<void> {
+  async #prepare(client: pg.PoolClient): Promise<boolean> {
     const pid = String(Reflect.get(client, "processID"));
     const { direct } = await row<{ direct: boolean }>(client, prepareSession, pid);
     if (direct) await this.#onDirect?.(client);
-    this.#prepared.add(client);
+    this.#isDirect.set(client, direct);
+    return direct;
+  }
+
+  #nameOf(text: string): string {
+    const name = this.#statementNames.get(text) ?? `fenceq_${this.#statementNames.size}`;
+    this.#statementNames.set(text, name);
+    return name;
   }
 
   close(): Promise<void> {

@@ -1,4 +1,4 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import type { Attempt } from "./attempt.js";
 import { rows, type Connection } from "./database.js";
 import type { Outcome } from "./job.js";
@@ -9,6 +9,8 @@ const finishJobs = `
     SELECT array_agg(result::jsonb) FROM jsonb_array_elements_text($3::jsonb) AS result))`;
 
 const maxBatch = 1000;
+const floodSize = 50;
+const floodPauseMs = 20;
 const maxResultLength = 10_000;
 
 /** Finishes the jobs whose handlers have returned. Those that arrive during one call share the next. */
@@ -34,7 +36,12 @@ export class Finisher {
   async #work(): Promise<void> {
     this.#working = true;
     await nextTurn(); // for the other jobs of the same claim
-    while (this.#waiting.length > 0) await this.#finish(this.#waiting.splice(0, maxBatch));
+    while (this.#waiting.length > 0) {
+      const batch = this.#waiting.splice(0, maxBatch);
+      await this.#finish(batch);
+      // In a flood, fewer and larger calls cost less. In a trickle no job waits.
+      if (batch.length >= floodSize && this.#waiting.length < maxBatch) await sleep(floodPauseMs);
+    }
     this.#working = false;
   }
 

@@ -105,7 +105,7 @@ export class Job<Args = unknown, Tx = PgTransaction> {
       attempt.ended = "done";
     });
     // The worker reports this failure, also if the handler swallows it or does not wait for it.
-    finishing.catch((error: unknown) => (attempt.failure = { error }));
+    if (!attempt.over) finishing.catch((error: unknown) => (attempt.failure = { error }));
     return finishing;
   }
 
