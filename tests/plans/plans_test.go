@@ -135,8 +135,8 @@ func TestAScanPositionSkipsWhatAnOldSnapshotKeeps(t *testing.T) {
 }
 
 // A claim parks up to some 2,000 jobs, in steps that grow however few it asks for.
+// It runs alone, since an open transaction of another test would keep the dead entries of the line.
 func TestClaimsShareTheCostOfParkingALongRun(t *testing.T) {
-	t.Parallel()
 	for _, limit := range []string{"max_running_per_key => 1", "ordered => true"} {
 		s := newSession(t)
 		s.do("VACUUM ANALYZE")
