@@ -113,3 +113,10 @@ def test_many_jobs_keep_their_order_and_their_kinds_defaults(db):
 def test_bad_input_is_named(db, args, options, error, message):
     with pytest.raises(error, match=message):
         task.enqueue(db, args, **options)
+
+
+def test_args_that_would_arrive_as_something_else_are_refused():
+    with pytest.raises(TypeError, match="use an empty dataclass"):
+        fenceq.Kind("bare", None)
+    with pytest.raises(TypeError, match="must not be None"):
+        fenceq.Kind("maybe", int | None).request(None)

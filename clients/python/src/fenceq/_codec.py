@@ -66,6 +66,8 @@ def _plain(value: Any) -> Any:
 def _build(shape: Any, value: Any, path: str) -> Any:
     if shape is Any or shape is object or type(value) is shape:
         return value
+    if isinstance(value, dict) and (dataclasses.is_dataclass(shape) or typing.is_typeddict(shape)):
+        return _build_record(shape, value, path)
     origin, parameters = typing.get_origin(shape) or shape, typing.get_args(shape)
     if origin in (typing.Union, types.UnionType):
         return _build_union(parameters, value, path)
@@ -73,12 +75,9 @@ def _build(shape: Any, value: Any, path: str) -> Any:
         return value
     if isinstance(shape, typing.NewType):
         return _build(shape.__supertype__, value, path)
-    if isinstance(value, dict):
-        if dataclasses.is_dataclass(shape) or typing.is_typeddict(shape):
-            return _build_record(shape, value, path)
-        if origin in (dict, Mapping) and parameters[:1] in ((), (str,)):
-            item = parameters[1] if parameters else Any
-            return {key: _build(item, each, f"{path}.{key}") for key, each in value.items()}
+    if isinstance(value, dict) and origin in (dict, Mapping) and parameters[:1] in ((), (str,)):
+        item = parameters[1] if parameters else Any
+        return {key: _build(item, each, f"{path}.{key}") for key, each in value.items()}
     if isinstance(value, list):
         if origin in (list, Sequence) or (origin is tuple and parameters[1:] == (...,)):
             item = parameters[0] if parameters else Any

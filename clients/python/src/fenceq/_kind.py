@@ -56,6 +56,8 @@ class Kind(Generic[A]):
     """
 
     def __init__(self, name: str, args: type[A], **defaults: Unpack[Options]) -> None:
+        if args is None or args is type(None):
+            raise TypeError("for a job without args, use an empty dataclass or dict")
         self.name = name
         self.args = args
         self._defaults = _arguments(defaults, Options)
@@ -67,7 +69,8 @@ class Kind(Generic[A]):
 
     def request(self, args: A, **options: Unpack[Options]) -> Request:
         """Describe a job for `enqueue_many`."""
-        dumps_as(self.args, args, "args")
+        if dumps_as(self.args, args, "args") == "null":
+            raise TypeError("args must not be None in enqueue_many, which would store {}")
         return Request(dumps(self._defaults | _arguments(options, Options) | {"kind": self.name, "args": args}))
 
     def schedule(

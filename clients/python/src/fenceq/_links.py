@@ -1,6 +1,5 @@
 """The worker's own connections."""
 
-import os
 import random
 import socket
 import threading
@@ -41,7 +40,7 @@ class Link:
             settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(self._url) | {"client_encoding": "UTF8"}
             self._connection = psycopg.connect(autocommit=True, prepare_threshold=None, **settings)
             self._socket = socket.socket(fileno=socket.dup(self._connection.fileno()))
-            os.set_blocking(self._socket.fileno(), False)  # as libpq has it
+            self._socket.setblocking(False)  # as libpq has it
         return self._connection
 
     def query(self, sql: str, params: Sequence[object] | None = None) -> list[Row]:
@@ -54,6 +53,9 @@ class Link:
             raise
         finally:
             self._deadline = None
+
+    def in_transaction(self) -> bool:
+        return self._connection is not None and in_transaction(self._connection)
 
     def close_after(self, error: BaseException) -> None:
         """Close if another connection may do better. This one may lead to a server that is no longer the primary."""
@@ -101,7 +103,7 @@ class Pool:
                 link.close_after(error)
                 raise
             finally:
-                if self._closed or (link._connection is not None and in_transaction(link._connection)):
+                if self._closed or link.in_transaction():
                     link.close()
                 self._idle.append(link)
 
