@@ -3,6 +3,8 @@ unexport DATABASE_URL
 
 SQLC := go tool -modfile=.ci/tools/go.mod sqlc
 GOLANGCI_LINT ?= golangci-lint
+# Tests and benchmarks use the Python that `make python` has installed, if there is one.
+export FENCEQ_TEST_PYTHON ?= $(wildcard $(or $(FENCEQ_CI_CACHE),/var/tmp/fenceq-ci-$(shell id -u))/python/bin/python)
 
 # For example: make test PACKAGES=./tests/install TESTFLAGS='-run Rollback'
 PACKAGES ?= ./...

@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 import fenceq
+from fenceq import testing
 from support import NEVER, PATIENCE, insert, run_once, running, task, until, worker_for
 
 
@@ -94,6 +95,25 @@ def test_a_lost_answer_to_a_batch_finish_is_settled(db, proxy):
     task.enqueue(db, 1)
     with running(proxy.url, lambda job: None) as worker:
         assert (worker.outcome().status, proxy.sprung.is_set()) == ("done", True)
+
+
+def test_a_lost_answer_to_a_failure_is_no_lost_lease(db, proxy):
+    proxy.lose("reply", "fail_job")
+    outcome = run_once(db, raising(KeyError()), proxy.url)
+    assert (outcome.status, type(outcome.error), proxy.sprung.is_set()) == ("retrying", KeyError, True)
+
+
+def test_a_job_knows_itself(db):
+    def handler(job):
+        if job.attempt == 1:
+            raise KeyError
+        return [job.id, job.kind, job.queue, job.attempt, job.max_attempts, job.metadata, job.parent_id]
+
+    parent = task.enqueue(db, 1)
+    job_id = task.enqueue(db, 1, queue="mail", max_attempts=2, metadata={"a": 1}, parent_id=parent)
+    for _ in range(2):
+        testing.run(worker_for(db.url, handler), job_id)
+    assert db.job(job_id, "result") == [job_id, "task", "mail", 2, 2, {"a": 1}, parent]
 
 
 def test_a_call_that_is_never_answered_is_given_up(db, proxy):

@@ -69,6 +69,10 @@ class Attempt:
         self._turn = threading.Lock()
 
     @property
+    def number(self) -> int:
+        return 1 if self.steps > self.claim.steps else self.claim.attempt
+
+    @property
     def progressed(self) -> bool:
         return self.checkpointed or self.steps > self.claim.steps
 

@@ -30,8 +30,7 @@ class Job(Generic[A]):
     @property
     def attempt(self) -> int:
         """The number of this attempt, from 1. A saved step sets it back to 1."""
-        claim = self._attempt.claim
-        return 1 if self._attempt.steps > claim.steps else claim.attempt
+        return self._attempt.number
 
     @property
     def metadata(self) -> dict[str, Any]:

@@ -65,14 +65,22 @@ def record(attempt: Attempt, error: BaseException) -> Outcome:
     except (psycopg.Error, Error) as failure:
         if refusal(failure) == "finished":  # the handler committed the fenced transaction itself
             return outcome(attempt, "done", error)
+        if refusal(failure) == "released":  # by an earlier try, whose answer was lost
+            return outcome(attempt, _expected_status(attempt, error), error)
         reason = refusal(failure) or f"its end could not be recorded: {failure}"
         return outcome(attempt, "lost", LeaseLost(attempt.claim.id, reason))
+
+
+def _expected_status(attempt: Attempt, error: BaseException) -> Status:
+    if isinstance(error, Snooze) or error is attempt.interruption:
+        return "released"
+    return "failed" if isinstance(error, Permanent) or attempt.number >= attempt.claim.max_attempts else "retrying"
 
 
 def _hand_back(attempt: Attempt, error: BaseException) -> Status:
     claim = [attempt.claim.id, attempt.claim.epoch]
     try:
-        if isinstance(error, Snooze) or error is attempt.interruption:
+        if _expected_status(attempt, error) == "released":
             delay = interval("delay", error.delay if isinstance(error, Snooze) else 0)
             attempt.pool.query("SELECT fenceq.release_job(%s, %s, %s)", [*claim, delay])
             return "released"
