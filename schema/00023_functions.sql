@@ -1028,7 +1028,7 @@ DECLARE
   first int := low;
   last int := high;
   step int := 1;
-  numbers int[] := '{}';
+  numbers int[] := '{}'::int[];
 BEGIN
   IF cardinality(parts) > 2 OR (cardinality(ends) > 2 AND ends[1] NOT IN ('*', '?')) THEN
     PERFORM fenceq.refuse('22023', format(
@@ -1041,7 +1041,7 @@ BEGIN
   -- A range may wrap round, as 22-2 does. It may then start past the field's end, as 24-2 does, or
   -- end before the field's start, as 25-0 does for days. One that starts far too late is empty.
   IF coalesce(ends[1], '') NOT IN ('*', '?') THEN
-    first := CASE WHEN fenceq.cron_digits(ends[1]) > high THEN least(ends[1]::numeric, 1000)
+    first := CASE WHEN fenceq.cron_digits(ends[1]) > high THEN least(ends[1]::numeric, 1000)::int
                   ELSE fenceq.cron_number(field, ends[1], low, high, names) END;
     last := CASE WHEN cardinality(ends) = 1 THEN high
                  WHEN fenceq.cron_digits(ends[2]) = 0 THEN 0
@@ -1052,7 +1052,7 @@ BEGIN
   END IF;
   IF cardinality(parts) = 2 THEN
     IF first > last AND fenceq.cron_digits(parts[2]) > 0 THEN
-      RETURN '{}';
+      RETURN numbers;
     END IF;
     step := fenceq.cron_number('the step of ' || field, parts[2], 1, size);
   END IF;
@@ -1124,7 +1124,7 @@ CREATE OR REPLACE FUNCTION fenceq.cron_weekdays(INOUT c fenceq.cron, list text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   field CONSTANT text := 'the day of the week';
-  names CONSTANT text[] := '{sun,mon,tue,wed,thu,fri,sat}';
+  names CONSTANT text[] := '{sun,mon,tue,wed,thu,fri,sat}'::text[];
   item text;
   weekday int;
   nth text;
@@ -2320,7 +2320,7 @@ DECLARE
   schedule fenceq.timetable;
   verdict text;
   started timestamptz;
-  spent interval := '0';
+  spent interval := interval '0';
   tried int := 0;
   moved int := 0;
 BEGIN
@@ -8659,7 +8659,7 @@ DECLARE
   wake_at timestamptz;
 BEGIN
   IF (fenceq.fire_due_schedules(queues, clock)).more THEN
-    RETURN '0';
+    RETURN interval '0';
   END IF;
 
   SELECT s.due_at INTO wake_at FROM fenceq.timetable s

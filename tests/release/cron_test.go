@@ -147,7 +147,8 @@ func (g cronGenerator) question() cronQuestion {
 		d := time.Duration(g.Int64N(int64(choices[g.IntN(len(choices))])))
 		return d.Truncate([]time.Duration{time.Microsecond, time.Minute, 30 * time.Minute}[g.IntN(3)])
 	}
-	clock := anchor.Add(span(time.Minute, 2*time.Hour, 30*time.Hour) - span(time.Minute, 2*time.Hour, 30*time.Hour))
+	forward, back := span(time.Minute, 2*time.Hour, 30*time.Hour), span(time.Minute, 2*time.Hour, 30*time.Hour)
+	clock := anchor.Add(forward - back)
 	return cronQuestion{
 		Cron: g.expression(anchor.Add(-time.Second)), Zone: name, Clock: clock,
 		DueAt: clock.Add(-span(time.Minute, 3*time.Hour, 48*time.Hour, 400*24*time.Hour)),

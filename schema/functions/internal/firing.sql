@@ -92,7 +92,7 @@ DECLARE
   schedule fenceq.timetable;
   verdict text;
   started timestamptz;
-  spent interval := '0';
+  spent interval := interval '0';
   tried int := 0;
   moved int := 0;
 BEGIN

@@ -13,7 +13,7 @@ DECLARE
   wake_at timestamptz;
 BEGIN
   IF (fenceq.fire_due_schedules(queues, clock)).more THEN
-    RETURN '0';
+    RETURN interval '0';
   END IF;
 
   SELECT s.due_at INTO wake_at FROM fenceq.timetable s
