@@ -59,14 +59,12 @@ typescript: postgres typescript-build
 	go run ./internal/dev/withdb npm --prefix clients/typescript test
 
 # Builds it, with the workers that the Go tests skip until then.
-typescript-build: clients/typescript/test/prisma/generated
+typescript-build: clients/typescript/node_modules
 	npm --prefix clients/typescript run --silent build
 	npm --prefix clients/typescript run --silent build:tests
 
-# No install script is needed: Prisma's would download an engine that only its migrate commands use.
-clients/typescript/test/prisma/generated: clients/typescript/package-lock.json clients/typescript/test/prisma/schema.prisma
-	cd clients/typescript && npm ci --no-audit --no-fund --ignore-scripts
-	cd clients/typescript && CHECKPOINT_DISABLE=1 npx prisma generate --schema test/prisma/schema.prisma
+clients/typescript/node_modules: clients/typescript/package-lock.json
+	npm --prefix clients/typescript ci --no-audit --no-fund
 	touch $@
 
 # Builds the Rust worker, which tests/languages skips until then. See docs/languages.md.
