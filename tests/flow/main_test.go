@@ -1,5 +1,5 @@
 // Package flow tests what decides when a job may run and how long it is kept:
-// limits, order, dependencies, unique keys and retention.
+// limits, fairness, order, dependencies, unique keys, deadlines, retention and erasure.
 package flow
 
 import (

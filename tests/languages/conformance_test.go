@@ -141,7 +141,9 @@ func TestAnIdleWorkerHearsOfAJobAndKeepsItsDigits(t *testing.T) {
 		a.exec("SELECT setval('fenceq.job_id_seq', 9007199254740991), fenceq.enqueue_job('another_kind')")
 		w := a.start(language, never, never)
 		a.until("the worker to go idle", func() bool {
-			return a.get("SELECT true FROM pg_stat_activity WHERE usename = $1 AND state = 'idle' AND query ~ 'next_due'", a.role) != ""
+			// A claim has come back short, and no call is in flight.
+			return a.get(`SELECT true FROM fenceq.wakeup WHERE wanted
+				AND NOT EXISTS (SELECT FROM pg_stat_activity WHERE usename = $1 AND state <> 'idle') LIMIT 1`, a.role) != ""
 		})
 		job := a.add(big, 0)
 		require.Equal(a, "9007199254740993", job)

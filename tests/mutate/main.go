@@ -45,7 +45,7 @@ func run(only string) error {
 		return err
 	}
 	caught := 0
-	for suite, all := range map[string][]mutant{"contract": mutants, "tenants": tenantMutants} {
+	for suite, all := range map[string][]mutant{"contract": mutants, "flow": tenantMutants} {
 		chosen := slices.DeleteFunc(slices.Clone(all), func(m mutant) bool { return !filter.MatchString(m.name) })
 		if len(chosen) > 0 {
 			err = errors.Join(err, catch(suite, chosen))

@@ -1,6 +1,6 @@
 package main
 
-// tenantMutants are caught by the tests in tests/tenants.
+// tenantMutants are caught by the tests in tests/flow.
 var tenantMutants = []mutant{
 	{"tenants: a served key keeps its place", "TestKeysTakeTurnsAndJobsWithoutAKeyCountAsOne", []edit{
 		{"serve_keys", `SET due_at = u\.due_at`, "SET due_at = t.due_at"},

@@ -43,6 +43,7 @@ func newDatabase(t *testing.T) *pgxpool.Pool {
 	pool := testdb.New(t)
 	testdb.Exec(t, pool, `
 		CREATE TABLE effects (n int, xid xid8 DEFAULT pg_current_xact_id(), once int UNIQUE DEFERRABLE INITIALLY DEFERRED);
+		ALTER TABLE effects REPLICA IDENTITY FULL;
 		CREATE TRIGGER fenced AFTER INSERT ON effects FOR EACH STATEMENT EXECUTE FUNCTION fenceq.require_fence()`)
 	return pool
 }

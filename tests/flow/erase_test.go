@@ -1,4 +1,4 @@
-package tenants
+package flow
 
 import (
 	"fmt"
@@ -85,7 +85,7 @@ func TestOnlyAnEndedJobIsErased(t *testing.T) {
 		id := c.end(c.enqueue("unique_key => 'u'", "unique_while => 'retained'"), state)
 		c.as("operator", "other").refuses("42501", "no operator access", fmt.Sprintf("delete_job(%d)", id))
 		c.holds("delete_job($1) AND NOT delete_job($1)", id)
-		c.are("gone", id)
+		c.are("pruned", id)
 	}
 }
 
@@ -113,6 +113,7 @@ func TestACancelledParentIsNotErasedBeforeItsChildrenKnow(t *testing.T) {
 
 func TestARollbackListsWhatTenantsWouldLoseAndStrandsNoJob(t *testing.T) {
 	c := start(t)
+	c.do("DROP PUBLICATION IF EXISTS whole_suite") // under which the limits of schema 18 do not work
 	c.limit(fair + ", max_starts_per_key => 1, per => '1 h'")
 	ids := append(c.keyed("aa"), c.enqueue("tags => '{a,b}'"), c.enqueue(inAnHour))
 	c.gets(single, ids[0])

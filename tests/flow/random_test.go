@@ -1,4 +1,4 @@
-package tenants
+package flow
 
 import (
 	"flag"
@@ -141,7 +141,7 @@ func TestAQueueWhoseLimitsKeepChangingBreaksNoneAndDrains(t *testing.T) {
 	for seed := range uint64(*seeds) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			c := start(t)
-			c.do("CREATE TABLE starts (key text, at timestamptz)")
+			c.do("CREATE TABLE starts (key text, at timestamptz); ALTER TABLE starts REPLICA IDENTITY FULL")
 			h := &history{c, rand.New(rand.NewPCG(seed, 0)), c.another()}
 			for range 6 {
 				h.changeLimits()
