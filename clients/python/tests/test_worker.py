@@ -135,7 +135,8 @@ def test_a_worker_listens_again_after_its_connections_broke(db):
             until(lambda: db.get(f"SELECT count(*) {others} AND state = 'idle' AND query ~ 'LISTEN|next_due'") == 2)
             task.enqueue(db, n)
             assert worker.outcome().status == "done"
-            db.execute(f"SELECT pg_terminate_backend(pid, 10000) {others}")
+            # The listener goes last, since only its return makes a sleeping claimer notice a broken connection.
+            db.execute(f"SELECT pg_terminate_backend(pid, 60000) {others} ORDER BY query ~ 'LISTEN'")
     assert db.effects() == [0, 1]
 
 
@@ -168,7 +169,7 @@ def test_a_handler_that_swallows_the_shutdown_is_not_finished(db):
     job_id = task.enqueue(db, 1)
     with running(db.url, handler, grace=0):
         started.wait()
-    assert db.job(job_id, "state, attempt") == ("pending", 0)
+    until(lambda: db.job(job_id, "state, attempt") == ("pending", 0))  # a worker does not wait long for its last call
 
 
 def test_a_stuck_handlers_job_is_handed_back_and_its_write_refused(db):
@@ -185,7 +186,7 @@ def test_a_stuck_handlers_job_is_handed_back_and_its_write_refused(db):
     with running(db.url, handler, grace=NEVER) as worker:
         started.wait()
         worker.stop()  # the second stop, which ends the grace, follows
-    assert db.job(job_id, "state, attempt") == ("pending", 0)
+    until(lambda: db.job(job_id, "state, attempt") == ("pending", 0))
     gate.set()
     assert refused.wait(PATIENCE)
 
@@ -196,7 +197,7 @@ def test_one_suspect_runs_at_a_time(db):
     db.execute("SELECT fenceq.claim_jobs('crashed')")
     db.execute("SELECT fenceq.expire_lease(id) FROM fenceq.jobs")
     gate = threading.Event()
-    with running(db.url, lambda job: job.args == 9 or gate.wait(), name="next") as worker:
+    with running(db.url, lambda job: job.args == 9 or gate.wait(), name="next", lease=NEVER) as worker:
         until(lambda: db.get("SELECT count(*) FROM fenceq.jobs WHERE owner = 'next'"))
         task.enqueue(db, 9)
         worker.outcome()

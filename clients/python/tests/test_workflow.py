@@ -1,3 +1,4 @@
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -6,7 +7,7 @@ import pytest
 
 import fenceq
 from fenceq import testing, workflow
-from support import NEVER, insert, run_once, running, task, worker_for
+from support import NEVER, PATIENCE, insert, run_once, running, task, until, worker_for
 
 go = workflow.Signal("go", int)
 
@@ -51,16 +52,20 @@ def test_a_stale_worker_runs_no_step(db):
 
 
 def test_a_running_worker_resumes_after_a_timer_and_a_signal(db):
+    woken = threading.Event()
+
     def handler(job):
         workflow.sleep(job, "nap", 0.05)
+        woken.set()
         return go.wait(job, "go")
 
     job_id = task.enqueue(db, 1)
     with running(db.url, handler, poll=NEVER) as worker:
-        assert [worker.outcome().status for _ in range(2)] == ["suspended", "suspended"]
+        assert woken.wait(PATIENCE)
+        until(lambda: db.job(job_id) == "waiting")
         assert go.send(db, job_id, 7, unique_key="once")
         assert not go.send(db, job_id, 8, unique_key="once")
-        assert (worker.outcome().status, db.job(job_id, "result")) == ("done", 7)
+        until(lambda: db.job(job_id, "state, result") == ("done", 7))
 
 
 def test_a_timeout_is_replayed_even_if_the_signal_has_come_since(db):
