@@ -314,13 +314,27 @@ def test_a_flush_that_fails_at_the_commit_fails_the_attempt(db, use):
     assert_refused(db, run_once(db, handler), "not-null")
 
 
-def test_a_sessions_own_commit_is_reported(db, use):
-    session = use(Session).db
+@pytest.mark.parametrize("library", [Psycopg, Session, ScopedSession, Core])
+def test_a_commit_inside_the_block_does_not_finish_the_job_with_half_its_writes(db, use, library):
+    app = use(library)
 
     def handler(job):
-        with job.finish(session):
-            session.add(Effect(n=1))
-            session.commit()
+        with job.finish(app.db):
+            app.execute(INSERT)
+            if job.attempt == 1:
+                app.db.commit()
+            app.execute(INSERT)
+
+    worker, job_id = worker_for(db.url, handler), task.enqueue(db, 1)
+    assert_refused(db, testing.run(worker, job_id), "commit()")
+    assert (testing.run(worker, job_id).status, db.effects()) == ("done", [1, 1])
+
+
+def test_a_commit_in_plain_sql_is_reported(db):
+    def handler(job):
+        with job.finish() as tx:
+            insert(tx, 1)
+            tx.execute("COMMIT")
 
     outcome = run_once(db, handler)
     assert (outcome.status, type(outcome.error), db.effects()) == ("done", fenceq.TransactionError, [1])
