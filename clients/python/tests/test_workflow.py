@@ -39,6 +39,20 @@ def test_a_replay_gets_the_same_typed_results_and_a_retry_the_same_key(db):
     assert (len(keys), len(set(keys)), db.effects()) == (2, 1, [1])
 
 
+def test_a_replay_walks_a_dict_in_the_same_order(db):
+    def handler(job):
+        amounts = workflow.call(job, "amounts", lambda key: {"carol": 1, "bob": 2})
+        for position, amount in enumerate(amounts.values()):
+            workflow.write(job, f"pay {position}", lambda tx, amount=amount: insert(tx, amount))
+            workflow.sleep(job, f"pause {position}", NEVER)
+
+    worker, job_id = worker_for(db.url, handler), task.enqueue(db, 1)
+    testing.run(worker, job_id)
+    testing.expire_wait(worker, job_id)
+    testing.run(worker, job_id)
+    assert sorted(db.effects()) == [1, 2]
+
+
 def test_a_stale_worker_runs_no_step(db):
     calls = []
 
@@ -60,7 +74,7 @@ def test_a_running_worker_resumes_after_a_timer_and_a_signal(db):
         return go.wait(job, "go")
 
     job_id = task.enqueue(db, 1)
-    with running(db.url, handler, poll=NEVER) as worker:
+    with running(db.url, handler, poll=NEVER):
         assert woken.wait(PATIENCE)
         until(lambda: db.job(job_id) == "waiting")
         assert go.send(db, job_id, 7, unique_key="once")

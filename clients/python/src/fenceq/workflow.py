@@ -4,6 +4,7 @@ A workflow is a handler that runs again from the top after each wait or crash. A
 stored result and does not run again. Steps are matched by name, so each step of a job needs a name of its own.
 """
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -163,4 +164,6 @@ def _encode(name: str, value: object, shape: Any) -> str | None:
 
 def _decode(name: str, text: str | None, shape: Any) -> Any:
     """The first run decodes its result too, so that it goes on with the same value as a replay."""
+    if text is not None:  # jsonb does not keep the order of keys, and a handler may loop over them
+        text = json.dumps(json.loads(text), sort_keys=True)
     return loads(Any if shape is None else shape, text, f"the result of step {name!r}")
