@@ -244,6 +244,8 @@ def test_bad_settings_and_handlers_are_named():
         worker_for("", coroutine)
     with pytest.raises(ValueError, match="has a handler already"):
         worker_for("", print).handle(task)(print)
+    with pytest.raises(TypeError, match="handle takes a Kind"):
+        fenceq.Worker().handle(print)
     with pytest.raises(TypeError, match="queues must be a list"):
         fenceq.Worker(queues="mail")
     with pytest.raises(ValueError, match="concurrency must be"):

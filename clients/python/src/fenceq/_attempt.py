@@ -214,7 +214,8 @@ def _begin(stack: ExitStack, db: object) -> None:
     library = adapter(db)
     if library.in_transaction(db):
         raise TransactionError(
-            "a fenced write must open its own transaction, and this connection is in one: commit or roll back first"
+            "a fenced write must open its own transaction, and this connection is in one: "
+            "commit or roll back first, and do not share a connection between handlers"
         )
     stack.enter_context(library.begin(db))
     connection = driver(db)

@@ -79,6 +79,8 @@ class Worker:
         If it returns without `job.finish`, the worker finishes the job and stores the returned value as its result.
         If it raises, the job is retried.
         """
+        if not isinstance(kind, Kind):
+            raise TypeError(f"handle takes a Kind, as in @worker.handle(invoice), not {kind!r}")
 
         def register(handler: Callable[[Job[A]], object]) -> Callable[[Job[A]], object]:
             if inspect.iscoroutinefunction(handler) or inspect.isgeneratorfunction(handler):
