@@ -113,6 +113,7 @@ export class Job<Args = unknown, Tx = PgTransaction> {
   checkpoint(state: unknown, writes?: Writes<Tx>): Promise<void> {
     const attempt = this.#attempt;
     return this.#run("checkpoint", async () => {
+      if (typeof state === "function") throw new TypeError("checkpoint takes its state first, and then the function");
       const json = toJson(state) ?? "null";
       const fence = { select: "fenceq.checkpoint_job($job, $1::text::jsonb)", values: [json] };
       await commit(attempt, { fence, finishes: false, body: (tx) => runWrites(writes, tx) });
@@ -124,6 +125,7 @@ export class Job<Args = unknown, Tx = PgTransaction> {
   /** A step whose writes commit exactly once. Later attempts get its result, as JSON has stored it. */
   write<Result>(step: string, writes: Writes<Tx, Result>): Promise<Result> {
     return this.#run("write", async () => {
+      if (typeof writes !== "function") throw new TypeError("write takes the step's name first, and then a function");
       const earlier = await this.#beginStep(step);
       if (earlier) return fromJson(earlier.result) as Result;
       let result: string | null = null;
@@ -282,8 +284,20 @@ const setStepResult =
 
 async function runWrites<Tx>(writes: Writes<Tx> | undefined, tx: unknown): Promise<unknown> {
   const result = await writes?.(tx as Tx);
-  if (typeof result === "object" && result !== null && "compile" in result && "execute" in result) {
+  const returned: unknown[] = Array.isArray(result) ? result : [result];
+  if (returned.some(isKyselyQuery)) {
     throw new Error("the function returned a query that was never run: end it with .execute()");
   }
+  if (returned.some(isPromiseLike)) {
+    throw new Error("the function returned an array of queries, which may never run: await each, or use Promise.all");
+  }
   return result;
+}
+
+function isKyselyQuery(value: unknown): boolean {
+  return typeof value === "object" && value !== null && "compile" in value && "execute" in value;
+}
+
+function isPromiseLike(value: unknown): boolean {
+  return typeof value === "object" && value !== null && "then" in value && typeof value.then === "function";
 }

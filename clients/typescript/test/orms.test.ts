@@ -226,6 +226,13 @@ function suite<Tx>(name: string, open: (address: string) => Library<Tx>) {
       assert.equal(await effects(), "");
     });
 
+    test("an array of queries that nobody awaits is an error", async () => {
+      const handler = library.handle((job) => job.finish(async (tx) => ["a"].map((note) => library.insert(tx, note))));
+      const { status, error } = await runJob(pool, handler, await add());
+      assert.deepEqual([status, await effects()], ["retrying", ""]);
+      assert.match(String(error), /array of queries/);
+    });
+
     test("a finish inside a checkpoint is refused", async () => {
       const handler = library.handle((job) => job.checkpoint(1, () => job.finish(write("a"))));
       const { status, error } = await runJob(pool, handler, await add());

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import pg from "pg";
-import { defineJob, defineSignal, enqueueMany, PermanentFailure, type Job } from "fenceq";
+import { defineJob, defineSignal, enqueueMany, PermanentFailure, type Job, type PgTransaction } from "fenceq";
 import { drainQueue, expireWait, runJob, runStale } from "fenceq/testing";
 import { startProxy } from "./proxy.js";
 import { insert, never, setUp } from "./support.js";
@@ -156,4 +156,18 @@ for (const [what, rewind] of Object.entries(rewinds)) {
 test("a checkpoint of null is not taken for a lost one", async () => {
   const handler = flow.handle((job) => job.checkpoint(1).then(() => job.checkpoint(null)));
   assert.equal((await runJob(pool, handler, await flow.enqueue(pool))).status, "done");
+});
+
+test("a function in the place of a checkpoint's state or a step's name is an error", async () => {
+  const writes = (tx: PgTransaction) => insert(tx, "a");
+  const handlers = [
+    flow.handle((job) => job.checkpoint(writes)),
+    // @ts-expect-error The types refuse this one too.
+    flow.handle((job) => job.write(writes)),
+  ];
+  for (const handler of handlers) {
+    const { status, error } = await runJob(pool, handler, await flow.enqueue(pool));
+    assert.equal(status, "retrying");
+    assert.match(String(error), /first, and then/);
+  }
 });
