@@ -40,6 +40,7 @@ export async function commit(attempt: Attempt, write: Write): Promise<void> {
       if (!(await hasLanded(attempt, write, current, error))) {
         if (current.stage === "opening") attempt.explain(error);
         if (attempt.lost) throw attempt.lost;
+        if (attempt.over) throw error; // a shutdown has closed the connection, and is handing the job back
         if (!mayRepeat(current, error, failures) || performance.now() > deadline) throw error;
         await sleep(backoffMs(failures));
         continue;

@@ -199,6 +199,31 @@ test("after the grace, jobs are handed back, also one whose handler ignores its 
   assert.equal(await effects(), "");
 });
 
+test("a write that a shutdown has cut off is not repeated", async (t) => {
+  await addMany(1);
+  const own = new pg.Pool({ connectionString: url });
+  t.after(() => own.end());
+  const [began, release, failed] = [gate(), gate(), gate()];
+  let transactions = 0;
+  own.on("acquire", () => transactions++);
+  const handler = kind.handle((job) =>
+    job
+      .finish(async (tx) => {
+        began.open();
+        await release;
+        await insert(tx, "late");
+      })
+      .catch(failed.open),
+  );
+  const { worker, ends } = start(t, [handler], { pool: own, leaseMs: never });
+  await began;
+  await worker.stop();
+  assert.equal(await ends(1), "released");
+  release.open();
+  await failed;
+  assert.deepEqual([transactions, await effects()], [1, ""]);
+});
+
 test("jobs that may have killed their worker run one at a time", async (t) => {
   await enqueueMany(
     pool,
