@@ -25,7 +25,7 @@ export interface WorkerOptions {
   /** By default the console. */
   logger?: { warn(message: string): void; error(message: string): void };
   /** Hears how each attempt has ended. */
-  onOutcome?: (outcome: Outcome) => void;
+  onOutcome?: (outcome: Outcome) => unknown;
 }
 
 export type Settings = Required<WorkerOptions>;

@@ -156,12 +156,16 @@ export class Worker {
     this.#endedCount++;
     queue.endRecorded(attempt.claim);
     this.#attemptEnded.ring();
-    const { logger, onOutcome } = this.#settings;
+    const { logger } = this.#settings;
     const { jobId, kind, status, error } = outcome;
     if (status === "lost") logger.warn(`fenceq: ${describe(error)}`);
     else if (error !== undefined) logger.error(`fenceq: job ${jobId} (${kind}) is ${status}: ${withStack(error)}`);
+    void this.#announce(outcome);
+  }
+
+  async #announce(outcome: Outcome): Promise<void> {
     try {
-      onOutcome(outcome);
+      await this.#settings.onOutcome(outcome);
     } catch (thrown) {
       this.#report("call onOutcome", thrown);
     }

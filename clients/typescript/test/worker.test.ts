@@ -254,6 +254,13 @@ test("a worker with no access to its queue stops, and says so", async (t) => {
   await assert.rejects(start(t, [kind.handle(() => {})], { pool: limited }).running, { code: "42501" });
 });
 
+test("an onOutcome that rejects is logged, and the process lives", async (t) => {
+  await addMany(1);
+  const onOutcome = () => Promise.reject(new Error("no metrics"));
+  const { log } = start(t, [kind.handle(() => {})], { onOutcome });
+  await until(() => log.includes("fenceq: could not call onOutcome: no metrics"));
+});
+
 test("bad settings are refused by name", () => {
   const handlers = [kind.handle(() => {})];
   assert.throws(() => new Worker({ pool, handlers: [] }), /at least one handler/);
