@@ -20,6 +20,9 @@ export type PgTransaction = Pick<pg.ClientBase, "query">;
 // alone. So neither an application's type parsers nor an ORM's conversions come into play.
 
 export async function rows<Row>(connection: Connection, text: string, ...values: (string | null)[]): Promise<Row[]> {
+  if (typeof connection?.query !== "function") {
+    throw new TypeError("fenceq needs a pg pool or client here, or an ORM in its adapter, such as fromPrisma(tx)");
+  }
   return (await connection.query(text, values)).rows as Row[];
 }
 

@@ -133,7 +133,7 @@ export class Job<Args = unknown, Tx = PgTransaction> {
         fence: this.#saveStep(step, null),
         finishes: false,
         body: async (tx, inside) => {
-          result = toJson(await runWrites(writes, tx));
+          result = stepResult(step, await runWrites(writes, tx));
           if (result !== null) await rows(inside, setStepResult, this.id, step, result);
         },
       });
@@ -151,7 +151,7 @@ export class Job<Args = unknown, Tx = PgTransaction> {
       const { key } = await attempt
         .call<{ key: string }>({ select: "fenceq.step_key($job, $1::text) AS key", values: [step] })
         .catch(this.#rethrow);
-      const result = toJson(await effect(key));
+      const result = stepResult(step, await effect(key));
       await attempt.call(this.#saveStep(step, result)).catch((error: unknown) => {
         if (!hasCode(error, "QF004")) this.#rethrow(error); // QF004: a try whose answer was lost has saved it
       });
@@ -281,6 +281,14 @@ export class Job<Args = unknown, Tx = PgTransaction> {
 
 const setStepResult =
   "SELECT fenceq.set_step_results(ARRAY[$1::text::bigint], ARRAY[$2::text], ARRAY[$3::text::jsonb])::text";
+
+function stepResult(step: string, result: unknown): string | null {
+  try {
+    return toJson(result);
+  } catch (cause) {
+    throw new TypeError(`the step ${step} returned what JSON cannot store; return only what you need`, { cause });
+  }
+}
 
 async function runWrites<Tx>(writes: Writes<Tx> | undefined, tx: unknown): Promise<unknown> {
   const result = await writes?.(tx as Tx);

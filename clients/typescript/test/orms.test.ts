@@ -280,6 +280,7 @@ test("a handler cannot be given a transaction, a single connection or a bare ORM
   for (const library of [withPrisma(url), withDrizzle(url), withPostgresJs(url), withKysely(url)]) {
     await library.transaction(async (_, connection) => refused(connection));
     assert.throws(() => kind.handle(library.outer as never, ignore), /needs an adapter/);
+    await assert.rejects(kind.enqueue(library.outer as never, { note: "a" }), /in its adapter/);
     await library.close();
   }
   refused(fromDrizzle(drizzle(new pg.Client(url))));
@@ -329,6 +330,16 @@ test("a Kysely query that lacks execute() is an error", async (t) => {
   const { status, error } = await runJob(pool, handler, await add());
   assert.equal(status, "retrying");
   assert.match(String(error), /never run/);
+});
+
+test("a step that returns Kysely's own result, which holds a BigInt, is named in the error", async (t) => {
+  const library = withKysely(url);
+  t.after(() => library.close());
+  const handler = library.handle((job) => job.write("book", (tx) => library.insert(tx, "a")));
+  const id = await add();
+  await runJob(pool, handler, id);
+  assert.match(await jobRow(id, "last_error"), /the step book returned .* BigInt/);
+  assert.equal(await effects(), "");
 });
 
 test("pg's tx refuses transaction control, and any query after its end", async () => {
