@@ -57,9 +57,12 @@ test("a job that arrives behind the scan position is run", async (t) => {
 });
 
 test("a result that the database refuses fails its own job alone", async (t) => {
-  await addMany(3);
+  await enqueueMany(
+    pool,
+    [0, 1, 2].map((n) => kind.request(n, { maxAttempts: 1 })),
+  );
   await start(t, [kind.handle((job) => job.setResult(job.args === 1 ? "\0" : "fine"))]).ends(3);
-  assert.equal(await get("SELECT state FROM fenceq.jobs ORDER BY id"), "done pending done");
+  assert.equal(await get("SELECT state FROM fenceq.jobs ORDER BY id"), "done failed done");
   assert.match(await get("SELECT last_error FROM fenceq.jobs"), /Unicode/);
 });
 

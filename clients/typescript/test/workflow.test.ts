@@ -51,11 +51,13 @@ test("calls may run at once, and a name is used once", async () => {
 
 test("a worker resumes a job after a sleep and after a signal", async (t) => {
   const handler = flow.handle(async (job) => {
-    await job.sleep("nap", 200);
+    await job.sleep("nap", never);
     job.setResult(await job.waitForSignal("approval", decided));
   });
   const id = await flow.enqueue(pool);
   const { outcomes, ends } = start(t, [handler]);
+  await ends(1);
+  await expireWait(pool, id);
   await ends(2);
   assert.equal(await decided.send(pool, id, { approved: true }, { uniqueKey: "once" }), true);
   assert.equal(await decided.send(pool, id, { approved: false }, { uniqueKey: "once" }), false);
