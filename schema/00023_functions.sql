@@ -5869,6 +5869,13 @@ DECLARE
 BEGIN
   SELECT j.unique_while, j.started_at, j.finished_at INTO job
   FROM fenceq.any_job j WHERE j.id = job_id;
+  -- A job that has missed its start_by is as good as ended. The lock waits for a claim that was in time.
+  IF job.started_at IS NULL AND job.unique_while <> 'retained' THEN
+    PERFORM FROM fenceq.live_job j WHERE j.id = job_id AND fenceq.is_late(j, clock_timestamp()) FOR SHARE;
+    IF FOUND THEN
+      RETURN false;
+    END IF;
+  END IF;
   IF job.unique_while IS DISTINCT FROM 'pending' THEN
     RETURN fenceq.key_is_held(job.unique_while, job.started_at, job.finished_at);
   END IF;

@@ -58,7 +58,9 @@ func TestALateJobThatIsHeldEndsOnceItIsFree(t *testing.T) {
 	c.do("SELECT maintain()")
 	holder.do("COMMIT")
 	c.are("pending", id)
-	require.Empty(t, c.work("claim_job('w', kinds => '{other}')"))
+	c.holds("next_due(kinds => '{other}') <= clock_timestamp() + '100 ms'")
+	c.do("SELECT pg_sleep_until(next_due(kinds => '{other}') + '1 ms')")
+	c.gets("claim_job('w', kinds => '{other}')")
 	c.holds(endedLate, id)
 }
 
@@ -83,4 +85,19 @@ func TestTheDeadlineOfAFinishedJobKeepsNoWorkerBusy(t *testing.T) {
 	c := start(t)
 	c.end(c.enqueue(inAnHour), "done")
 	c.holds("NOT queue_busy()")
+}
+
+func TestALateJobThatNobodyHasCancelledYetAbsorbsNoDuplicate(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"unique_while => 'unfinished'", "unique_while => 'pending', on_duplicate => 'replace'"} {
+		t.Run(mode, func(t *testing.T) {
+			c := start(t)
+			late := c.enqueue(missed, "unique_key => 'ada'", mode)
+			again := c.enqueue(inAnHour, "unique_key => 'ada'", mode)
+			require.NotEqual(t, late, again)
+			require.Equal(t, again, c.enqueue("unique_key => 'ada'", mode))
+			c.gets(batch, again)
+			c.holds(endedLate, late)
+		})
+	}
 }
