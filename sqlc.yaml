@@ -20,18 +20,22 @@ sql:
         rename:
           job_ids: JobIDs
           backend_pid: BackendPID
+          cancelled_ids: CancelledIDs
           blocker_pid: BlockerPID
           fenceq_activity_row: Activity
           fenceq_attempt: Attempt
           fenceq_await_row: Awaited
           fenceq_check_row: Check
           fenceq_claim_row: Claim
+          fenceq_dead_letter_row: DeadLetters
           fenceq_delivery_row: Delivery
           fenceq_dependency_row: Dependency
+          fenceq_dependents_row: Dependents
           fenceq_due_schedule_row: DueSchedule
           fenceq_enqueued_row: Enqueued
           fenceq_finding_row: Finding
           fenceq_job: Job
+          fenceq_operator_action: OperatorAction
           fenceq_page_row: Page
           fenceq_progress_row: Progress
           fenceq_queue: Queue
@@ -42,6 +46,7 @@ sql:
           fenceq_step_row: SavedStep
           fenceq_task_row: Task
           fenceq_verdict_row: Verdict
+          fenceq_worker: Worker
         overrides:
           - { db_type: pg_catalog.interval, go_type: time.Duration }
           - { db_type: pg_catalog.interval, nullable: true, go_type: { import: time, type: Duration, pointer: true } }
@@ -62,5 +67,6 @@ sql:
           - { column: fenceq.jobs.parent_id, go_type: { type: int64, pointer: true } }
           - { column: fenceq.attempts.error, go_type: *maybe_text }
           - { column: fenceq.queues.oldest_due_at, go_type: *maybe_time }
+          - { column: fenceq.schedules.error, go_type: *maybe_text }
           - { column: fenceq.schedules.unique_key, go_type: *maybe_text }
           - { column: fenceq.schedules.concurrency_key, go_type: *maybe_text }

@@ -20,6 +20,10 @@ func IsUnfenced(err error) bool { return hasCode(err, "QF003") }
 // before (SQLSTATE QF004). The transaction is aborted, so its writes are not repeated.
 func IsStepSaved(err error) bool { return hasCode(err, "QF004") }
 
+// HasMovedOn says whether err is the refusal of an operator's action on a job that no
+// longer has the Revision that was given (SQLSTATE QF005). Nothing was changed.
+func HasMovedOn(err error) bool { return hasCode(err, "QF005") }
+
 // [Queries.FinishJobs], [Queries.RenewJobs] and [Queries.CheckJob] answer with a
 // verdict instead of an error. Any verdict but these means that the lease is lost.
 const (

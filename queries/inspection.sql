@@ -5,7 +5,8 @@ SELECT * FROM fenceq.find_jobs(
   queue => sqlc.narg(queue)::text, state => sqlc.narg(state)::text, kind => sqlc.narg(kind)::text,
   max_jobs => sqlc.narg(max_jobs)::int, after => sqlc.narg(after)::text,
   tag => sqlc.narg(tag)::text, unique_key => sqlc.narg(unique_key)::text,
-  concurrency_key => sqlc.narg(concurrency_key)::text, search => sqlc.narg(search)::text
+  concurrency_key => sqlc.narg(concurrency_key)::text, search => sqlc.narg(search)::text,
+  error_pattern => sqlc.narg(error_pattern)::text
 );
 
 -- name: GetJobs :many
@@ -19,7 +20,8 @@ SELECT * FROM fenceq.explain_job(job_id => sqlc.arg(job_id)::bigint);
 -- name: QueueActivity :many
 -- QueueActivity counts jobs done, failed attempts and takeovers for each queue and bucket of time.
 SELECT * FROM fenceq.queue_activity(
-  bucket => sqlc.narg(bucket)::interval, buckets => sqlc.narg(buckets)::int, queue => sqlc.narg(queue)::text
+  bucket => sqlc.narg(bucket)::interval, buckets => sqlc.narg(buckets)::int, queue => sqlc.narg(queue)::text,
+  until => sqlc.narg(until)::timestamptz
 );
 
 -- name: GetRetention :one

@@ -1,32 +1,35 @@
 -- name: CancelJob :one
 -- CancelJob ends a job as cancelled. It returns false if the job had ended.
-SELECT fenceq.cancel_job(job_id => sqlc.arg(job_id)::bigint)::boolean AS cancelled;
+SELECT (cardinality(fenceq.cancel_jobs(
+  job_ids => ARRAY[sqlc.arg(job_id)::bigint], revisions => ARRAY[sqlc.narg(revision)::text]
+)) > 0)::boolean AS cancelled;
 
 -- name: RetryJob :one
 -- RetryJob makes a pending job due now, and gives a failed or cancelled one fresh attempts.
 SELECT fenceq.retry_job(
-  job_id => sqlc.arg(job_id)::bigint, keep_checkpoint => sqlc.narg(keep_checkpoint)::boolean
+  job_id => sqlc.arg(job_id)::bigint, keep_checkpoint => sqlc.narg(keep_checkpoint)::boolean,
+  revision => sqlc.narg(revision)::text
 )::boolean AS retried;
 
 -- name: UpdateJob :one
 -- UpdateJob gives a job another queue, priority or due time. It returns false if the job is running or has ended.
 SELECT fenceq.update_job(
   job_id => sqlc.arg(job_id)::bigint, queue => sqlc.narg(queue)::text, priority => sqlc.narg(priority)::int,
-  run_at => sqlc.narg(run_at)::timestamptz
+  run_at => sqlc.narg(run_at)::timestamptz, revision => sqlc.narg(revision)::text
 )::boolean AS updated;
 
 -- name: DeleteJob :one
 -- DeleteJob erases an ended job with everything that is stored about it. It returns false if the job has not ended.
-SELECT fenceq.delete_job(job_id => sqlc.arg(job_id)::bigint)::boolean AS deleted;
+SELECT fenceq.delete_job(job_id => sqlc.arg(job_id)::bigint, revision => sqlc.narg(revision)::text)::boolean AS deleted;
 
 -- name: ExpireLease :one
 -- ExpireLease moves a running job's deadline into the past. It returns false if the job is not running.
-SELECT fenceq.expire_lease(job_id => sqlc.arg(job_id)::bigint)::boolean AS expired;
+SELECT fenceq.expire_lease(job_id => sqlc.arg(job_id)::bigint, revision => sqlc.narg(revision)::text)::boolean AS expired;
 
 -- name: ResolveDelivery :one
 -- ResolveDelivery ends an uncertain job as done, or has it sent again. It returns false if the job is not uncertain.
 SELECT fenceq.resolve_delivery(
-  job_id => sqlc.arg(job_id)::bigint, delivered => sqlc.arg(delivered)::boolean
+  job_id => sqlc.arg(job_id)::bigint, delivered => sqlc.arg(delivered)::boolean, revision => sqlc.narg(revision)::text
 )::boolean AS resolved;
 
 -- name: PauseQueue :exec

@@ -28,6 +28,10 @@ SELECT fenceq.pause_schedule(name => sqlc.arg(name)::text)::boolean AS found;
 -- ResumeSchedule ends a pause, and skips the ticks that fell in it. It returns false if there is none of that name.
 SELECT fenceq.resume_schedule(name => sqlc.arg(name)::text)::boolean AS found;
 
+-- name: RunSchedule :one
+-- RunSchedule adds a schedule's job now. It returns pgx.ErrNoRows if there is none of that name.
+SELECT * FROM fenceq.run_schedule(name => sqlc.arg(name)::text);
+
 -- name: ListSchedules :many
 -- ListSchedules returns the schedules by name.
 SELECT * FROM fenceq.schedules ORDER BY name;

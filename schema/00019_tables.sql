@@ -1,6 +1,6 @@
 -- The changes to job tables since schema 18. The functions of schema 18 go on working after it.
--- Locks: ACCESS EXCLUSIVE on live_job, job_key and the public views, for a moment. No job is read
--- or rewritten.
+-- Locks: ACCESS EXCLUSIVE on live_job, job_key, timetable and the public views, for a moment. No
+-- job is read or rewritten.
 
 -- +goose Up
 SET LOCAL lock_timeout = '1s';
@@ -26,7 +26,7 @@ BEGIN
       END LOOP;
       -- The next claim on each ordered queue watches its keys afresh, and so fills in blocks_key.
       UPDATE fenceq.queue_setting SET changed = true WHERE ordered;
-      LOCK TABLE fenceq.job_key, fenceq.live_job IN ACCESS EXCLUSIVE MODE;
+      LOCK TABLE fenceq.timetable, fenceq.job_key, fenceq.live_job IN ACCESS EXCLUSIVE MODE;
       RETURN;
     EXCEPTION WHEN lock_not_available THEN
       IF milliseconds = 800 THEN
@@ -54,6 +54,10 @@ COMMENT ON COLUMN fenceq.live_job.waiting_step IS 'While it is suspended, the st
 COMMENT ON COLUMN fenceq.live_job.start_by IS 'The time after which its first attempt must not begin, if any.';
 COMMENT ON COLUMN fenceq.live_job.parked IS
   'True while the job is out of the line because its concurrency key has no room, or waits for its turn.';
+
+ALTER TABLE fenceq.timetable ADD skipped_ticks int NOT NULL DEFAULT 0;
+COMMENT ON COLUMN fenceq.timetable.skipped_ticks IS
+  'How many of its latest ticks in a row added no job, because unique_key was held.';
 
 ALTER TABLE fenceq.job_key ADD wanted boolean;
 COMMENT ON COLUMN fenceq.job_key.wanted IS
@@ -164,6 +168,7 @@ SELECT fenceq.settle_dependents(ARRAY(
 UPDATE fenceq.queue_setting SET changed = true WHERE ordered;
 
 DROP TABLE fenceq.bookmark, fenceq.limit_change, fenceq.uncounted_dependency, fenceq.unsettled_job;
+ALTER TABLE fenceq.timetable DROP skipped_ticks;
 ALTER TABLE fenceq.job_key DROP wanted;
 ALTER TABLE fenceq.live_job DROP blocks_key, DROP parent_id, DROP steps, DROP waiting_step, DROP start_by;
 COMMENT ON COLUMN fenceq.live_job.parked IS

@@ -90,7 +90,7 @@ func newWorker(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers []H
 }
 
 // minSchema is the oldest schema that has every function and column that a worker uses.
-const minSchema = 23
+const minSchema = 24
 
 func (w *worker) checkSchema(ctx context.Context) error {
 	const remedy = "run `fenceq migrate` or call schema.Migrate"

@@ -20,7 +20,8 @@ BEGIN
     ('deadlines to start by', (
       SELECT count(*) FROM fenceq.live_job WHERE start_by IS NOT NULL AND started_at IS NULL)),
     ('fair queues', (SELECT count(*) FROM fenceq.key_setting WHERE fair)),
-    ('rates for each key', (SELECT count(max_starts_per_key) FROM fenceq.key_setting))
+    ('rates for each key', (SELECT count(max_starts_per_key) FROM fenceq.key_setting)),
+    ('recorded actions of operators', (SELECT count(*) FROM fenceq.action_record))
   ) AS l (what, count)
   WHERE l.count > 0;
   IF losses IS NOT NULL AND current_setting('fenceq.drop_data', true) IS DISTINCT FROM 'on'
@@ -45,6 +46,8 @@ SET per = CASE WHEN max_starts IS NOT NULL THEN per END,
     limited = ordered OR num_nonnulls(max_running, max_running_per_key, max_starts) > 0, changed = true
 WHERE name IN (SELECT queue FROM fenceq.key_setting);
 TRUNCATE fenceq.job_tag, fenceq.key_start, fenceq.key_turn, fenceq.key_setting;
+
+TRUNCATE fenceq.action_record;
 
 -- Schema 18 reads grants from role_access.
 INSERT INTO fenceq.role_access (grantee, access, queues)

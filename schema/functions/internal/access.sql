@@ -42,6 +42,10 @@ COMMENT ON COLUMN fenceq.caller_access.access IS
   'A kind of access, or owner, which includes them all.';
 COMMENT ON COLUMN fenceq.caller_access.queue IS 'A queue that it covers. NULL is every queue.';
 
+CREATE FUNCTION fenceq.caller() RETURNS name LANGUAGE sql STABLE
+RETURN coalesce(nullif(current_setting('role'), 'none')::name, session_user);
+COMMENT ON FUNCTION fenceq.caller IS 'Internal. The role whose access caller_grant shows.';
+
 CREATE FUNCTION fenceq.allowed_queues(access text) RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -71,7 +75,6 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
   allowed text[];
   ok boolean;
-  caller name;
 BEGIN
   -- Every enqueue and claim passes here, and an assignment costs less than PERFORM.
   ok := fenceq.check_name('queue', queue);
@@ -83,9 +86,8 @@ BEGIN
     RETURN ok;
   END IF;
 
-  caller := coalesce(nullif(current_setting('role'), 'none')::name, session_user);
   RAISE insufficient_privilege USING
-    MESSAGE = format('role %I has no %s access to queue %L', caller, access, queue),
+    MESSAGE = format('role %I has no %s access to queue %L', fenceq.caller(), access, queue),
     HINT = 'The owner of schema fenceq can give it with fenceq.grant_access.';
 END $$;
 COMMENT ON FUNCTION fenceq.check_access IS
@@ -127,6 +129,13 @@ END $$;
 COMMENT ON FUNCTION fenceq.check_owner IS
   'Internal. True, or raises 42501 unless the caller is the owner.';
 
+CREATE FUNCTION fenceq.check_access_name(access text) RETURNS boolean LANGUAGE sql STABLE
+RETURN fenceq.check_that(
+  access IN ('producer', 'worker', 'monitor', 'reader', 'operator'),
+  format('access is %L; it must be producer, worker, monitor, reader or operator', left(access, 255)));
+COMMENT ON FUNCTION fenceq.check_access_name IS
+  'Internal. True, or raises unless there is such a kind of access.';
+
 CREATE FUNCTION fenceq.check_grant(grantee regrole, access text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -135,11 +144,7 @@ BEGIN
                             'grantee must be an existing role');
   PERFORM fenceq.check_that(pg_get_userbyid(grantee) <> current_user,
                             'grantee owns fenceq, and always has every access');
-  PERFORM fenceq.check_that(
-    access IN ('producer', 'worker', 'monitor', 'reader', 'operator'),
-    format('access is %L; it must be producer, worker, monitor, reader or operator',
-           left(access, 255)));
-  RETURN true;
+  RETURN fenceq.check_access_name(access);
 END $$;
 COMMENT ON FUNCTION fenceq.check_grant IS
   'Internal. True, or raises unless the caller is the owner, and that role can be given that '

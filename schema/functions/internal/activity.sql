@@ -7,13 +7,21 @@ SELECT 'fenceq.ended_job'::regclass AS source, ctid::tid AS place, queue, finish
 FROM fenceq.ended_job
 WHERE state = 'done'
 UNION ALL
-SELECT 'fenceq.past_claim'::regclass, ctid::tid, queue, ended_at, outcome
-FROM fenceq.past_claim;
+SELECT 'fenceq.past_claim'::regclass, ctid::tid, queue, ended_at,
+       -- An expired claim counts when it is noticed. Only those of schema 18 count at their deadline.
+       CASE WHEN outcome <> 'expired' THEN outcome
+            WHEN (SELECT true FROM fenceq.lost_lease l WHERE l.job_id = c.job_id AND l.epoch = c.epoch)
+                 IS NULL THEN outcome END
+FROM fenceq.past_claim c
+UNION ALL
+SELECT 'fenceq.lost_lease'::regclass, ctid::tid, queue, noticed_at,
+       CASE WHEN taken_over THEN 'expired' ELSE 'failed' END
+FROM fenceq.lost_lease;
 COMMENT ON VIEW fenceq.job_event IS 'Private. What queue_activity counts.';
 COMMENT ON COLUMN fenceq.job_event.source IS 'The table that records it.';
 COMMENT ON COLUMN fenceq.job_event.place IS 'Its row in that table.';
 COMMENT ON COLUMN fenceq.job_event.at IS 'When it happened.';
-COMMENT ON COLUMN fenceq.job_event.outcome IS 'done, or how a claim ended.';
+COMMENT ON COLUMN fenceq.job_event.outcome IS 'done, failed, or expired for a takeover. Others are not counted.';
 SELECT fenceq.copy_comments('fenceq.job_event', 'fenceq.past_claim');
 
 CREATE FUNCTION fenceq.queues_with_history() RETURNS text[]

@@ -16,10 +16,11 @@ BEGIN
          array_agg(j.ctid) FILTER (WHERE j.lease_until IS NULL)
   INTO running, expired, jobs FROM fenceq.live_job j WHERE j.ctid = ANY (jobs);
   IF running IS NOT NULL THEN
+    PERFORM fenceq.tell_workers(running);
     jobs := jobs || fenceq.end_claims(running, 'cancelled', NULL);
   END IF;
   IF expired IS NOT NULL THEN
-    jobs := jobs || fenceq.end_claims(expired, 'expired', fenceq.expiry_error());
+    jobs := jobs || fenceq.end_expired_claims(expired);
   END IF;
   awaited := fenceq.move_to_history(jobs, 'cancelled', NULL, reason);
   RETURN fenceq.settle_dependents(awaited, budget);
@@ -42,14 +43,14 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.cancelled_parent IS 'Internal. The job''s parent, if that is cancelled.';
 
-CREATE FUNCTION fenceq.cancel_with_descendants(job_ids bigint[], jobs tid[]) RETURNS void
+CREATE FUNCTION fenceq.cancel_descendants(job_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
   step CONSTANT int := 1000;
   descendants bigint[];
+  jobs tid[];
   affordable tid[];
 BEGIN
-  PERFORM fenceq.cancel_locked(jobs, NULL, 10000);
   descendants := ARRAY(
     WITH RECURSIVE family (id, is_root) AS (
       SELECT unnest(job_ids), true
@@ -67,8 +68,8 @@ BEGIN
     EXIT WHEN affordable <> jobs;
   END LOOP;
 END $$;
-COMMENT ON FUNCTION fenceq.cancel_with_descendants IS
-  'Internal. An operator''s cancel of locked jobs, given by id and by row.';
+COMMENT ON FUNCTION fenceq.cancel_descendants IS
+  'Internal. Waits for the first 10,000 descendants of jobs that an operator cancels, and cancels them.';
 
 CREATE FUNCTION fenceq.doom_children(cancelled bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$

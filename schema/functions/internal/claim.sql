@@ -62,7 +62,7 @@ BEGIN
   END IF;
   jobs := fenceq.within_bytes(scan.picked[:room]);
   IF scan.met_expired THEN
-    PERFORM fenceq.record_claims(jobs, 'expired', fenceq.expiry_error());
+    PERFORM fenceq.record_claims(jobs, 'expired', NULL), fenceq.record_lost_leases(jobs, true);
   END IF;
   RETURN jobs;
 END $$;

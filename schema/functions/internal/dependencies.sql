@@ -77,3 +77,40 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.add_dependencies IS
   'Internal. Makes each of the new jobs wait for the job beside it in depends_on.';
+
+CREATE FUNCTION fenceq.shares_fate(job_id bigint, state text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  IF state = 'waiting' THEN
+    RETURN EXISTS (SELECT FROM fenceq.live_job j
+                   WHERE j.id = job_id AND j.blockers > 0 AND j.run_regardless IS NOT TRUE);
+  END IF;
+  RETURN (SELECT j.state = 'cancelled' AND j.started_at IS NULL AND j.last_error LIKE 'dependency %'
+                 AND NOT fenceq.was_done_since('cancel_job', j.id, j.finished_at)
+          FROM fenceq.ended_job j WHERE j.id = job_id) IS TRUE;
+END $$;
+COMMENT ON FUNCTION fenceq.shares_fate IS
+  'Internal. Whether the job is waiting for a dependency that could cancel it, or was cancelled by one.';
+
+CREATE FUNCTION fenceq.follow_dependents(root bigint, state text, OUT ids bigint[], OUT more boolean)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  budget int := 10000; -- rows of dependency
+  level bigint[] := ARRAY[root];
+BEGIN
+  ids := '{}';
+  WHILE level <> '{}' AND budget > 0 LOOP
+    level := ARRAY(
+      SELECT d.job_id FROM unnest(level) l, LATERAL (
+        SELECT d.job_id FROM fenceq.dependency d WHERE d.depends_on = l OFFSET 0) d
+      LIMIT budget);
+    budget := budget - greatest(cardinality(level), 10); -- a level has a cost of its own
+    level := ARRAY(SELECT n.id FROM (SELECT unnest(level) EXCEPT SELECT unnest(ids)) n (id)
+                   WHERE fenceq.shares_fate(n.id, state));
+    ids := ids || level;
+  END LOOP;
+  more := budget <= 0;
+END $$;
+COMMENT ON FUNCTION fenceq.follow_dependents IS
+  'Internal. The dependents of root for which shares_fate holds, then theirs, and so on.';

@@ -113,7 +113,8 @@ BEGIN
       f.advice := 'If the pause has served its purpose, end it with fenceq resume.';
     ELSE
       f.finding := 'unclaimed';
-      f.detail := format('Nobody is claiming %s.', backlog);
+      f.detail := format('Nobody is claiming %s. From the workers'' reports: %s.',
+                         backlog, (fenceq.explain_workers(stalled.queue, stalled.kind)).detail);
       f.advice :=
         'Start a worker for that queue and kind, and check their spelling and its access.';
     END IF;

@@ -51,8 +51,8 @@ END $$;
 COMMENT ON FUNCTION fenceq.diagnose_tables IS
   'Internal. The findings locked_table and altered_table. It reads only the catalog.';
 
-CREATE FUNCTION fenceq.diagnose_queue_locks(queues text[], before timestamptz)
-RETURNS SETOF fenceq.finding_row
+CREATE FUNCTION fenceq.queue_holders(queues text[], before timestamptz)
+RETURNS TABLE (queue text, pid int, blocker_pid int)
 LANGUAGE plpgsql AS $$
 BEGIN
   RETURN QUERY
@@ -69,19 +69,28 @@ BEGIN
     FROM fenceq.queue_setting s, fenceq.row_holder(s.xmax) h
     WHERE s.name = ANY (queues) AND s.limited AND h.held
   )
-  SELECT 'locked_queue' AS finding,
-         format('Claims on queue %s must wait for %s.',
-                h.queue, fenceq.describe_holder(h.pid, blocker_pid)) AS detail,
-         fenceq.how_to_end(coalesce(blocker_pid, h.pid)) AS advice,
-         h.queue, NULL::bigint AS job_id, nullif(coalesce(blocker_pid, h.pid), 0) AS backend_pid
-  FROM holder h, fenceq.root_blocker(h.pid) blocker_pid
+  SELECT h.queue, h.pid, fenceq.root_blocker(h.pid) FROM holder h
   -- Where the start of its transaction is hidden, the wait of another backend stands in.
   WHERE h.pid IN (SELECT a.pid FROM pg_stat_activity a WHERE a.xact_start <= before)
      OR h.pid IN (SELECT unnest(pg_blocking_pids(w.pid)) FROM pg_locks w WHERE w.waitstart <= before)
   ORDER BY h.queue LIMIT 20;
 END $$;
-COMMENT ON FUNCTION fenceq.diagnose_queue_locks IS
-  'Internal. The finding locked_queue: transactions from before that time that hold a queue.';
+COMMENT ON FUNCTION fenceq.queue_holders IS
+  'Internal. The transactions from before that time that keep claims from one of the queues.';
+
+CREATE FUNCTION fenceq.diagnose_queue_locks(queues text[], before timestamptz)
+RETURNS SETOF fenceq.finding_row
+LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN QUERY
+  SELECT 'locked_queue' AS finding,
+         format('Claims on queue %s must wait for %s.',
+                h.queue, fenceq.describe_holder(h.pid, h.blocker_pid)) AS detail,
+         fenceq.how_to_end(coalesce(h.blocker_pid, h.pid)) AS advice,
+         h.queue, NULL::bigint AS job_id, nullif(coalesce(h.blocker_pid, h.pid), 0) AS backend_pid
+  FROM fenceq.queue_holders(queues, before) h;
+END $$;
+COMMENT ON FUNCTION fenceq.diagnose_queue_locks IS 'Internal. The finding locked_queue.';
 
 CREATE FUNCTION fenceq.read_only_cause() RETURNS text
 LANGUAGE plpgsql AS $$

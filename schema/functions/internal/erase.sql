@@ -22,6 +22,7 @@ BEGIN
 
   DELETE FROM fenceq.job_key k WHERE k.ctid = ANY (key_rows);
   DELETE FROM fenceq.past_claim c WHERE c.job_id = ANY (ids);
+  DELETE FROM fenceq.lost_lease l WHERE l.job_id = ANY (ids);
   DELETE FROM fenceq.delivery d WHERE d.job_id = ANY (ids);
   DELETE FROM fenceq.dependency d WHERE d.job_id = ANY (ids);
   DELETE FROM fenceq.job_tag t WHERE t.job_id = ANY (ids);

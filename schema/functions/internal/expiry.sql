@@ -1,10 +1,36 @@
 -- What claims do about leases that have run out. There is no sweeper: an expired job is in the
 -- line like a due one, and the claim that meets it takes it over or fails it.
 
-CREATE FUNCTION fenceq.expiry_error() RETURNS text LANGUAGE sql IMMUTABLE
-RETURN 'the lease expired: the worker died, stalled or was cut off';
+CREATE FUNCTION fenceq.expiry_error(job_id bigint, started_at timestamptz) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  IF fenceq.was_done_since('expire_lease', job_id, started_at) THEN
+    RETURN 'the lease expired: an operator ended it';
+  END IF;
+  RETURN 'the lease expired: the worker died, stalled or was cut off';
+END $$;
 COMMENT ON FUNCTION fenceq.expiry_error IS
   'Internal. The error text of an attempt whose lease ran out.';
+
+CREATE FUNCTION fenceq.record_lost_leases(jobs tid[], taken_over boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  INSERT INTO fenceq.lost_lease (job_id, epoch, noticed_at, taken_over, queue)
+  SELECT j.id, j.epoch, clock_timestamp(), taken_over, j.queue
+  FROM fenceq.live_job j WHERE j.ctid = ANY (jobs) AND j.state = 'running';
+END $$;
+COMMENT ON FUNCTION fenceq.record_lost_leases IS
+  'Internal. Notes for queue_activity what becomes of those of the locked jobs that are running.';
+
+CREATE FUNCTION fenceq.end_expired_claims(jobs tid[]) RETURNS tid[]
+LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM fenceq.record_lost_leases(jobs, false);
+  RETURN fenceq.end_claims(jobs, 'expired', NULL);
+END $$;
+COMMENT ON FUNCTION fenceq.end_expired_claims IS
+  'Internal. end_claims for expired jobs that nobody will take over.';
 
 CREATE FUNCTION fenceq.is_suspect(state text, attempt int, max_attempts int) RETURNS boolean
 LANGUAGE sql IMMUTABLE
@@ -59,7 +85,7 @@ DECLARE
   in_doubt tid[];
   awaited bigint[];
 BEGIN
-  jobs := fenceq.end_claims(affordable, 'expired', fenceq.expiry_error());
+  jobs := fenceq.end_expired_claims(affordable);
   SELECT array_agg(c.job) FILTER (WHERE c.in_doubt), array_agg(c.job) FILTER (WHERE NOT c.in_doubt)
   INTO in_doubt, jobs
   FROM (SELECT j.ctid AS job,

@@ -16,6 +16,7 @@ DECLARE
   seconds_left numeric;
   held_back boolean;
   wait fenceq.open_wait;
+  workers record;
   parent bigint := fenceq.cancelled_parent(job.id);
 BEGIN
   IF holder.held THEN
@@ -55,19 +56,28 @@ BEGIN
       until => job.run_at);
   END IF;
 
-  RETURN QUERY SELECT * FROM fenceq.explain_limits(job);
+  RETURN QUERY SELECT * FROM fenceq.explain_limits(job)
+               UNION ALL SELECT * FROM fenceq.explain_queue_lock(job.queue);
   held_back := FOUND OR holder.held OR parent IS NOT NULL;
   IF parent IS NOT NULL THEN
     RETURN NEXT fenceq.explain_orphan(parent);
   END IF;
 
+  workers := fenceq.explain_workers(job.queue, job.kind);
   IF fenceq.is_late(job, clock_timestamp()) THEN
     RETURN NEXT fenceq.reason('late', 'its start_by has passed, so it will be cancelled');
   ELSIF job.state = 'running' THEN
     RETURN NEXT fenceq.reason('expired', 'its lease is over, and no worker has taken it over yet');
-  ELSIF NOT held_back AND (wait.is_over OR fenceq.may_run(job, clock_timestamp())) THEN
-    RETURN NEXT fenceq.reason(
-      'ready', 'nothing holds it back: it waits for a free worker of its queue and kind');
+    IF workers.lacking THEN
+      RETURN NEXT fenceq.reason('no_worker', workers.detail);
+    END IF;
+  ELSIF wait.is_over OR fenceq.may_run(job, clock_timestamp()) THEN
+    IF workers.lacking THEN
+      RETURN NEXT fenceq.reason('no_worker', workers.detail);
+    ELSIF NOT held_back THEN
+      RETURN NEXT fenceq.reason(
+        'ready', format('nothing holds it back but the wait for a free worker (%s)', workers.detail));
+    END IF;
   END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.explain_live IS
@@ -91,6 +101,17 @@ RETURN fenceq.reason(
   'parent_cancelled', format('its parent, job %s, is cancelled', parent_id), parent_id);
 COMMENT ON FUNCTION fenceq.explain_orphan IS
   'Internal. The reason of explain_job for the child of a cancelled job.';
+
+CREATE FUNCTION fenceq.explain_queue_lock(queue text) RETURNS SETOF fenceq.reason_row
+LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN QUERY
+  SELECT 'queue_locked', 'its queue is locked by ' || fenceq.describe_holder(h.pid, h.blocker_pid),
+         NULL::bigint, NULL::timestamptz, h.pid, h.blocker_pid
+  FROM fenceq.queue_holders(ARRAY[queue COLLATE "default"], statement_timestamp() - interval '1 s') h;
+END $$;
+COMMENT ON FUNCTION fenceq.explain_queue_lock IS
+  'Internal. The reason of explain_job for a queue that a transaction has held for a second.';
 
 CREATE FUNCTION fenceq.explain_limits(job fenceq.live_job) RETURNS SETOF fenceq.reason_row
 LANGUAGE plpgsql AS $$

@@ -31,6 +31,8 @@ CREATE FUNCTION fenceq.move_schedule(
 RETURNS text
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
+DECLARE
+  added record;
 BEGIN
   -- This tick fired early, while the clock was ahead, and the schedule has since been repaired.
   IF schedule.cron IS NOT NULL AND tick = schedule.last_tick THEN
@@ -38,13 +40,15 @@ BEGIN
   END IF;
 
   IF tick IS NOT NULL THEN
-    schedule.last_job_id := fenceq.add_scheduled_job(schedule, tick,
-                                                     fenceq.scheduler_access(schedule.queue));
+    added := fenceq.add_scheduled_job(schedule, tick, fenceq.scheduler_access(schedule.queue));
+    schedule.last_job_id := added.job_id;
+    schedule.skipped_ticks := CASE WHEN added.duplicate THEN schedule.skipped_ticks + 1 ELSE 0 END;
     schedule.last_tick := tick;
   END IF;
   UPDATE fenceq.timetable s
   SET next_tick = next_tick, due_at = next_tick, revision = fenceq.next_revision(s.revision),
-      last_tick = schedule.last_tick, last_job_id = schedule.last_job_id
+      last_tick = schedule.last_tick, last_job_id = schedule.last_job_id,
+      skipped_ticks = schedule.skipped_ticks
   WHERE s.name = schedule.name;
   RETURN CASE WHEN tick IS NULL THEN 'planned' ELSE 'fired' END;
 END $$;

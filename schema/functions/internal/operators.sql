@@ -15,18 +15,40 @@ END $$;
 COMMENT ON FUNCTION fenceq.lock_jobs IS
   'Internal. Waits for the rows of those of the jobs that are live, on behalf of an operator.';
 
-CREATE FUNCTION fenceq.lock_job(job_id bigint, OUT job tid, OUT state text, OUT waiting_step text)
+CREATE FUNCTION fenceq.check_revision(job_id bigint, revision text) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  job record;
+BEGIN
+  IF revision IS NULL THEN
+    RETURN;
+  END IF;
+  SELECT j.state, j.revision INTO job FROM fenceq.jobs j WHERE j.id = job_id;
+  IF job.revision <> revision COLLATE "C" THEN
+    RAISE SQLSTATE 'QF005' USING
+      MESSAGE = format('job %s has moved on since that revision, and is %s now', job_id, job.state),
+      HINT = 'Read the job again, and decide anew.';
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.check_revision IS
+  'Internal. The fence of operators: raises QF005 if a revision is given and the job has another. '
+  'The answer lasts only while the job is locked.';
+
+CREATE FUNCTION fenceq.lock_job(
+  job_id bigint, revision text, OUT job tid, OUT state text, OUT waiting_step text)
 LANGUAGE plpgsql AS $$
 BEGIN
   PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL');
   job := (fenceq.lock_jobs(ARRAY[job_id]))[1];
+  PERFORM fenceq.check_revision(job_id, revision);
   SELECT j.state, j.waiting_step INTO state, waiting_step FROM fenceq.live_job j WHERE j.ctid = job;
 END $$;
 COMMENT ON FUNCTION fenceq.lock_job IS
-  'Internal. lock_jobs for one job. All NULL if it has ended or is unknown.';
+  'Internal. lock_jobs and check_revision for one job. All NULL if it has ended or is unknown.';
 
-CREATE FUNCTION fenceq.revive_job(job_id bigint, keep_checkpoint boolean) RETURNS boolean
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION fenceq.revive_job(job_id bigint, keep_checkpoint boolean, revision text)
+RETURNS boolean LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
   job record;
@@ -61,6 +83,7 @@ BEGIN
     RETURN false;
   END IF;
 
+  PERFORM fenceq.check_revision(job_id, revision);
   PERFORM fenceq.move_from_history(job_id, keep_checkpoint);
   -- It waits again, for the dependencies that have not been pruned.
   DELETE FROM fenceq.dependency d WHERE d.job_id = job_id;

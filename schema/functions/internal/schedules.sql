@@ -67,6 +67,17 @@ END $$;
 COMMENT ON FUNCTION fenceq.next_tick_is_late IS
   'Internal. Whether the schedule is waiting for a later time than its timing gives.';
 
+CREATE FUNCTION fenceq.schedule_settings(name text) RETURNS text
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN (SELECT (s.cron, s.time_zone, s.every, s.queue, s.kind, s.args, s.metadata, s.priority,
+                  s.max_attempts, s.unique_key, s.unique_while, s.concurrency_key, s.error)::text
+          FROM fenceq.timetable s WHERE s.name = name FOR UPDATE);
+END $$;
+COMMENT ON FUNCTION fenceq.schedule_settings IS
+  'Internal. Locks the schedule, and returns all that set_schedule can change of it, for comparing.';
+
 -- For cron, next_tick is NULL and the schedule is due at once, so that a scheduler reads it.
 CREATE FUNCTION fenceq.store_schedule(
   name text, cron text, time_zone text, every interval, job fenceq.new_job)
@@ -75,6 +86,7 @@ LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
   clock timestamptz := clock_timestamp();
+  before text := fenceq.schedule_settings(name);
 BEGIN
   -- Add the row if there is none. This loops because another call may add or delete it meanwhile.
   WHILE NOT fenceq.lock_schedule(name) LOOP
@@ -103,6 +115,12 @@ BEGIN
       unique_while = job.unique_while, concurrency_key = job.concurrency_key,
       revision = fenceq.next_revision(s.revision)
   WHERE s.name = name;
+
+  -- Workers set their schedules at every start, which is worth no record.
+  IF before IS DISTINCT FROM fenceq.schedule_settings(name) THEN
+    PERFORM fenceq.record_schedule_action('set_schedule', name, jsonb_build_object(
+      'kind', job.kind, 'cron', cron, 'time_zone', time_zone, 'every', every));
+  END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.store_schedule IS
   'Internal. Creates or replaces a schedule from arguments that set_schedule has checked.';
@@ -129,8 +147,8 @@ RETURN jsonb_build_object(
 COMMENT ON FUNCTION fenceq.tick_metadata IS
   'Internal. What a schedule adds to the metadata of its jobs.';
 
-CREATE FUNCTION fenceq.add_scheduled_job(schedule fenceq.timetable, tick timestamptz, access text)
-RETURNS bigint
+CREATE FUNCTION fenceq.add_scheduled_job(
+  schedule fenceq.timetable, tick timestamptz, access text, OUT job_id bigint, OUT duplicate boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
   job fenceq.new_job;
@@ -144,7 +162,8 @@ BEGIN
   job.unique_key := schedule.unique_key;
   job.unique_while := schedule.unique_while;
   job.concurrency_key := schedule.concurrency_key;
-  RETURN (fenceq.insert_jobs(ARRAY[job], access)).holders[1];
+  SELECT i.holders[1], i.holders[1] <> i.job_ids[1] INTO job_id, duplicate
+  FROM fenceq.insert_jobs(ARRAY[job], access) i;
 END $$;
 COMMENT ON FUNCTION fenceq.add_scheduled_job IS
   'Internal. Adds the job of one tick. Returns its id, or that of the job that holds its unique '

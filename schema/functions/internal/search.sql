@@ -1,7 +1,7 @@
 -- The search of find_jobs. No index helps it, so it reads the jobs that pass the other filters.
 
 CREATE FUNCTION fenceq.search_page(
-  f fenceq.job_filter, search text, want int, before_id bigint, before timestamptz)
+  f fenceq.job_filter, search text, pattern text, want int, before_id bigint, before timestamptz)
 RETURNS fenceq.page_row
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -17,14 +17,18 @@ DECLARE
 BEGIN
   FOR job IN
     SELECT j.* FROM unnest(candidates.job_ids) c, LATERAL (
-      SELECT a.id, a.finished_at, lower(a.args::text) AS args, lower(concat_ws(
-        E'\n', a.last_error, (
-          SELECT string_agg(e.error, E'\n')
-          FROM (SELECT p.error FROM fenceq.past_claim p
-                WHERE p.job_id = a.id ORDER BY p.epoch DESC LIMIT 20) e))) AS errors
+      SELECT a.id, a.finished_at,
+             CASE WHEN pattern IS NOT NULL THEN fenceq.error_head(a.last_error) END AS head,
+             CASE WHEN search IS NULL THEN '' ELSE lower(a.args::text) END AS args,
+             CASE WHEN search IS NULL THEN '' ELSE lower(concat_ws(E'\n', a.last_error, (
+               SELECT string_agg(e.error, E'\n')
+               FROM (SELECT p.error FROM fenceq.past_claim p
+                     WHERE p.job_id = a.id ORDER BY p.epoch DESC LIMIT 20) e))) END AS errors
       FROM fenceq.any_job a WHERE a.id = c LIMIT 1) j
   LOOP
-    IF strpos(job.args, plain) > 0 OR strpos(job.args, escaped) > 0 OR strpos(job.errors, plain) > 0 THEN
+    IF (pattern IS NULL OR fenceq.error_pattern(job.head) = pattern COLLATE "C")
+       AND (search IS NULL OR strpos(job.args, plain) > 0 OR strpos(job.args, escaped) > 0
+            OR strpos(job.errors, plain) > 0) THEN
       matches := matches || job.id;
     END IF;
     bytes := bytes + octet_length(job.args) + octet_length(job.errors);
@@ -39,4 +43,4 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.search_page IS
   'Internal. find_page for the jobs that have that text, in any case, in their args or their last '
-  '20 errors.';
+  '20 errors, and whose last error has that pattern. A NULL matches every job.';

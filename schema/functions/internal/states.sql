@@ -60,7 +60,8 @@ BEGIN
       waiting_step = NULL,
       -- Limits count the hidden leases. Elsewhere no indexed column changes: a HOT update.
       hidden_until = CASE WHEN q.limited THEN deadline END,
-      last_error = CASE WHEN j.state = 'running' THEN fenceq.expiry_error() ELSE j.last_error END
+      last_error = CASE WHEN j.state = 'running' THEN fenceq.expiry_error(j.id, j.started_at)
+                        ELSE j.last_error END
   -- A deadline may have passed since the job was picked. Its notice will end the job.
   WHERE j.ctid = ANY (jobs) AND NOT fenceq.is_late(j, clock)
   RETURNING j.id, j.epoch, j.queue COLLATE "default", j.kind COLLATE "default", j.args,
@@ -161,7 +162,8 @@ BEGIN
     UPDATE fenceq.live_job j
     SET state = 'pending', outcome = outcome, owner = NULL, lease_until = NULL,
         hidden_until = NULL, parked = NULL, attempt = j.attempt - refund,
-        last_error = coalesce(error, j.last_error),
+        last_error = CASE WHEN outcome = 'expired' THEN fenceq.expiry_error(j.id, j.started_at)
+                          ELSE coalesce(error, j.last_error) END,
         run_at = coalesce(clock_timestamp() + delay, j.run_at)
     WHERE j.ctid = ANY (jobs) RETURNING j.ctid, j.queue)
   SELECT array_agg(e.ctid), array_agg(DISTINCT e.queue) INTO jobs, queues FROM ended e;
@@ -325,6 +327,21 @@ END $$;
 COMMENT ON FUNCTION fenceq.move_to_history IS
   'Internal. Moves jobs to ended_job, with results from an object keyed by id. Returns the ids of '
   'those that others depend on, or NULL. A job that is still running is finished by its claim.';
+
+-- failed -> cancelled
+CREATE FUNCTION fenceq.cancel_failed(job tid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  job_ids bigint[];
+  parents bigint[];
+BEGIN
+  UPDATE fenceq.ended_job j SET state = 'cancelled', finished_at = clock_timestamp()
+  WHERE j.ctid = job RETURNING ARRAY[j.id] INTO job_ids;
+  parents := ARRAY(SELECT c.parent_id FROM fenceq.child_job c WHERE c.job_id = job_ids[1]);
+  PERFORM fenceq.count_children(parents, 'failed', -1), fenceq.count_children(parents, 'cancelled', 1);
+  PERFORM fenceq.doom_children(job_ids);
+END $$;
+COMMENT ON FUNCTION fenceq.cancel_failed IS 'Internal. Makes a failed job a cancelled one.';
 
 -- failed or cancelled -> pending
 CREATE FUNCTION fenceq.move_from_history(job_id bigint, keep_checkpoint boolean) RETURNS void

@@ -20,6 +20,10 @@ COMMENT ON FUNCTION fenceq.set_wakeup IS
   'Internal. Records whether a worker wants to hear of the queue''s next job. True if that is a '
   'change.';
 
+CREATE FUNCTION fenceq.may_notify() RETURNS boolean LANGUAGE sql STABLE
+RETURN nullif(current_setting('fenceq.notify', true), '')::boolean IS NOT FALSE;
+COMMENT ON FUNCTION fenceq.may_notify IS 'Internal. False if the setting fenceq.notify is off.';
+
 CREATE FUNCTION fenceq.wake(queue text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -27,7 +31,7 @@ DECLARE
   -- a silent transaction is still open.
   announced boolean := pg_try_advisory_xact_lock_shared(1717920770, hashtext(queue) & 63);
 BEGIN
-  IF NOT nullif(current_setting('fenceq.notify', true), '')::boolean THEN
+  IF NOT fenceq.may_notify() THEN
     RETURN;
   END IF;
   -- An older snapshot may miss a worker's wish, so above READ COMMITTED we always notify.
@@ -41,6 +45,16 @@ END $$;
 COMMENT ON FUNCTION fenceq.wake IS
   'Internal. Tells waiting workers, at commit, that the queue may have a job for them, unless '
   'fenceq.notify is off.';
+
+CREATE FUNCTION fenceq.tell_workers(jobs tid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM pg_notify('fenceq_revoked', j.id::text) FROM fenceq.live_job j
+  WHERE j.ctid = ANY (jobs) AND fenceq.may_notify();
+END $$;
+COMMENT ON FUNCTION fenceq.tell_workers IS
+  'Internal. Announces, at commit, that these running jobs are taken from their workers. It is a '
+  'hint: a worker that hears it renews at once, and goes by that verdict.';
 
 CREATE FUNCTION fenceq.silent_commit_ahead(queue text) RETURNS boolean
 LANGUAGE plpgsql AS $$

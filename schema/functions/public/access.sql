@@ -35,6 +35,18 @@ COMMENT ON FUNCTION fenceq.revoke_access IS
   'Takes one kind of access from a role, and leaves its others. For the owner alone.';
 SELECT fenceq.publish('{}', 'revoke_access');
 
+CREATE FUNCTION fenceq.has_access(access text, queue text) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  allowed text[];
+BEGIN
+  PERFORM fenceq.check_access_name(access), fenceq.check_name('queue', queue);
+  allowed := fenceq.allowed_queues(access COLLATE "C");
+  RETURN allowed IS NULL OR queue COLLATE "C" = ANY (allowed);
+END $$;
+COMMENT ON FUNCTION fenceq.has_access IS 'Whether the caller has that kind of access to the queue.';
+SELECT fenceq.publish('{producer,worker,monitor,reader,operator}', 'has_access');
+
 CREATE FUNCTION fenceq.schema_version() RETURNS bigint
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

@@ -4,7 +4,7 @@
 CREATE VIEW fenceq.delivery_row AS
 SELECT ''::text AS idempotency_key, false::boolean AS uncertain WHERE false;
 COMMENT ON VIEW fenceq.delivery_row IS
-  'Always empty. Names the columns that begin_delivery returns.';
+  'Always empty. Names the columns that begin_delivery and get_delivery return.';
 COMMENT ON COLUMN fenceq.delivery_row.idempotency_key IS
   'Unique to the job among all databases, and the same for every attempt, manual retry and '
   'restore.';
@@ -59,17 +59,19 @@ COMMENT ON FUNCTION fenceq.hold_delivery IS
   'or cancel_job. Raises QF001 if the lease is lost.';
 SELECT fenceq.publish('{worker}', 'hold_delivery');
 
-CREATE FUNCTION fenceq.resolve_delivery(job_id bigint, delivered boolean) RETURNS boolean
+CREATE FUNCTION fenceq.resolve_delivery(job_id bigint, delivered boolean, revision text = NULL)
+RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
   live record;
 BEGIN
   PERFORM fenceq.check_that(delivered IS NOT NULL, 'delivered must be true or false');
-  live := fenceq.lock_job(job_id);
+  live := fenceq.lock_job(job_id, revision);
   IF live.state IS DISTINCT FROM 'uncertain' THEN
     RETURN false;
   END IF;
+  PERFORM fenceq.record_job_action('resolve_delivery', job_id, jsonb_build_object('delivered', delivered));
   DELETE FROM fenceq.delivery d WHERE d.job_id = job_id;
   IF delivered THEN
     PERFORM fenceq.end_jobs(ARRAY[live.job], 'done');
@@ -82,3 +84,19 @@ COMMENT ON FUNCTION fenceq.resolve_delivery IS
   'Ends an uncertain job''s doubt: it is done if delivered, else it is sent again under the same '
   'key, with at least one attempt left. False if the job is not uncertain.';
 SELECT fenceq.publish('{operator}', 'resolve_delivery');
+
+CREATE FUNCTION fenceq.get_delivery(job_id bigint) RETURNS SETOF fenceq.delivery_row
+LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN QUERY
+  SELECT fenceq.derive_key(j.id, j.created_at, NULL),
+         j.state <> 'done' AND (d.in_doubt OR d.open_epoch IS NOT NULL OR j.state = 'uncertain')
+  FROM fenceq.get_job(job_id) j LEFT JOIN fenceq.delivery d ON d.job_id = job_id
+  WHERE (d.job_id IS NOT NULL OR j.state = 'uncertain')
+    AND j.args IS NOT NULL; -- the key is payload, like args
+END $$;
+COMMENT ON FUNCTION fenceq.get_delivery IS
+  'The key to search for at the receiver. No row unless the job has begun a delivery since it was '
+  'last resolved, and none for a monitor.';
+SELECT fenceq.publish('{monitor,reader,operator}', 'get_delivery');

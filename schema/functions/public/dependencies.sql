@@ -1,4 +1,4 @@
--- What a job can learn of the jobs that it waited for.
+-- What can be learned of the jobs that one job waited for, and of those that wait for it.
 
 CREATE VIEW fenceq.dependency_row AS
 SELECT 0::bigint AS job_id, ''::text AS state, NULL::jsonb AS result, NULL::text AS last_error
@@ -23,3 +23,35 @@ COMMENT ON FUNCTION fenceq.dependency_results IS
   'The state and result of each job that this one depends on, by id. None of them is pruned before '
   'this job has ended.';
 SELECT fenceq.publish('{worker}', 'dependency_results');
+
+CREATE VIEW fenceq.dependents_row AS
+SELECT 0::bigint AS waiting, '{}'::bigint[] AS cancelled_ids, false::boolean AS more WHERE false;
+COMMENT ON VIEW fenceq.dependents_row IS 'Always empty. Names the columns that get_dependents returns.';
+COMMENT ON COLUMN fenceq.dependents_row.waiting IS 'How many jobs would be cancelled if this one were.';
+COMMENT ON COLUMN fenceq.dependents_row.cancelled_ids IS
+  'The jobs that an earlier end of this one cancelled, in the order in which to retry them.';
+COMMENT ON COLUMN fenceq.dependents_row.more IS 'True if it stopped after 10,000 dependencies.';
+
+CREATE FUNCTION fenceq.get_dependents(job_id bigint) RETURNS SETOF fenceq.dependents_row
+LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  seen text[] := fenceq.seen_queues(NULL);
+  waiting record;
+  cancelled record;
+BEGIN
+  PERFORM fenceq.get_job(job_id); -- raises unless the caller may see the job
+  IF NOT FOUND THEN
+    RETURN;
+  END IF;
+  waiting := fenceq.follow_dependents(job_id, 'waiting');
+  cancelled := fenceq.follow_dependents(job_id, 'cancelled');
+  RETURN NEXT (
+    cardinality(waiting.ids)::bigint,
+    ARRAY(SELECT c FROM unnest(cancelled.ids) c
+          WHERE seen IS NULL OR (SELECT j.queue FROM fenceq.ended_job j WHERE j.id = c) = ANY (seen)
+          ORDER BY c),
+    waiting.more OR cancelled.more);
+END $$;
+COMMENT ON FUNCTION fenceq.get_dependents IS
+  'The jobs that share this one''s fate through depends_on, directly or not. No row if it is unknown.';
+SELECT fenceq.publish('{monitor,reader,operator}', 'get_dependents');

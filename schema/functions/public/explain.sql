@@ -10,13 +10,13 @@ SELECT ''::text AS reason,
 WHERE false;
 COMMENT ON VIEW fenceq.reason_row IS 'Always empty. Names the columns that explain_job returns.';
 COMMENT ON COLUMN fenceq.reason_row.reason IS
-  'row_held, uncertain, waiting, not_due, paused, at_limit, behind, late, expired, ready, '
-  'key_taken, dependency_failed or parent_cancelled. More may be added.';
+  'row_held, uncertain, waiting, not_due, paused, at_limit, behind, queue_locked, late, expired, '
+  'no_worker, ready, key_taken, dependency_failed or parent_cancelled. More may be added.';
 COMMENT ON COLUMN fenceq.reason_row.detail IS 'The reason in words, for people. Holds no payload.';
 COMMENT ON COLUMN fenceq.reason_row.other_job_id IS 'The job that is in the way, if any.';
 COMMENT ON COLUMN fenceq.reason_row.until IS 'When time alone ends the reason, if it does.';
 COMMENT ON COLUMN fenceq.reason_row.backend_pid IS
-  'The backend that holds the job''s row, if known.';
+  'The backend that holds the job''s row or its queue, if known.';
 COMMENT ON COLUMN fenceq.reason_row.blocker_pid IS
   'The backend that keeps that one waiting, directly or through others.';
 

@@ -13,7 +13,8 @@ COMMENT ON COLUMN fenceq.page_row.next_cursor IS
 -- The cursor is ID among the live jobs, and ID_MICROSECONDS among the ended ones.
 CREATE FUNCTION fenceq.find_jobs(
   queue text = NULL, state text = NULL, kind text = NULL, max_jobs int = 50, after text = NULL,
-  tag text = NULL, unique_key text = NULL, concurrency_key text = NULL, search text = NULL)
+  tag text = NULL, unique_key text = NULL, concurrency_key text = NULL, search text = NULL,
+  error_pattern text = NULL)
 RETURNS SETOF fenceq.page_row
 LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -26,7 +27,7 @@ DECLARE
   before_id bigint;
   before_time timestamptz;
 BEGIN
-  filter.queues := CASE WHEN num_nonnulls(tag, unique_key, concurrency_key, search) > 0
+  filter.queues := CASE WHEN num_nonnulls(tag, unique_key, concurrency_key, search, error_pattern) > 0
                         THEN fenceq.read_queues(queue) ELSE fenceq.seen_queues(queue) END;
   max_jobs := coalesce(max_jobs, 50);
   PERFORM fenceq.check_count('max_jobs', max_jobs);
@@ -44,15 +45,16 @@ BEGIN
   before_id := coalesce(cursor_parts[1]::bigint, largest_id);
   before_time := to_timestamp(0) + cursor_parts[2]::bigint * interval '1 microsecond';
 
-  IF search IS NULL THEN
+  IF search IS NULL AND error_pattern IS NULL THEN
     RETURN NEXT fenceq.find_page(filter, max_jobs, before_id, before_time);
   ELSE
-    RETURN NEXT fenceq.search_page(filter, search, max_jobs, before_id, before_time);
+    RETURN NEXT fenceq.search_page(filter, search, error_pattern, max_jobs, before_id, before_time);
   END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.find_jobs IS
   'One page of the jobs that match: live jobs, last enqueued first, then ended jobs, last ended '
   'first. With a tag, all are last enqueued first. state may also be due, scheduled, expired or '
-  'unfinished. search looks for text in args and errors. A call reads a bounded number of jobs, '
-  'so a page may be short: only a NULL next_cursor is the end.';
+  'unfinished. search looks for text in args and errors, and error_pattern is one from '
+  'group_dead_letters. A call reads a bounded number of jobs, so a page may be short: only a NULL '
+  'next_cursor is the end.';
 SELECT fenceq.publish('{monitor,reader,operator}', 'find_jobs');

@@ -7,6 +7,7 @@ BEGIN
   PERFORM fenceq.take_turn(queue);
   INSERT INTO fenceq.queue_setting (name, paused) VALUES (queue, true)
   ON CONFLICT (name) DO UPDATE SET paused = true;
+  PERFORM fenceq.record_action('pause_queue', queue);
 END $$;
 COMMENT ON FUNCTION fenceq.pause_queue IS
   'Stops all claims on the queue, those by id too. Running jobs go on, and jobs can still be '
@@ -19,7 +20,7 @@ BEGIN
   PERFORM fenceq.check_access('operator', queue);
   PERFORM fenceq.take_turn(queue);
   UPDATE fenceq.queue_setting q SET paused = false WHERE q.name = queue;
-  PERFORM fenceq.wake(queue);
+  PERFORM fenceq.wake(queue), fenceq.record_action('resume_queue', queue);
 END $$;
 COMMENT ON FUNCTION fenceq.resume_queue IS 'Ends a pause, and wakes the queue''s workers.';
 SELECT fenceq.publish('{operator}', 'resume_queue');
@@ -68,6 +69,10 @@ BEGIN
     INSERT INTO fenceq.key_setting VALUES (queue, fair, max_starts_per_key);
   END IF;
   PERFORM fenceq.wake(queue);
+  PERFORM fenceq.record_action('set_queue_limits', queue, detail => jsonb_build_object(
+    'max_running', max_running, 'max_running_per_key', max_running_per_key, 'max_starts', max_starts,
+    'max_starts_per_key', max_starts_per_key, 'per', per,
+    'ordered', nullif(ordered, false), 'fair', nullif(fair, false)));
 END $$;
 COMMENT ON FUNCTION fenceq.set_queue_limits IS
   'Replaces all of a queue''s limits. NULL is no limit. Jobs that are running count against the '

@@ -14,6 +14,8 @@ BEGIN
     INSERT INTO fenceq.retention (queue, state, keep) VALUES (queue, state, keep)
     ON CONFLICT ON CONSTRAINT retention_pkey DO UPDATE SET keep = excluded.keep;
   END IF;
+  PERFORM fenceq.record_action(
+    'set_retention', queue, detail => jsonb_build_object('state', state, 'keep', keep));
 END $$;
 COMMENT ON FUNCTION fenceq.set_retention IS
   'Sets how long a queue keeps jobs that ended in that state. NULL restores the default: 30 days '
@@ -42,7 +44,8 @@ WHERE false;
 COMMENT ON VIEW fenceq.task_row IS 'Always empty. Names the columns that maintain returns.';
 COMMENT ON COLUMN fenceq.task_row.task IS
   'prune_jobs, prune_wakeups and, if there is such work, settle_dependents, read_notices, '
-  'prune_key_starts, fire_schedules and reject_schedules. More may be added.';
+  'prune_key_starts, prune_workers, prune_actions, fire_schedules and reject_schedules. More may '
+  'be added.';
 COMMENT ON COLUMN fenceq.task_row.count IS 'About how many rows the task dealt with.';
 COMMENT ON COLUMN fenceq.task_row.more IS 'True if the task was cut short, and can go on at once.';
 
@@ -59,7 +62,8 @@ BEGIN
     RETURN NEXT ('settle_dependents'::text, settled,
                  EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock_timestamp()));
   END IF;
-  FOREACH task IN ARRAY ARRAY[fenceq.read_all_notices(), fenceq.prune_key_starts()] LOOP
+  FOREACH task IN ARRAY ARRAY[fenceq.read_all_notices(), fenceq.prune_key_starts(),
+                              fenceq.prune_workers(), fenceq.prune_actions()] LOOP
     IF task.count > 0 OR task.more THEN
       RETURN NEXT task;
     END IF;

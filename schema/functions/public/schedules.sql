@@ -53,6 +53,7 @@ BEGIN
   IF NOT fenceq.lock_schedule(name) THEN
     RETURN false;
   END IF;
+  PERFORM fenceq.record_schedule_action('delete_schedule', name);
   DELETE FROM fenceq.timetable s WHERE s.name = name;
   RETURN true;
 END $$;
@@ -70,6 +71,7 @@ BEGIN
   UPDATE fenceq.timetable s
   SET paused = true, revision = fenceq.next_revision(s.revision)
   WHERE s.name = name;
+  PERFORM fenceq.record_schedule_action('pause_schedule', name);
   RETURN true;
 END $$;
 COMMENT ON FUNCTION fenceq.pause_schedule IS
@@ -101,6 +103,7 @@ BEGIN
   UPDATE fenceq.timetable s
   SET paused = false, revision = fenceq.next_revision(s.revision)
   WHERE s.name = name;
+  PERFORM fenceq.record_schedule_action('resume_schedule', name);
   RETURN true;
 END $$;
 COMMENT ON FUNCTION fenceq.resume_schedule IS
@@ -108,16 +111,42 @@ COMMENT ON FUNCTION fenceq.resume_schedule IS
   'there is no such schedule.';
 SELECT fenceq.publish('{operator}', 'resume_schedule');
 
+CREATE FUNCTION fenceq.run_schedule(name text) RETURNS SETOF fenceq.enqueued_row
+LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  schedule fenceq.timetable;
+  added fenceq.enqueued_row;
+BEGIN
+  IF NOT fenceq.lock_schedule(name) THEN
+    RETURN;
+  END IF;
+  SELECT * INTO schedule FROM fenceq.timetable s WHERE s.name = name;
+  SELECT a.job_id, a.duplicate INTO added.job_id, added.duplicate
+  FROM fenceq.add_scheduled_job(schedule, clock_timestamp(), 'operator') a;
+  IF NOT added.duplicate THEN
+    PERFORM fenceq.record_action('run_schedule', schedule.queue, added.job_id, name);
+  END IF;
+  RETURN NEXT added;
+END $$;
+COMMENT ON FUNCTION fenceq.run_schedule IS
+  'Adds the schedule''s job now, also during a pause, unless its unique key is held. Its ticks stay '
+  'as they are. No row if there is no such schedule.';
+SELECT fenceq.publish('{operator}', 'run_schedule');
+
 -- Payloads are hidden as in the view jobs: see views.sql.
 CREATE VIEW fenceq.schedules AS
 SELECT s.name, s.cron, s.time_zone, s.every, s.paused, s.next_tick, s.last_tick, s.last_job_id,
-       s.error, s.queue, s.kind,
+       (CASE WHEN r.readable THEN s.error
+             WHEN s.error IS NOT NULL THEN 'it was rejected; the reason needs reader access' END)::text AS error,
+       s.queue, s.kind,
        (CASE WHEN r.readable THEN s.args END)::jsonb AS args,
        (CASE WHEN r.readable THEN s.metadata END)::jsonb AS metadata,
        s.priority, s.max_attempts,
        (CASE WHEN r.readable THEN s.unique_key END)::text AS unique_key,
        s.unique_while,
-       (CASE WHEN r.readable THEN s.concurrency_key END)::text AS concurrency_key
+       (CASE WHEN r.readable THEN s.concurrency_key END)::text AS concurrency_key,
+       s.skipped_ticks
 FROM fenceq.timetable s, LATERAL (
   SELECT (SELECT reads_all FROM fenceq.caller_sight)
            OR s.queue = ANY ((SELECT reads FROM fenceq.caller_sight)::text[]) AS readable
@@ -125,6 +154,7 @@ FROM fenceq.timetable s, LATERAL (
 WHERE (SELECT sees_all FROM fenceq.caller_sight)
    OR s.queue = ANY ((SELECT sees FROM fenceq.caller_sight)::text[]);
 COMMENT ON VIEW fenceq.schedules IS
-  'The schedules of the caller''s queues. For a monitor, args, metadata and the keys are NULL.';
+  'The schedules of the caller''s queues. For a monitor, args, metadata and the keys are NULL, and '
+  'error says only that there is one.';
 SELECT fenceq.copy_comments('fenceq.schedules', 'fenceq.timetable');
 SELECT fenceq.publish('{monitor,reader,operator}', 'schedules');

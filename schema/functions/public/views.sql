@@ -32,7 +32,12 @@ SELECT j.id::bigint AS id,
        (SELECT c.parent_id FROM fenceq.child_job c WHERE c.job_id = j.id)::bigint AS parent_id,
        (SELECT l.start_by FROM fenceq.live_job l WHERE l.id = j.id)::timestamptz AS start_by,
        (CASE WHEN j.readable THEN ARRAY(SELECT t.tag FROM fenceq.job_tag t
-                                        WHERE t.job_id = j.id ORDER BY t.tag) END)::text[] AS tags
+                                        WHERE t.job_id = j.id ORDER BY t.tag) END)::text[] AS tags,
+       -- started_at stands in for the epoch, which a hash would not keep secret.
+       left(encode(sha256(convert_to(json_build_array(
+         j.id, j.state, j.queue, j.priority, extract(epoch FROM j.run_at),
+         extract(epoch FROM j.started_at), extract(epoch FROM j.finished_at))::text, 'UTF8')), 'hex'),
+         32)::text AS revision
 FROM (
   SELECT a.*,
          (SELECT reads_all FROM fenceq.caller_sight)
@@ -56,6 +61,9 @@ COMMENT ON COLUMN fenceq.jobs.parent_id IS 'The job whose child it is, if any.';
 COMMENT ON COLUMN fenceq.jobs.start_by IS
   'The time after which its first attempt must not begin, if any. NULL once it has ended.';
 COMMENT ON COLUMN fenceq.jobs.tags IS 'Its tags, sorted. Search them with find_jobs, which has an index.';
+COMMENT ON COLUMN fenceq.jobs.revision IS
+  'Changes with each claim, and with its state, queue, priority or due time. Given to an operator''s '
+  'function, it has the call refused if the job has moved on. Opaque.';
 SELECT fenceq.copy_comments('fenceq.jobs', 'fenceq.any_job');
 SELECT fenceq.publish('{monitor,reader,operator}', 'jobs');
 

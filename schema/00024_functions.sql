@@ -16,15 +16,19 @@ BEGIN
   FOREACH milliseconds IN ARRAY ARRAY[50, 50, 100, 100, 200, 400, 800] LOOP
     BEGIN
       PERFORM set_config('lock_timeout', milliseconds::text, true);
+      ALTER VIEW fenceq.schedules RESET (check_option); -- only locks it
       ALTER VIEW fenceq.renewal_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.queues RESET (check_option); -- only locks it
       ALTER VIEW fenceq.task_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.job_event RESET (check_option); -- only locks it
       ALTER VIEW fenceq.history_shelf RESET (check_option); -- only locks it
       ALTER VIEW fenceq.jobs RESET (check_option); -- only locks it
       ALTER VIEW fenceq.reason_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.finding_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.claim_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.delivery_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.caller_sight RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.activity_row RESET (check_option); -- only locks it
       LOCK TABLE fenceq.live_job IN ACCESS EXCLUSIVE MODE;
       RETURN;
     EXCEPTION WHEN lock_not_available THEN
@@ -51,9 +55,16 @@ DROP FUNCTION fenceq.settle_dependents;
 DROP FUNCTION fenceq.set_queue_limits;
 DELETE FROM fenceq.public_object WHERE name = 'set_queue_limits';
 DROP FUNCTION fenceq.screen_expired;
+DROP FUNCTION fenceq.revive_job;
+DROP FUNCTION fenceq.retry_job;
+DELETE FROM fenceq.public_object WHERE name = 'retry_job';
+DROP FUNCTION fenceq.resolve_delivery;
+DELETE FROM fenceq.public_object WHERE name = 'resolve_delivery';
 DROP FUNCTION fenceq.record_starts;
 DROP FUNCTION fenceq.read_specs;
 DROP FUNCTION fenceq.queue_room;
+DROP FUNCTION fenceq.queue_activity;
+DELETE FROM fenceq.public_object WHERE name = 'queue_activity';
 DROP FUNCTION fenceq.prune_jobs;
 DROP FUNCTION fenceq.pick_jobs;
 DROP FUNCTION fenceq.parked_with_room;
@@ -67,6 +78,9 @@ DROP FUNCTION fenceq.find_live;
 DROP FUNCTION fenceq.find_jobs;
 DELETE FROM fenceq.public_object WHERE name = 'find_jobs';
 DROP FUNCTION fenceq.find_ended;
+DROP FUNCTION fenceq.expiry_error;
+DROP FUNCTION fenceq.expire_lease;
+DELETE FROM fenceq.public_object WHERE name = 'expire_lease';
 DROP FUNCTION fenceq.enter_queue;
 DROP FUNCTION fenceq.enqueue_job;
 DELETE FROM fenceq.public_object WHERE name = 'enqueue_job';
@@ -99,6 +113,7 @@ SELECT name, accesses::text[] FROM (VALUES
   ('delete_schedule', '{operator}'),
   ('dependency_results', '{worker}'),
   ('diagnose', '{monitor,reader,operator}'),
+  ('dismiss_job', '{operator}'),
   ('due_schedules', '{worker,operator}'),
   ('enqueue_each', '{producer}'),
   ('enqueue_job', '{producer}'),
@@ -112,15 +127,20 @@ SELECT name, accesses::text[] FROM (VALUES
   ('finish_job', '{worker}'),
   ('finish_jobs', '{worker}'),
   ('fire_schedules', '{worker,operator}'),
+  ('get_delivery', '{monitor,reader,operator}'),
+  ('get_dependents', '{monitor,reader,operator}'),
   ('get_job', '{producer,monitor,reader,operator}'),
   ('get_progress', '{producer,worker,monitor,reader,operator}'),
   ('get_retention', '{monitor,reader,operator}'),
   ('get_steps', '{worker}'),
   ('grant_access', '{}'),
+  ('group_dead_letters', '{monitor,reader,operator}'),
+  ('has_access', '{producer,worker,monitor,reader,operator}'),
   ('hold_delivery', '{worker}'),
   ('jobs', '{monitor,reader,operator}'),
   ('maintain', '{worker,operator}'),
   ('next_due', '{worker}'),
+  ('operator_actions', '{monitor,reader,operator}'),
   ('pause_queue', '{operator}'),
   ('pause_schedule', '{operator}'),
   ('queue_activity', '{monitor,reader,operator}'),
@@ -130,12 +150,14 @@ SELECT name, accesses::text[] FROM (VALUES
   ('renew_job', '{worker}'),
   ('renew_jobs', '{worker}'),
   ('repair', '{}'),
+  ('report_worker', '{worker}'),
   ('require_fence', '{producer,worker,monitor,reader,operator}'),
   ('resolve_delivery', '{operator}'),
   ('resume_queue', '{operator}'),
   ('resume_schedule', '{operator}'),
   ('retry_job', '{operator}'),
   ('revoke_access', '{}'),
+  ('run_schedule', '{operator}'),
   ('save_step', '{worker}'),
   ('save_steps', '{worker}'),
   ('schedules', '{monitor,reader,operator}'),
@@ -148,7 +170,8 @@ SELECT name, accesses::text[] FROM (VALUES
   ('step_key', '{worker}'),
   ('steps', '{monitor,reader,operator}'),
   ('update_job', '{operator}'),
-  ('update_queue_limits', '{operator}')
+  ('update_queue_limits', '{operator}'),
+  ('workers', '{monitor,reader,operator}')
 ) o (name, accesses)
 $$;
 COMMENT ON FUNCTION fenceq.public_objects IS 'Internal. What the table public_object should hold.';
@@ -156,8 +179,15 @@ COMMENT ON FUNCTION fenceq.public_objects IS 'Internal. What the table public_ob
 
 -- From functions/*/*.sql, as a summary
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.built_version() RETURNS bigint LANGUAGE sql IMMUTABLE RETURN 23;
+CREATE OR REPLACE FUNCTION fenceq.built_version() RETURNS bigint LANGUAGE sql IMMUTABLE RETURN 24;
 COMMENT ON FUNCTION fenceq.built_version IS 'Internal. The migration that made these functions.';
+-- +goose StatementEnd
+
+-- From functions/internal/access.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.caller() RETURNS name LANGUAGE sql STABLE
+RETURN coalesce(nullif(current_setting('role'), 'none')::name, session_user);
+COMMENT ON FUNCTION fenceq.caller IS 'Internal. The role whose access caller_grant shows.';
 -- +goose StatementEnd
 
 -- From functions/internal/access.sql
@@ -194,7 +224,6 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
   allowed text[];
   ok boolean;
-  caller name;
 BEGIN
   -- Every enqueue and claim passes here, and an assignment costs less than PERFORM.
   ok := fenceq.check_name('queue', queue);
@@ -206,9 +235,8 @@ BEGIN
     RETURN ok;
   END IF;
 
-  caller := coalesce(nullif(current_setting('role'), 'none')::name, session_user);
   RAISE insufficient_privilege USING
-    MESSAGE = format('role %I has no %s access to queue %L', caller, access, queue),
+    MESSAGE = format('role %I has no %s access to queue %L', fenceq.caller(), access, queue),
     HINT = 'The owner of schema fenceq can give it with fenceq.grant_access.';
 END $$;
 COMMENT ON FUNCTION fenceq.check_access IS
@@ -267,15 +295,65 @@ BEGIN
                             'grantee must be an existing role');
   PERFORM fenceq.check_that(pg_get_userbyid(grantee) <> current_user,
                             'grantee owns fenceq, and always has every access');
-  PERFORM fenceq.check_that(
-    access IN ('producer', 'worker', 'monitor', 'reader', 'operator'),
-    format('access is %L; it must be producer, worker, monitor, reader or operator',
-           left(access, 255)));
-  RETURN true;
+  RETURN fenceq.check_access_name(access);
 END $$;
 COMMENT ON FUNCTION fenceq.check_grant IS
   'Internal. True, or raises unless the caller is the owner, and that role can be given that '
   'access.';
+-- +goose StatementEnd
+
+-- From functions/internal/actions.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.record_action(
+  action text, queue text, job_id bigint = NULL, schedule text = NULL, detail jsonb = NULL)
+RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  INSERT INTO fenceq.action_record (at, role, actor, action, queue, job_id, schedule, detail)
+  VALUES (clock_timestamp(), fenceq.caller(), left(nullif(current_setting('fenceq.actor', true), ''), 255),
+          action, queue, job_id, schedule, nullif(jsonb_strip_nulls(detail), '{}'));
+END $$;
+COMMENT ON FUNCTION fenceq.record_action IS
+  'Internal. Records that the caller has done that to a queue, or to a job or schedule of it.';
+-- +goose StatementEnd
+
+-- From functions/internal/actions.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.record_job_action(action text, job_id bigint, detail jsonb = NULL) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  PERFORM fenceq.record_action(action, j.queue, job_id, NULL, detail)
+  FROM fenceq.any_job j WHERE j.id = job_id;
+END $$;
+COMMENT ON FUNCTION fenceq.record_job_action IS 'Internal. record_action for a job.';
+-- +goose StatementEnd
+
+-- From functions/internal/actions.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.record_schedule_action(action text, name text, detail jsonb = NULL) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  PERFORM fenceq.record_action(action, s.queue, NULL, name, detail)
+  FROM fenceq.timetable s WHERE s.name = name;
+END $$;
+COMMENT ON FUNCTION fenceq.record_schedule_action IS 'Internal. record_action for a schedule.';
+-- +goose StatementEnd
+
+-- From functions/internal/actions.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.was_done_since(action text, job_id bigint, since timestamptz) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN EXISTS (
+    SELECT FROM (SELECT a.at, a.action FROM fenceq.action_record a WHERE a.job_id = job_id OFFSET 0) a
+    WHERE a.at >= since AND a.action = action);
+END $$;
+COMMENT ON FUNCTION fenceq.was_done_since IS
+  'Internal. Whether an operator has done that to the job since that time.';
 -- +goose StatementEnd
 
 -- From functions/internal/activity.sql
@@ -309,6 +387,16 @@ BEGIN
   RAISE USING ERRCODE = code, MESSAGE = reason;
 END $$;
 COMMENT ON FUNCTION fenceq.refuse IS 'Internal. Raises from inside an expression.';
+-- +goose StatementEnd
+
+-- From functions/internal/access.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_access_name(access text) RETURNS boolean LANGUAGE sql STABLE
+RETURN fenceq.check_that(
+  access IN ('producer', 'worker', 'monitor', 'reader', 'operator'),
+  format('access is %L; it must be producer, worker, monitor, reader or operator', left(access, 255)));
+COMMENT ON FUNCTION fenceq.check_access_name IS
+  'Internal. True, or raises unless there is such a kind of access.';
 -- +goose StatementEnd
 
 -- From functions/internal/arguments.sql
@@ -615,10 +703,11 @@ BEGIN
          array_agg(j.ctid) FILTER (WHERE j.lease_until IS NULL)
   INTO running, expired, jobs FROM fenceq.live_job j WHERE j.ctid = ANY (jobs);
   IF running IS NOT NULL THEN
+    PERFORM fenceq.tell_workers(running);
     jobs := jobs || fenceq.end_claims(running, 'cancelled', NULL);
   END IF;
   IF expired IS NOT NULL THEN
-    jobs := jobs || fenceq.end_claims(expired, 'expired', fenceq.expiry_error());
+    jobs := jobs || fenceq.end_expired_claims(expired);
   END IF;
   awaited := fenceq.move_to_history(jobs, 'cancelled', NULL, reason);
   RETURN fenceq.settle_dependents(awaited, budget);
@@ -650,14 +739,14 @@ COMMENT ON FUNCTION fenceq.cancelled_parent IS 'Internal. The job''s parent, if 
 
 -- From functions/internal/cancel.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.cancel_with_descendants(job_ids bigint[], jobs tid[]) RETURNS void
+CREATE OR REPLACE FUNCTION fenceq.cancel_descendants(job_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
   step CONSTANT int := 1000;
   descendants bigint[];
+  jobs tid[];
   affordable tid[];
 BEGIN
-  PERFORM fenceq.cancel_locked(jobs, NULL, 10000);
   descendants := ARRAY(
     WITH RECURSIVE family (id, is_root) AS (
       SELECT unnest(job_ids), true
@@ -675,8 +764,8 @@ BEGIN
     EXIT WHEN affordable <> jobs;
   END LOOP;
 END $$;
-COMMENT ON FUNCTION fenceq.cancel_with_descendants IS
-  'Internal. An operator''s cancel of locked jobs, given by id and by row.';
+COMMENT ON FUNCTION fenceq.cancel_descendants IS
+  'Internal. Waits for the first 10,000 descendants of jobs that an operator cancels, and cancels them.';
 -- +goose StatementEnd
 
 -- From functions/internal/cancel.sql
@@ -1559,6 +1648,49 @@ COMMENT ON FUNCTION fenceq.add_dependencies IS
   'Internal. Makes each of the new jobs wait for the job beside it in depends_on.';
 -- +goose StatementEnd
 
+-- From functions/internal/dependencies.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.shares_fate(job_id bigint, state text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  IF state = 'waiting' THEN
+    RETURN EXISTS (SELECT FROM fenceq.live_job j
+                   WHERE j.id = job_id AND j.blockers > 0 AND j.run_regardless IS NOT TRUE);
+  END IF;
+  RETURN (SELECT j.state = 'cancelled' AND j.started_at IS NULL AND j.last_error LIKE 'dependency %'
+                 AND NOT fenceq.was_done_since('cancel_job', j.id, j.finished_at)
+          FROM fenceq.ended_job j WHERE j.id = job_id) IS TRUE;
+END $$;
+COMMENT ON FUNCTION fenceq.shares_fate IS
+  'Internal. Whether the job is waiting for a dependency that could cancel it, or was cancelled by one.';
+-- +goose StatementEnd
+
+-- From functions/internal/dependencies.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.follow_dependents(root bigint, state text, OUT ids bigint[], OUT more boolean)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  budget int := 10000; -- rows of dependency
+  level bigint[] := ARRAY[root];
+BEGIN
+  ids := '{}';
+  WHILE level <> '{}' AND budget > 0 LOOP
+    level := ARRAY(
+      SELECT d.job_id FROM unnest(level) l, LATERAL (
+        SELECT d.job_id FROM fenceq.dependency d WHERE d.depends_on = l OFFSET 0) d
+      LIMIT budget);
+    budget := budget - greatest(cardinality(level), 10); -- a level has a cost of its own
+    level := ARRAY(SELECT n.id FROM (SELECT unnest(level) EXCEPT SELECT unnest(ids)) n (id)
+                   WHERE fenceq.shares_fate(n.id, state));
+    ids := ids || level;
+  END LOOP;
+  more := budget <= 0;
+END $$;
+COMMENT ON FUNCTION fenceq.follow_dependents IS
+  'Internal. The dependents of root for which shares_fate holds, then theirs, and so on.';
+-- +goose StatementEnd
+
 -- From functions/internal/dependents.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.settle_dependents(ended bigint[], budget int = 10000) RETURNS int
@@ -1801,6 +1933,36 @@ COMMENT ON FUNCTION fenceq.table_locks IS
 
 -- From functions/internal/doctor_database.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.queue_holders(queues text[], before timestamptz)
+RETURNS TABLE (queue text, pid int, blocker_pid int)
+LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN QUERY
+  WITH holder AS MATERIALIZED (
+    -- The advisory locks of set_queue_limits, and of a claim on a limited queue.
+    SELECT q AS queue, coalesce(l.pid, 0) AS pid
+    FROM pg_locks l JOIN unnest(queues) q ON l.objid = hashtext(q)::oid
+    WHERE l.locktype = 'advisory' AND l.classid IN (1717920769, 1717920771)
+      AND l.mode = 'ExclusiveLock' AND (l.granted OR l.classid = 1717920769)
+      AND l.database = (SELECT d.oid FROM pg_database d WHERE d.datname = current_database())
+    UNION
+    -- A claim on a limited queue also updates the queue's row.
+    SELECT s.name, coalesce(h.pid, 0)
+    FROM fenceq.queue_setting s, fenceq.row_holder(s.xmax) h
+    WHERE s.name = ANY (queues) AND s.limited AND h.held
+  )
+  SELECT h.queue, h.pid, fenceq.root_blocker(h.pid) FROM holder h
+  -- Where the start of its transaction is hidden, the wait of another backend stands in.
+  WHERE h.pid IN (SELECT a.pid FROM pg_stat_activity a WHERE a.xact_start <= before)
+     OR h.pid IN (SELECT unnest(pg_blocking_pids(w.pid)) FROM pg_locks w WHERE w.waitstart <= before)
+  ORDER BY h.queue LIMIT 20;
+END $$;
+COMMENT ON FUNCTION fenceq.queue_holders IS
+  'Internal. The transactions from before that time that keep claims from one of the queues.';
+-- +goose StatementEnd
+
+-- From functions/internal/doctor_database.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.read_only_cause() RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -1859,6 +2021,7 @@ BEGIN
 
   DELETE FROM fenceq.job_key k WHERE k.ctid = ANY (key_rows);
   DELETE FROM fenceq.past_claim c WHERE c.job_id = ANY (ids);
+  DELETE FROM fenceq.lost_lease l WHERE l.job_id = ANY (ids);
   DELETE FROM fenceq.delivery d WHERE d.job_id = ANY (ids);
   DELETE FROM fenceq.dependency d WHERE d.job_id = ANY (ids);
   DELETE FROM fenceq.job_tag t WHERE t.job_id = ANY (ids);
@@ -1919,6 +2082,71 @@ COMMENT ON FUNCTION fenceq.forget_key IS
   'Internal. Deletes what claims have noted of a concurrency key, if the queue has no live job of it.';
 -- +goose StatementEnd
 
+-- From functions/internal/error_patterns.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.error_head(error text) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN split_part(left(coalesce(error, ''), 200), E'\n', 1);
+COMMENT ON FUNCTION fenceq.error_head IS 'Internal. The part of an error that its pattern is made from.';
+-- +goose StatementEnd
+
+-- From functions/internal/error_patterns.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.error_pattern(head text) RETURNS text
+LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+BEGIN
+  -- Quoted text, also if its end was cut off.
+  head := regexp_replace(head COLLATE "C", '"[^"]*("|$)', '"#"', 'g');
+  -- A code names the cause, so join it to the word before it, which the next step then leaves alone.
+  head := regexp_replace(head COLLATE "C", '(HTTP|SQLSTATE|status|code|answered) (?=[0-9])', E'\\1\n', 'gi');
+  -- Each word with a digit or an @ in it.
+  head := regexp_replace(head COLLATE "C", '(^|[ (=:/#])[[:alnum:]_.+-]*[0-9@][[:alnum:]_.@+-]*', '\1#', 'g');
+  RETURN replace(head, E'\n', ' ');
+END $$;
+COMMENT ON FUNCTION fenceq.error_pattern IS
+  'Internal. The head of an error, with # for what tends to differ from job to job.';
+-- +goose StatementEnd
+
+-- From functions/internal/expiry.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.expiry_error(job_id bigint, started_at timestamptz) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  IF fenceq.was_done_since('expire_lease', job_id, started_at) THEN
+    RETURN 'the lease expired: an operator ended it';
+  END IF;
+  RETURN 'the lease expired: the worker died, stalled or was cut off';
+END $$;
+COMMENT ON FUNCTION fenceq.expiry_error IS
+  'Internal. The error text of an attempt whose lease ran out.';
+-- +goose StatementEnd
+
+-- From functions/internal/expiry.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.record_lost_leases(jobs tid[], taken_over boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  INSERT INTO fenceq.lost_lease (job_id, epoch, noticed_at, taken_over, queue)
+  SELECT j.id, j.epoch, clock_timestamp(), taken_over, j.queue
+  FROM fenceq.live_job j WHERE j.ctid = ANY (jobs) AND j.state = 'running';
+END $$;
+COMMENT ON FUNCTION fenceq.record_lost_leases IS
+  'Internal. Notes for queue_activity what becomes of those of the locked jobs that are running.';
+-- +goose StatementEnd
+
+-- From functions/internal/expiry.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.end_expired_claims(jobs tid[]) RETURNS tid[]
+LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM fenceq.record_lost_leases(jobs, false);
+  RETURN fenceq.end_claims(jobs, 'expired', NULL);
+END $$;
+COMMENT ON FUNCTION fenceq.end_expired_claims IS
+  'Internal. end_claims for expired jobs that nobody will take over.';
+-- +goose StatementEnd
+
 -- From functions/internal/expiry.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.return_expired(queue text) RETURNS void
@@ -1946,7 +2174,7 @@ DECLARE
   in_doubt tid[];
   awaited bigint[];
 BEGIN
-  jobs := fenceq.end_claims(affordable, 'expired', fenceq.expiry_error());
+  jobs := fenceq.end_expired_claims(affordable);
   SELECT array_agg(c.job) FILTER (WHERE c.in_doubt), array_agg(c.job) FILTER (WHERE NOT c.in_doubt)
   INTO in_doubt, jobs
   FROM (SELECT j.ctid AS job,
@@ -2253,6 +2481,8 @@ CREATE OR REPLACE FUNCTION fenceq.move_schedule(
 RETURNS text
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
+DECLARE
+  added record;
 BEGIN
   -- This tick fired early, while the clock was ahead, and the schedule has since been repaired.
   IF schedule.cron IS NOT NULL AND tick = schedule.last_tick THEN
@@ -2260,13 +2490,15 @@ BEGIN
   END IF;
 
   IF tick IS NOT NULL THEN
-    schedule.last_job_id := fenceq.add_scheduled_job(schedule, tick,
-                                                     fenceq.scheduler_access(schedule.queue));
+    added := fenceq.add_scheduled_job(schedule, tick, fenceq.scheduler_access(schedule.queue));
+    schedule.last_job_id := added.job_id;
+    schedule.skipped_ticks := CASE WHEN added.duplicate THEN schedule.skipped_ticks + 1 ELSE 0 END;
     schedule.last_tick := tick;
   END IF;
   UPDATE fenceq.timetable s
   SET next_tick = next_tick, due_at = next_tick, revision = fenceq.next_revision(s.revision),
-      last_tick = schedule.last_tick, last_job_id = schedule.last_job_id
+      last_tick = schedule.last_tick, last_job_id = schedule.last_job_id,
+      skipped_ticks = schedule.skipped_ticks
   WHERE s.name = schedule.name;
   RETURN CASE WHEN tick IS NULL THEN 'planned' ELSE 'fired' END;
 END $$;
@@ -2544,7 +2776,8 @@ LANGUAGE plpgsql AS $$
 BEGIN
   INSERT INTO fenceq.past_claim (
     job_id, epoch, started_at, attempt, queue, owner, outcome, error, ended_at)
-  SELECT j.id, j.epoch, j.started_at, j.attempt, j.queue, j.owner, outcome, error,
+  SELECT j.id, j.epoch, j.started_at, j.attempt, j.queue, j.owner, outcome,
+         CASE WHEN outcome = 'expired' THEN fenceq.expiry_error(j.id, j.started_at) ELSE error END,
          CASE WHEN outcome = 'expired' THEN j.lease_until ELSE clock_timestamp() END
   FROM fenceq.live_job j WHERE j.ctid = ANY (jobs) AND j.state = 'running';
 END $$;
@@ -2965,6 +3198,33 @@ END $$;
 COMMENT ON FUNCTION fenceq.publish IS
   'For migrations, which only the role that owns the tables may run. Opens the named functions and '
   'views to those kinds of access, and pins the functions'' plans.';
+-- +goose StatementEnd
+
+-- From functions/internal/activity.sql
+COMMENT ON COLUMN fenceq.job_event.outcome IS NULL;
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.job_event AS
+SELECT 'fenceq.ended_job'::regclass AS source, ctid::tid AS place, queue, finished_at AS at,
+       'done'::text AS outcome
+FROM fenceq.ended_job
+WHERE state = 'done'
+UNION ALL
+SELECT 'fenceq.past_claim'::regclass, ctid::tid, queue, ended_at,
+       -- An expired claim counts when it is noticed. Only those of schema 18 count at their deadline.
+       CASE WHEN outcome <> 'expired' THEN outcome
+            WHEN (SELECT true FROM fenceq.lost_lease l WHERE l.job_id = c.job_id AND l.epoch = c.epoch)
+                 IS NULL THEN outcome END
+FROM fenceq.past_claim c
+UNION ALL
+SELECT 'fenceq.lost_lease'::regclass, ctid::tid, queue, noticed_at,
+       CASE WHEN taken_over THEN 'expired' ELSE 'failed' END
+FROM fenceq.lost_lease;
+COMMENT ON VIEW fenceq.job_event IS 'Private. What queue_activity counts.';
+COMMENT ON COLUMN fenceq.job_event.source IS 'The table that records it.';
+COMMENT ON COLUMN fenceq.job_event.place IS 'Its row in that table.';
+COMMENT ON COLUMN fenceq.job_event.at IS 'When it happened.';
+COMMENT ON COLUMN fenceq.job_event.outcome IS 'done, failed, or expired for a takeover. Others are not counted.';
+SELECT fenceq.copy_comments('fenceq.job_event', 'fenceq.past_claim');
 -- +goose StatementEnd
 
 -- From functions/internal/dependents.sql
@@ -3489,21 +3749,46 @@ COMMENT ON FUNCTION fenceq.lock_jobs IS
 
 -- From functions/internal/operators.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.lock_job(job_id bigint, OUT job tid, OUT state text, OUT waiting_step text)
+CREATE OR REPLACE FUNCTION fenceq.check_revision(job_id bigint, revision text) RETURNS void
 LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+  job record;
 BEGIN
-  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL');
-  job := (fenceq.lock_jobs(ARRAY[job_id]))[1];
-  SELECT j.state, j.waiting_step INTO state, waiting_step FROM fenceq.live_job j WHERE j.ctid = job;
+  IF revision IS NULL THEN
+    RETURN;
+  END IF;
+  SELECT j.state, j.revision INTO job FROM fenceq.jobs j WHERE j.id = job_id;
+  IF job.revision <> revision COLLATE "C" THEN
+    RAISE SQLSTATE 'QF005' USING
+      MESSAGE = format('job %s has moved on since that revision, and is %s now', job_id, job.state),
+      HINT = 'Read the job again, and decide anew.';
+  END IF;
 END $$;
-COMMENT ON FUNCTION fenceq.lock_job IS
-  'Internal. lock_jobs for one job. All NULL if it has ended or is unknown.';
+COMMENT ON FUNCTION fenceq.check_revision IS
+  'Internal. The fence of operators: raises QF005 if a revision is given and the job has another. '
+  'The answer lasts only while the job is locked.';
 -- +goose StatementEnd
 
 -- From functions/internal/operators.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.revive_job(job_id bigint, keep_checkpoint boolean) RETURNS boolean
+CREATE OR REPLACE FUNCTION fenceq.lock_job(
+  job_id bigint, revision text, OUT job tid, OUT state text, OUT waiting_step text)
 LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL');
+  job := (fenceq.lock_jobs(ARRAY[job_id]))[1];
+  PERFORM fenceq.check_revision(job_id, revision);
+  SELECT j.state, j.waiting_step INTO state, waiting_step FROM fenceq.live_job j WHERE j.ctid = job;
+END $$;
+COMMENT ON FUNCTION fenceq.lock_job IS
+  'Internal. lock_jobs and check_revision for one job. All NULL if it has ended or is unknown.';
+-- +goose StatementEnd
+
+-- From functions/internal/operators.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.revive_job(job_id bigint, keep_checkpoint boolean, revision text)
+RETURNS boolean LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
   job record;
@@ -3538,6 +3823,7 @@ BEGIN
     RETURN false;
   END IF;
 
+  PERFORM fenceq.check_revision(job_id, revision);
   PERFORM fenceq.move_from_history(job_id, keep_checkpoint);
   -- It waits again, for the dependencies that have not been pruned.
   DELETE FROM fenceq.dependency d WHERE d.job_id = job_id;
@@ -3948,7 +4234,7 @@ BEGIN
   END IF;
   jobs := fenceq.within_bytes(scan.picked[:room]);
   IF scan.met_expired THEN
-    PERFORM fenceq.record_claims(jobs, 'expired', fenceq.expiry_error());
+    PERFORM fenceq.record_claims(jobs, 'expired', NULL), fenceq.record_lost_leases(jobs, true);
   END IF;
   RETURN jobs;
 END $$;
@@ -4492,6 +4778,20 @@ COMMENT ON FUNCTION fenceq.next_tick_is_late IS
 
 -- From functions/internal/schedules.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.schedule_settings(name text) RETURNS text
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN (SELECT (s.cron, s.time_zone, s.every, s.queue, s.kind, s.args, s.metadata, s.priority,
+                  s.max_attempts, s.unique_key, s.unique_while, s.concurrency_key, s.error)::text
+          FROM fenceq.timetable s WHERE s.name = name FOR UPDATE);
+END $$;
+COMMENT ON FUNCTION fenceq.schedule_settings IS
+  'Internal. Locks the schedule, and returns all that set_schedule can change of it, for comparing.';
+-- +goose StatementEnd
+
+-- From functions/internal/schedules.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.scheduler_access(queue text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -4807,6 +5107,7 @@ LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
   clock timestamptz := clock_timestamp();
+  before text := fenceq.schedule_settings(name);
 BEGIN
   -- Add the row if there is none. This loops because another call may add or delete it meanwhile.
   WHILE NOT fenceq.lock_schedule(name) LOOP
@@ -4835,6 +5136,12 @@ BEGIN
       unique_while = job.unique_while, concurrency_key = job.concurrency_key,
       revision = fenceq.next_revision(s.revision)
   WHERE s.name = name;
+
+  -- Workers set their schedules at every start, which is worth no record.
+  IF before IS DISTINCT FROM fenceq.schedule_settings(name) THEN
+    PERFORM fenceq.record_schedule_action('set_schedule', name, jsonb_build_object(
+      'kind', job.kind, 'cron', cron, 'time_zone', time_zone, 'every', every));
+  END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.store_schedule IS
   'Internal. Creates or replaces a schedule from arguments that set_schedule has checked.';
@@ -4842,8 +5149,8 @@ COMMENT ON FUNCTION fenceq.store_schedule IS
 
 -- From functions/internal/schedules.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.add_scheduled_job(schedule fenceq.timetable, tick timestamptz, access text)
-RETURNS bigint
+CREATE OR REPLACE FUNCTION fenceq.add_scheduled_job(
+  schedule fenceq.timetable, tick timestamptz, access text, OUT job_id bigint, OUT duplicate boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
   job fenceq.new_job;
@@ -4857,7 +5164,8 @@ BEGIN
   job.unique_key := schedule.unique_key;
   job.unique_while := schedule.unique_while;
   job.concurrency_key := schedule.concurrency_key;
-  RETURN (fenceq.insert_jobs(ARRAY[job], access)).holders[1];
+  SELECT i.holders[1], i.holders[1] <> i.job_ids[1] INTO job_id, duplicate
+  FROM fenceq.insert_jobs(ARRAY[job], access) i;
 END $$;
 COMMENT ON FUNCTION fenceq.add_scheduled_job IS
   'Internal. Adds the job of one tick. Returns its id, or that of the job that holds its unique '
@@ -5210,7 +5518,8 @@ BEGIN
     UPDATE fenceq.live_job j
     SET state = 'pending', outcome = outcome, owner = NULL, lease_until = NULL,
         hidden_until = NULL, parked = NULL, attempt = j.attempt - refund,
-        last_error = coalesce(error, j.last_error),
+        last_error = CASE WHEN outcome = 'expired' THEN fenceq.expiry_error(j.id, j.started_at)
+                          ELSE coalesce(error, j.last_error) END,
         run_at = coalesce(clock_timestamp() + delay, j.run_at)
     WHERE j.ctid = ANY (jobs) RETURNING j.ctid, j.queue)
   SELECT array_agg(e.ctid), array_agg(DISTINCT e.queue) INTO jobs, queues FROM ended e;
@@ -5398,6 +5707,24 @@ END $$;
 COMMENT ON FUNCTION fenceq.move_to_history IS
   'Internal. Moves jobs to ended_job, with results from an object keyed by id. Returns the ids of '
   'those that others depend on, or NULL. A job that is still running is finished by its claim.';
+-- +goose StatementEnd
+
+-- From functions/internal/states.sql
+-- +goose StatementBegin
+-- failed -> cancelled
+CREATE OR REPLACE FUNCTION fenceq.cancel_failed(job tid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  job_ids bigint[];
+  parents bigint[];
+BEGIN
+  UPDATE fenceq.ended_job j SET state = 'cancelled', finished_at = clock_timestamp()
+  WHERE j.ctid = job RETURNING ARRAY[j.id] INTO job_ids;
+  parents := ARRAY(SELECT c.parent_id FROM fenceq.child_job c WHERE c.job_id = job_ids[1]);
+  PERFORM fenceq.count_children(parents, 'failed', -1), fenceq.count_children(parents, 'cancelled', 1);
+  PERFORM fenceq.doom_children(job_ids);
+END $$;
+COMMENT ON FUNCTION fenceq.cancel_failed IS 'Internal. Makes a failed job a cancelled one.';
 -- +goose StatementEnd
 
 -- From functions/internal/states.sql
@@ -6163,6 +6490,13 @@ COMMENT ON FUNCTION fenceq.set_wakeup IS
 
 -- From functions/internal/waking.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.may_notify() RETURNS boolean LANGUAGE sql STABLE
+RETURN nullif(current_setting('fenceq.notify', true), '')::boolean IS NOT FALSE;
+COMMENT ON FUNCTION fenceq.may_notify IS 'Internal. False if the setting fenceq.notify is off.';
+-- +goose StatementEnd
+
+-- From functions/internal/waking.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.wake(queue text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -6170,7 +6504,7 @@ DECLARE
   -- a silent transaction is still open.
   announced boolean := pg_try_advisory_xact_lock_shared(1717920770, hashtext(queue) & 63);
 BEGIN
-  IF NOT nullif(current_setting('fenceq.notify', true), '')::boolean THEN
+  IF NOT fenceq.may_notify() THEN
     RETURN;
   END IF;
   -- An older snapshot may miss a worker's wish, so above READ COMMITTED we always notify.
@@ -6184,6 +6518,19 @@ END $$;
 COMMENT ON FUNCTION fenceq.wake IS
   'Internal. Tells waiting workers, at commit, that the queue may have a job for them, unless '
   'fenceq.notify is off.';
+-- +goose StatementEnd
+
+-- From functions/internal/waking.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.tell_workers(jobs tid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM pg_notify('fenceq_revoked', j.id::text) FROM fenceq.live_job j
+  WHERE j.ctid = ANY (jobs) AND fenceq.may_notify();
+END $$;
+COMMENT ON FUNCTION fenceq.tell_workers IS
+  'Internal. Announces, at commit, that these running jobs are taken from their workers. It is a '
+  'hint: a worker that hears it renews at once, and goes by that verdict.';
 -- +goose StatementEnd
 
 -- From functions/internal/waking.sql
@@ -6356,6 +6703,84 @@ COMMENT ON FUNCTION fenceq.check_watched_keys IS
   'uses that. Stops watching the other idle keys, until their first jobs end.';
 -- +goose StatementEnd
 
+-- From functions/internal/workers.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.known_worker AS
+SELECT w.worker, w.instance, w.role, w.queues, w.kinds, w.version, w.running, w.concurrency,
+       w.started_at, w.seen_at,
+       (CASE WHEN w.stopped THEN 'stopped'
+             WHEN w.seen_at > statement_timestamp() - interval '30 s' THEN 'live'
+             ELSE 'silent' END)::text AS state
+FROM fenceq.worker_report w
+WHERE w.seen_at > statement_timestamp() - interval '1 hour';
+COMMENT ON VIEW fenceq.known_worker IS 'Private. The reports of the last hour.';
+COMMENT ON COLUMN fenceq.known_worker.state IS
+  'live, silent after 30 seconds without a report, or stopped if it has said so.';
+SELECT fenceq.copy_comments('fenceq.known_worker', 'fenceq.worker_report');
+-- +goose StatementEnd
+
+-- From functions/internal/workers.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.unreported_worker(queue text, kind text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN (
+    WITH recent AS MATERIALIZED (
+      (SELECT j.kind, j.owner FROM fenceq.ended_job j
+       WHERE j.queue = queue AND j.state = 'done'
+         AND j.finished_at > statement_timestamp() - interval '5 min'
+       ORDER BY j.finished_at DESC LIMIT 1000)
+      UNION
+      (SELECT j.kind, j.owner FROM fenceq.live_job j
+       WHERE j.queue = queue AND j.hidden_until > statement_timestamp() AND j.hidden_until < 'infinity'
+       ORDER BY j.hidden_until LIMIT 1000))
+    SELECT min(r.owner) FROM recent r
+    WHERE r.kind = kind AND (SELECT true FROM fenceq.worker_report w WHERE w.worker = r.owner LIMIT 1) IS NULL);
+END $$;
+COMMENT ON FUNCTION fenceq.unreported_worker IS
+  'Internal. A worker that does not report, and has lately finished or renewed a job of that kind.';
+-- +goose StatementEnd
+
+-- From functions/internal/workers.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.explain_workers(queue text, kind text, OUT lacking boolean, OUT detail text)
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+DECLARE
+  reports record;
+  unreported text;
+BEGIN
+  SELECT count(*) AS known,
+         count(*) FILTER (WHERE w.fits AND w.state = 'live') AS live,
+         count(*) FILTER (WHERE w.fits AND w.state = 'live' AND w.running >= w.concurrency) AS busy,
+         max(w.seen_at) FILTER (WHERE w.fits) AS seen_at
+  INTO reports
+  FROM (SELECT k.*, queue = ANY (k.queues) AND (k.kinds IS NULL OR kind = ANY (k.kinds)) AS fits
+        FROM fenceq.known_worker k) w;
+
+  lacking := false;
+  IF reports.live > 0 THEN
+    detail := format('live workers for this kind: %s, with no free slot: %s', reports.live, reports.busy);
+    RETURN;
+  END IF;
+  unreported := fenceq.unreported_worker(queue, kind);
+  IF unreported IS NOT NULL THEN
+    detail := format('worker %s has run this kind lately, but does not report', unreported);
+  ELSIF reports.known = 0 THEN
+    detail := 'no worker reports at all, so perhaps none is running';
+  ELSE
+    lacking := true;
+    detail := 'no live worker handles this kind in this queue, unless it is one that does not report'
+      || coalesce('; the last was seen '
+                  || date_trunc('second', statement_timestamp() - reports.seen_at) || ' ago', '');
+  END IF;
+END $$;
+COMMENT ON FUNCTION fenceq.explain_workers IS
+  'Internal. Who could claim a job of that queue and kind, in words. lacking is true if workers do '
+  'report, and there is no sign of one that could.';
+-- +goose StatementEnd
+
 -- From functions/public/access.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.grant_access(grantee regrole, access text, queues text[] = NULL)
@@ -6394,6 +6819,61 @@ END $$;
 COMMENT ON FUNCTION fenceq.revoke_access IS
   'Takes one kind of access from a role, and leaves its others. For the owner alone.';
 SELECT fenceq.publish('{}', 'revoke_access');
+-- +goose StatementEnd
+
+-- From functions/public/access.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.has_access(access text, queue text) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  allowed text[];
+BEGIN
+  PERFORM fenceq.check_access_name(access), fenceq.check_name('queue', queue);
+  allowed := fenceq.allowed_queues(access COLLATE "C");
+  RETURN allowed IS NULL OR queue COLLATE "C" = ANY (allowed);
+END $$;
+COMMENT ON FUNCTION fenceq.has_access IS 'Whether the caller has that kind of access to the queue.';
+SELECT fenceq.publish('{producer,worker,monitor,reader,operator}', 'has_access');
+-- +goose StatementEnd
+
+-- From functions/public/actions.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.operator_actions AS
+SELECT a.at, a.role, a.actor, a.action, a.job_id, a.queue, a.schedule, a.detail
+FROM fenceq.action_record a
+WHERE (SELECT sees_all FROM fenceq.caller_sight)
+   OR a.queue = ANY ((SELECT sees FROM fenceq.caller_sight)::text[]);
+COMMENT ON VIEW fenceq.operator_actions IS
+  'What operators have changed in the caller''s queues, for as long as the longest retention of '
+  'each queue. It holds no payload.';
+SELECT fenceq.copy_comments('fenceq.operator_actions', 'fenceq.action_record');
+SELECT fenceq.publish('{monitor,reader,operator}', 'operator_actions');
+-- +goose StatementEnd
+
+-- From functions/public/activity.sql
+COMMENT ON COLUMN fenceq.activity_row.failed IS NULL;
+COMMENT ON COLUMN fenceq.activity_row.takeovers IS NULL;
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.activity_row AS
+SELECT ''::text AS queue,
+       now()::timestamptz AS bucket_start,
+       0::bigint AS done,
+       0::bigint AS failed,
+       0::bigint AS takeovers,
+       false::boolean AS estimated
+WHERE false;
+COMMENT ON VIEW fenceq.activity_row IS
+  'Always empty. Names the columns that queue_activity returns.';
+COMMENT ON COLUMN fenceq.activity_row.queue IS 'The queue.';
+COMMENT ON COLUMN fenceq.activity_row.bucket_start IS
+  'When the bucket begins. The last one is still filling.';
+COMMENT ON COLUMN fenceq.activity_row.done IS 'Jobs that ended as done.';
+COMMENT ON COLUMN fenceq.activity_row.failed IS
+  'Attempts that reported a failure, retried or not, or whose lease ran out with no takeover to follow.';
+COMMENT ON COLUMN fenceq.activity_row.takeovers IS
+  'Claims that took over a job whose lease had run out.';
+COMMENT ON COLUMN fenceq.activity_row.estimated IS
+  'True if there were too many to count, so that the figures come from a sample.';
 -- +goose StatementEnd
 
 -- From functions/internal/activity.sql
@@ -6489,7 +6969,7 @@ COMMENT ON FUNCTION fenceq.sample_events IS
 -- From functions/public/activity.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.queue_activity(
-  bucket interval = '1 min', buckets int = 60, queue text = NULL)
+  bucket interval = '1 min', buckets int = 60, queue text = NULL, until timestamptz = NULL)
 RETURNS SETOF fenceq.activity_row
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -6502,19 +6982,21 @@ BEGIN
   PERFORM fenceq.check_that(bucket BETWEEN '1 s' AND '31 days',
                             'bucket must be from 1 second to 31 days');
   PERFORM fenceq.check_that(buckets BETWEEN 1 AND 1000, 'buckets must be from 1 to 1000');
+  PERFORM fenceq.check_time('until', until);
 
   IF queues IS NULL THEN
     queues := fenceq.queues_with_history();
   ELSE
     queues := ARRAY(SELECT DISTINCT unnest(queues)); -- two kinds of access may name one queue
   END IF;
-  since := date_bin(bucket, statement_timestamp(), to_timestamp(0)) - bucket * (buckets - 1);
+  until := coalesce(until, date_bin(bucket, statement_timestamp(), to_timestamp(0)) + bucket);
+  since := until - bucket * buckets;
 
   RETURN QUERY
   WITH counts AS (
-    SELECT * FROM fenceq.count_events('fenceq.ended_job', queues, since, bucket, buckets)
-    UNION ALL
-    SELECT * FROM fenceq.count_events('fenceq.past_claim', queues, since, bucket, buckets)
+    SELECT e.*
+    FROM unnest('{fenceq.ended_job,fenceq.past_claim,fenceq.lost_lease}'::regclass[]) source,
+         fenceq.count_events(source, queues, since, bucket, buckets) e
   )
   SELECT c.queue, c.bucket_start,
          sum(c.done)::bigint, sum(c.failed)::bigint, sum(c.takeovers)::bigint, bool_or(c.estimated)
@@ -6524,7 +7006,8 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.queue_activity IS
   'Jobs done, failed attempts and takeovers in each of the latest buckets of time, by queue and '
-  'oldest first. A queue with no activity in any of them is left out. Pruned jobs are not counted.';
+  'oldest first. A queue with no activity in any of them is left out. Pruned jobs are not counted. '
+  'The last bucket ends at until, or by default at the next round time.';
 SELECT fenceq.publish('{monitor,reader,operator}', 'queue_activity');
 -- +goose StatementEnd
 
@@ -6690,7 +7173,8 @@ BEGIN
       waiting_step = NULL,
       -- Limits count the hidden leases. Elsewhere no indexed column changes: a HOT update.
       hidden_until = CASE WHEN q.limited THEN deadline END,
-      last_error = CASE WHEN j.state = 'running' THEN fenceq.expiry_error() ELSE j.last_error END
+      last_error = CASE WHEN j.state = 'running' THEN fenceq.expiry_error(j.id, j.started_at)
+                        ELSE j.last_error END
   -- A deadline may have passed since the job was picked. Its notice will end the job.
   WHERE j.ctid = ANY (jobs) AND NOT fenceq.is_late(j, clock)
   RETURNING j.id, j.epoch, j.queue COLLATE "default", j.kind COLLATE "default", j.args,
@@ -6773,6 +7257,112 @@ COMMENT ON FUNCTION fenceq.claim_job IS
 SELECT fenceq.publish('{worker}', 'claim_job');
 -- +goose StatementEnd
 
+-- From functions/public/dead_letters.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.dead_letter_row AS
+SELECT ''::text AS queue,
+       ''::text AS kind,
+       NULL::text AS error_pattern,
+       0::bigint AS jobs,
+       now()::timestamptz AS first_at,
+       now()::timestamptz AS last_at,
+       false::boolean AS more
+WHERE false;
+COMMENT ON VIEW fenceq.dead_letter_row IS
+  'Always empty. Names the columns that group_dead_letters returns.';
+COMMENT ON COLUMN fenceq.dead_letter_row.queue IS 'The queue.';
+COMMENT ON COLUMN fenceq.dead_letter_row.kind IS 'The kind.';
+COMMENT ON COLUMN fenceq.dead_letter_row.error_pattern IS
+  'The first line of the error, with # for numbers, ids, addresses and quoted text. Pass it to '
+  'find_jobs. For a monitor it is NULL.';
+COMMENT ON COLUMN fenceq.dead_letter_row.jobs IS 'How many jobs failed in that way.';
+COMMENT ON COLUMN fenceq.dead_letter_row.first_at IS 'When the first of those failed.';
+COMMENT ON COLUMN fenceq.dead_letter_row.last_at IS 'When the last did.';
+COMMENT ON COLUMN fenceq.dead_letter_row.more IS
+  'True if the queue has older dead letters, which were not read.';
+-- +goose StatementEnd
+
+-- From functions/public/dead_letters.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.group_dead_letters(queue text = NULL) RETURNS SETOF fenceq.dead_letter_row
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  budget CONSTANT int := 10000;
+  seen text[] := fenceq.seen_queues(queue);
+  queues text[] := ARRAY(SELECT g.queue FROM fenceq.history_group g
+                         WHERE g.state = 'failed' AND (seen IS NULL OR g.queue = ANY (seen)));
+  -- Each queue may have the whole budget, unless that many would fill it together.
+  crowded int := (SELECT count(*) FROM unnest(queues) q, LATERAL (
+    SELECT FROM fenceq.ended_job j WHERE j.queue = q AND j.state = 'failed'
+    ORDER BY j.finished_at DESC OFFSET budget / greatest(cardinality(queues), 1) LIMIT 1) beyond);
+  share int := greatest(budget / greatest(crowded, 1), 1);
+BEGIN
+  RETURN QUERY
+  WITH alike AS MATERIALIZED (
+    SELECT q AS queue, newest.kind, newest.error, count(*) AS jobs,
+           min(newest.finished_at) AS first_at, max(newest.finished_at) AS last_at
+    FROM fenceq.caller_sight s, unnest(queues) q, LATERAL (
+      SELECT j.kind, j.finished_at,
+             CASE WHEN s.reads_all OR q = ANY (s.reads)
+                  THEN fenceq.error_head(j.last_error) END AS error
+      FROM fenceq.ended_job j WHERE j.queue = q AND j.state = 'failed'
+      ORDER BY j.finished_at DESC LIMIT share) newest
+    GROUP BY 1, 2, 3
+  ), cut AS MATERIALIZED (
+    SELECT q AS queue FROM unnest(queues) q, LATERAL (
+      SELECT FROM fenceq.ended_job j WHERE j.queue = q AND j.state = 'failed'
+      ORDER BY j.finished_at DESC OFFSET share LIMIT 1) older)
+  SELECT a.queue COLLATE "default", a.kind COLLATE "default",
+         fenceq.error_pattern(a.error) COLLATE "default", sum(a.jobs)::bigint,
+         min(a.first_at), max(a.last_at), bool_or(a.queue IN (SELECT c.queue FROM cut c))
+  FROM alike a
+  GROUP BY 1, 2, 3
+  ORDER BY 4 DESC, 6 DESC;
+END $$;
+COMMENT ON FUNCTION fenceq.group_dead_letters IS
+  'The failed jobs by queue, kind and error, the largest group first. It reads about the newest 10,000.';
+SELECT fenceq.publish('{monitor,reader,operator}', 'group_dead_letters');
+-- +goose StatementEnd
+
+-- From functions/public/dead_letters.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.dismiss_job(job_id bigint, revision text = NULL) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  job record;
+BEGIN
+  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL'),
+          fenceq.check_job_access('operator', job_id);
+  SELECT j.ctid, j.queue, j.state INTO job FROM fenceq.ended_job j WHERE j.id = job_id FOR UPDATE;
+  PERFORM fenceq.check_revision(job_id, revision);
+  IF job.state IS DISTINCT FROM 'failed' THEN
+    RETURN false;
+  END IF;
+  PERFORM fenceq.check_access('operator', job.queue);
+  PERFORM fenceq.cancel_failed(job.ctid);
+  PERFORM fenceq.cancel_descendants(ARRAY[job_id]);
+  PERFORM fenceq.record_action('dismiss_job', job.queue, job_id);
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.dismiss_job IS
+  'Cancels a failed job and its descendants, so that it is a dead letter no more. It keeps its '
+  'error, and can still be retried. False if it is not failed.';
+SELECT fenceq.publish('{operator}', 'dismiss_job');
+-- +goose StatementEnd
+
+-- From functions/public/deliveries.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.delivery_row AS
+SELECT ''::text AS idempotency_key, false::boolean AS uncertain WHERE false;
+COMMENT ON VIEW fenceq.delivery_row IS
+  'Always empty. Names the columns that begin_delivery and get_delivery return.';
+COMMENT ON COLUMN fenceq.delivery_row.idempotency_key IS
+  'Unique to the job among all databases, and the same for every attempt, manual retry and '
+  'restore.';
+COMMENT ON COLUMN fenceq.delivery_row.uncertain IS 'True if an earlier attempt may have arrived.';
+-- +goose StatementEnd
+
 -- From functions/public/deliveries.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.begin_delivery(job_id bigint, epoch bigint)
@@ -6818,17 +7408,19 @@ SELECT fenceq.publish('{worker}', 'hold_delivery');
 
 -- From functions/public/deliveries.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.resolve_delivery(job_id bigint, delivered boolean) RETURNS boolean
+CREATE OR REPLACE FUNCTION fenceq.resolve_delivery(job_id bigint, delivered boolean, revision text = NULL)
+RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
   live record;
 BEGIN
   PERFORM fenceq.check_that(delivered IS NOT NULL, 'delivered must be true or false');
-  live := fenceq.lock_job(job_id);
+  live := fenceq.lock_job(job_id, revision);
   IF live.state IS DISTINCT FROM 'uncertain' THEN
     RETURN false;
   END IF;
+  PERFORM fenceq.record_job_action('resolve_delivery', job_id, jsonb_build_object('delivered', delivered));
   DELETE FROM fenceq.delivery d WHERE d.job_id = job_id;
   IF delivered THEN
     PERFORM fenceq.end_jobs(ARRAY[live.job], 'done');
@@ -6841,6 +7433,25 @@ COMMENT ON FUNCTION fenceq.resolve_delivery IS
   'Ends an uncertain job''s doubt: it is done if delivered, else it is sent again under the same '
   'key, with at least one attempt left. False if the job is not uncertain.';
 SELECT fenceq.publish('{operator}', 'resolve_delivery');
+-- +goose StatementEnd
+
+-- From functions/public/deliveries.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.get_delivery(job_id bigint) RETURNS SETOF fenceq.delivery_row
+LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+  RETURN QUERY
+  SELECT fenceq.derive_key(j.id, j.created_at, NULL),
+         j.state <> 'done' AND (d.in_doubt OR d.open_epoch IS NOT NULL OR j.state = 'uncertain')
+  FROM fenceq.get_job(job_id) j LEFT JOIN fenceq.delivery d ON d.job_id = job_id
+  WHERE (d.job_id IS NOT NULL OR j.state = 'uncertain')
+    AND j.args IS NOT NULL; -- the key is payload, like args
+END $$;
+COMMENT ON FUNCTION fenceq.get_delivery IS
+  'The key to search for at the receiver. No row unless the job has begun a delivery since it was '
+  'last resolved, and none for a monitor.';
+SELECT fenceq.publish('{monitor,reader,operator}', 'get_delivery');
 -- +goose StatementEnd
 
 -- From functions/public/dependencies.sql
@@ -6860,6 +7471,44 @@ COMMENT ON FUNCTION fenceq.dependency_results IS
   'The state and result of each job that this one depends on, by id. None of them is pruned before '
   'this job has ended.';
 SELECT fenceq.publish('{worker}', 'dependency_results');
+-- +goose StatementEnd
+
+-- From functions/public/dependencies.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.dependents_row AS
+SELECT 0::bigint AS waiting, '{}'::bigint[] AS cancelled_ids, false::boolean AS more WHERE false;
+COMMENT ON VIEW fenceq.dependents_row IS 'Always empty. Names the columns that get_dependents returns.';
+COMMENT ON COLUMN fenceq.dependents_row.waiting IS 'How many jobs would be cancelled if this one were.';
+COMMENT ON COLUMN fenceq.dependents_row.cancelled_ids IS
+  'The jobs that an earlier end of this one cancelled, in the order in which to retry them.';
+COMMENT ON COLUMN fenceq.dependents_row.more IS 'True if it stopped after 10,000 dependencies.';
+-- +goose StatementEnd
+
+-- From functions/public/dependencies.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.get_dependents(job_id bigint) RETURNS SETOF fenceq.dependents_row
+LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  seen text[] := fenceq.seen_queues(NULL);
+  waiting record;
+  cancelled record;
+BEGIN
+  PERFORM fenceq.get_job(job_id); -- raises unless the caller may see the job
+  IF NOT FOUND THEN
+    RETURN;
+  END IF;
+  waiting := fenceq.follow_dependents(job_id, 'waiting');
+  cancelled := fenceq.follow_dependents(job_id, 'cancelled');
+  RETURN NEXT (
+    cardinality(waiting.ids)::bigint,
+    ARRAY(SELECT c FROM unnest(cancelled.ids) c
+          WHERE seen IS NULL OR (SELECT j.queue FROM fenceq.ended_job j WHERE j.id = c) = ANY (seen)
+          ORDER BY c),
+    waiting.more OR cancelled.more);
+END $$;
+COMMENT ON FUNCTION fenceq.get_dependents IS
+  'The jobs that share this one''s fate through depends_on, directly or not. No row if it is unknown.';
+SELECT fenceq.publish('{monitor,reader,operator}', 'get_dependents');
 -- +goose StatementEnd
 
 -- From functions/public/doctor.sql
@@ -7002,7 +7651,8 @@ BEGIN
       f.advice := 'If the pause has served its purpose, end it with fenceq resume.';
     ELSE
       f.finding := 'unclaimed';
-      f.detail := format('Nobody is claiming %s.', backlog);
+      f.detail := format('Nobody is claiming %s. From the workers'' reports: %s.',
+                         backlog, (fenceq.explain_workers(stalled.queue, stalled.kind)).detail);
       f.advice :=
         'Start a worker for that queue and kind, and check their spelling and its access.';
     END IF;
@@ -7080,32 +7730,14 @@ RETURNS SETOF fenceq.finding_row
 LANGUAGE plpgsql AS $$
 BEGIN
   RETURN QUERY
-  WITH holder AS MATERIALIZED (
-    -- The advisory locks of set_queue_limits, and of a claim on a limited queue.
-    SELECT q AS queue, coalesce(l.pid, 0) AS pid
-    FROM pg_locks l JOIN unnest(queues) q ON l.objid = hashtext(q)::oid
-    WHERE l.locktype = 'advisory' AND l.classid IN (1717920769, 1717920771)
-      AND l.mode = 'ExclusiveLock' AND (l.granted OR l.classid = 1717920769)
-      AND l.database = (SELECT d.oid FROM pg_database d WHERE d.datname = current_database())
-    UNION
-    -- A claim on a limited queue also updates the queue's row.
-    SELECT s.name, coalesce(h.pid, 0)
-    FROM fenceq.queue_setting s, fenceq.row_holder(s.xmax) h
-    WHERE s.name = ANY (queues) AND s.limited AND h.held
-  )
   SELECT 'locked_queue' AS finding,
          format('Claims on queue %s must wait for %s.',
-                h.queue, fenceq.describe_holder(h.pid, blocker_pid)) AS detail,
-         fenceq.how_to_end(coalesce(blocker_pid, h.pid)) AS advice,
-         h.queue, NULL::bigint AS job_id, nullif(coalesce(blocker_pid, h.pid), 0) AS backend_pid
-  FROM holder h, fenceq.root_blocker(h.pid) blocker_pid
-  -- Where the start of its transaction is hidden, the wait of another backend stands in.
-  WHERE h.pid IN (SELECT a.pid FROM pg_stat_activity a WHERE a.xact_start <= before)
-     OR h.pid IN (SELECT unnest(pg_blocking_pids(w.pid)) FROM pg_locks w WHERE w.waitstart <= before)
-  ORDER BY h.queue LIMIT 20;
+                h.queue, fenceq.describe_holder(h.pid, h.blocker_pid)) AS detail,
+         fenceq.how_to_end(coalesce(h.blocker_pid, h.pid)) AS advice,
+         h.queue, NULL::bigint AS job_id, nullif(coalesce(h.blocker_pid, h.pid), 0) AS backend_pid
+  FROM fenceq.queue_holders(queues, before) h;
 END $$;
-COMMENT ON FUNCTION fenceq.diagnose_queue_locks IS
-  'Internal. The finding locked_queue: transactions from before that time that hold a queue.';
+COMMENT ON FUNCTION fenceq.diagnose_queue_locks IS 'Internal. The finding locked_queue.';
 -- +goose StatementEnd
 
 -- From functions/internal/doctor_database.sql
@@ -7428,6 +8060,7 @@ SELECT fenceq.publish('{producer}', 'enqueue_each');
 
 -- From functions/public/explain.sql
 COMMENT ON COLUMN fenceq.reason_row.reason IS NULL;
+COMMENT ON COLUMN fenceq.reason_row.backend_pid IS NULL;
 -- +goose StatementBegin
 CREATE OR REPLACE VIEW fenceq.reason_row AS
 SELECT ''::text AS reason,
@@ -7439,13 +8072,13 @@ SELECT ''::text AS reason,
 WHERE false;
 COMMENT ON VIEW fenceq.reason_row IS 'Always empty. Names the columns that explain_job returns.';
 COMMENT ON COLUMN fenceq.reason_row.reason IS
-  'row_held, uncertain, waiting, not_due, paused, at_limit, behind, late, expired, ready, '
-  'key_taken, dependency_failed or parent_cancelled. More may be added.';
+  'row_held, uncertain, waiting, not_due, paused, at_limit, behind, queue_locked, late, expired, '
+  'no_worker, ready, key_taken, dependency_failed or parent_cancelled. More may be added.';
 COMMENT ON COLUMN fenceq.reason_row.detail IS 'The reason in words, for people. Holds no payload.';
 COMMENT ON COLUMN fenceq.reason_row.other_job_id IS 'The job that is in the way, if any.';
 COMMENT ON COLUMN fenceq.reason_row.until IS 'When time alone ends the reason, if it does.';
 COMMENT ON COLUMN fenceq.reason_row.backend_pid IS
-  'The backend that holds the job''s row, if known.';
+  'The backend that holds the job''s row or its queue, if known.';
 COMMENT ON COLUMN fenceq.reason_row.blocker_pid IS
   'The backend that keeps that one waiting, directly or through others.';
 -- +goose StatementEnd
@@ -7460,6 +8093,7 @@ DECLARE
   seconds_left numeric;
   held_back boolean;
   wait fenceq.open_wait;
+  workers record;
   parent bigint := fenceq.cancelled_parent(job.id);
 BEGIN
   IF holder.held THEN
@@ -7499,19 +8133,28 @@ BEGIN
       until => job.run_at);
   END IF;
 
-  RETURN QUERY SELECT * FROM fenceq.explain_limits(job);
+  RETURN QUERY SELECT * FROM fenceq.explain_limits(job)
+               UNION ALL SELECT * FROM fenceq.explain_queue_lock(job.queue);
   held_back := FOUND OR holder.held OR parent IS NOT NULL;
   IF parent IS NOT NULL THEN
     RETURN NEXT fenceq.explain_orphan(parent);
   END IF;
 
+  workers := fenceq.explain_workers(job.queue, job.kind);
   IF fenceq.is_late(job, clock_timestamp()) THEN
     RETURN NEXT fenceq.reason('late', 'its start_by has passed, so it will be cancelled');
   ELSIF job.state = 'running' THEN
     RETURN NEXT fenceq.reason('expired', 'its lease is over, and no worker has taken it over yet');
-  ELSIF NOT held_back AND (wait.is_over OR fenceq.may_run(job, clock_timestamp())) THEN
-    RETURN NEXT fenceq.reason(
-      'ready', 'nothing holds it back: it waits for a free worker of its queue and kind');
+    IF workers.lacking THEN
+      RETURN NEXT fenceq.reason('no_worker', workers.detail);
+    END IF;
+  ELSIF wait.is_over OR fenceq.may_run(job, clock_timestamp()) THEN
+    IF workers.lacking THEN
+      RETURN NEXT fenceq.reason('no_worker', workers.detail);
+    ELSIF NOT held_back THEN
+      RETURN NEXT fenceq.reason(
+        'ready', format('nothing holds it back but the wait for a free worker (%s)', workers.detail));
+    END IF;
   END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.explain_live IS
@@ -7541,6 +8184,20 @@ RETURN fenceq.reason(
   'parent_cancelled', format('its parent, job %s, is cancelled', parent_id), parent_id);
 COMMENT ON FUNCTION fenceq.explain_orphan IS
   'Internal. The reason of explain_job for the child of a cancelled job.';
+-- +goose StatementEnd
+
+-- From functions/internal/explain.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.explain_queue_lock(queue text) RETURNS SETOF fenceq.reason_row
+LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN QUERY
+  SELECT 'queue_locked', 'its queue is locked by ' || fenceq.describe_holder(h.pid, h.blocker_pid),
+         NULL::bigint, NULL::timestamptz, h.pid, h.blocker_pid
+  FROM fenceq.queue_holders(ARRAY[queue COLLATE "default"], statement_timestamp() - interval '1 s') h;
+END $$;
+COMMENT ON FUNCTION fenceq.explain_queue_lock IS
+  'Internal. The reason of explain_job for a queue that a transaction has held for a second.';
 -- +goose StatementEnd
 
 -- From functions/internal/explain.sql
@@ -7942,7 +8599,7 @@ COMMENT ON FUNCTION fenceq.find_ended IS
 -- From functions/internal/search.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.search_page(
-  f fenceq.job_filter, search text, want int, before_id bigint, before timestamptz)
+  f fenceq.job_filter, search text, pattern text, want int, before_id bigint, before timestamptz)
 RETURNS fenceq.page_row
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -7958,14 +8615,18 @@ DECLARE
 BEGIN
   FOR job IN
     SELECT j.* FROM unnest(candidates.job_ids) c, LATERAL (
-      SELECT a.id, a.finished_at, lower(a.args::text) AS args, lower(concat_ws(
-        E'\n', a.last_error, (
-          SELECT string_agg(e.error, E'\n')
-          FROM (SELECT p.error FROM fenceq.past_claim p
-                WHERE p.job_id = a.id ORDER BY p.epoch DESC LIMIT 20) e))) AS errors
+      SELECT a.id, a.finished_at,
+             CASE WHEN pattern IS NOT NULL THEN fenceq.error_head(a.last_error) END AS head,
+             CASE WHEN search IS NULL THEN '' ELSE lower(a.args::text) END AS args,
+             CASE WHEN search IS NULL THEN '' ELSE lower(concat_ws(E'\n', a.last_error, (
+               SELECT string_agg(e.error, E'\n')
+               FROM (SELECT p.error FROM fenceq.past_claim p
+                     WHERE p.job_id = a.id ORDER BY p.epoch DESC LIMIT 20) e))) END AS errors
       FROM fenceq.any_job a WHERE a.id = c LIMIT 1) j
   LOOP
-    IF strpos(job.args, plain) > 0 OR strpos(job.args, escaped) > 0 OR strpos(job.errors, plain) > 0 THEN
+    IF (pattern IS NULL OR fenceq.error_pattern(job.head) = pattern COLLATE "C")
+       AND (search IS NULL OR strpos(job.args, plain) > 0 OR strpos(job.args, escaped) > 0
+            OR strpos(job.errors, plain) > 0) THEN
       matches := matches || job.id;
     END IF;
     bytes := bytes + octet_length(job.args) + octet_length(job.errors);
@@ -7980,7 +8641,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.search_page IS
   'Internal. find_page for the jobs that have that text, in any case, in their args or their last '
-  '20 errors.';
+  '20 errors, and whose last error has that pattern. A NULL matches every job.';
 -- +goose StatementEnd
 
 -- From functions/public/find.sql
@@ -7988,7 +8649,8 @@ COMMENT ON FUNCTION fenceq.search_page IS
 -- The cursor is ID among the live jobs, and ID_MICROSECONDS among the ended ones.
 CREATE OR REPLACE FUNCTION fenceq.find_jobs(
   queue text = NULL, state text = NULL, kind text = NULL, max_jobs int = 50, after text = NULL,
-  tag text = NULL, unique_key text = NULL, concurrency_key text = NULL, search text = NULL)
+  tag text = NULL, unique_key text = NULL, concurrency_key text = NULL, search text = NULL,
+  error_pattern text = NULL)
 RETURNS SETOF fenceq.page_row
 LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -8001,7 +8663,7 @@ DECLARE
   before_id bigint;
   before_time timestamptz;
 BEGIN
-  filter.queues := CASE WHEN num_nonnulls(tag, unique_key, concurrency_key, search) > 0
+  filter.queues := CASE WHEN num_nonnulls(tag, unique_key, concurrency_key, search, error_pattern) > 0
                         THEN fenceq.read_queues(queue) ELSE fenceq.seen_queues(queue) END;
   max_jobs := coalesce(max_jobs, 50);
   PERFORM fenceq.check_count('max_jobs', max_jobs);
@@ -8019,17 +8681,18 @@ BEGIN
   before_id := coalesce(cursor_parts[1]::bigint, largest_id);
   before_time := to_timestamp(0) + cursor_parts[2]::bigint * interval '1 microsecond';
 
-  IF search IS NULL THEN
+  IF search IS NULL AND error_pattern IS NULL THEN
     RETURN NEXT fenceq.find_page(filter, max_jobs, before_id, before_time);
   ELSE
-    RETURN NEXT fenceq.search_page(filter, search, max_jobs, before_id, before_time);
+    RETURN NEXT fenceq.search_page(filter, search, error_pattern, max_jobs, before_id, before_time);
   END IF;
 END $$;
 COMMENT ON FUNCTION fenceq.find_jobs IS
   'One page of the jobs that match: live jobs, last enqueued first, then ended jobs, last ended '
   'first. With a tag, all are last enqueued first. state may also be due, scheduled, expired or '
-  'unfinished. search looks for text in args and errors. A call reads a bounded number of jobs, '
-  'so a page may be short: only a NULL next_cursor is the end.';
+  'unfinished. search looks for text in args and errors, and error_pattern is one from '
+  'group_dead_letters. A call reads a bounded number of jobs, so a page may be short: only a NULL '
+  'next_cursor is the end.';
 SELECT fenceq.publish('{monitor,reader,operator}', 'find_jobs');
 -- +goose StatementEnd
 
@@ -8085,6 +8748,7 @@ BEGIN
   PERFORM fenceq.take_turn(queue);
   INSERT INTO fenceq.queue_setting (name, paused) VALUES (queue, true)
   ON CONFLICT (name) DO UPDATE SET paused = true;
+  PERFORM fenceq.record_action('pause_queue', queue);
 END $$;
 COMMENT ON FUNCTION fenceq.pause_queue IS
   'Stops all claims on the queue, those by id too. Running jobs go on, and jobs can still be '
@@ -8100,7 +8764,7 @@ BEGIN
   PERFORM fenceq.check_access('operator', queue);
   PERFORM fenceq.take_turn(queue);
   UPDATE fenceq.queue_setting q SET paused = false WHERE q.name = queue;
-  PERFORM fenceq.wake(queue);
+  PERFORM fenceq.wake(queue), fenceq.record_action('resume_queue', queue);
 END $$;
 COMMENT ON FUNCTION fenceq.resume_queue IS 'Ends a pause, and wakes the queue''s workers.';
 SELECT fenceq.publish('{operator}', 'resume_queue');
@@ -8152,6 +8816,10 @@ BEGIN
     INSERT INTO fenceq.key_setting VALUES (queue, fair, max_starts_per_key);
   END IF;
   PERFORM fenceq.wake(queue);
+  PERFORM fenceq.record_action('set_queue_limits', queue, detail => jsonb_build_object(
+    'max_running', max_running, 'max_running_per_key', max_running_per_key, 'max_starts', max_starts,
+    'max_starts_per_key', max_starts_per_key, 'per', per,
+    'ordered', nullif(ordered, false), 'fair', nullif(fair, false)));
 END $$;
 COMMENT ON FUNCTION fenceq.set_queue_limits IS
   'Replaces all of a queue''s limits. NULL is no limit. Jobs that are running count against the '
@@ -8192,14 +8860,9 @@ SELECT fenceq.publish('{operator}', 'update_queue_limits');
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.cancel_job(job_id bigint) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  live record := fenceq.lock_job(job_id);
 BEGIN
-  IF live.job IS NULL THEN
-    RETURN false;
-  END IF;
-  PERFORM fenceq.cancel_with_descendants(ARRAY[job_id], ARRAY[live.job]);
-  RETURN true;
+  PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL');
+  RETURN fenceq.cancel_jobs(ARRAY[job_id]) <> '{}';
 END $$;
 COMMENT ON FUNCTION fenceq.cancel_job IS
   'Ends the job and its descendants as cancelled, at once and also if it is running: its worker '
@@ -8209,37 +8872,45 @@ SELECT fenceq.publish('{operator}', 'cancel_job');
 
 -- From functions/public/operators.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.cancel_jobs(job_ids bigint[]) RETURNS bigint[]
+CREATE OR REPLACE FUNCTION fenceq.cancel_jobs(job_ids bigint[], revisions text[] = NULL) RETURNS bigint[]
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   jobs tid[];
   cancelled bigint[];
 BEGIN
   PERFORM fenceq.check_that(job_ids IS NOT NULL, 'job_ids must not be NULL');
+  PERFORM fenceq.check_that(revisions IS NULL OR cardinality(revisions) = cardinality(job_ids),
+                            'job_ids and revisions must be arrays of one length');
   jobs := fenceq.lock_jobs(job_ids);
+  PERFORM fenceq.check_revision(i.id, i.revision)
+  FROM unnest(job_ids, revisions) AS i (id, revision) WHERE i.revision IS NOT NULL;
   cancelled := ARRAY(SELECT (SELECT j.id FROM fenceq.live_job j WHERE j.ctid = job)
                      FROM unnest(jobs) job);
   IF cancelled <> '{}' THEN
-    PERFORM fenceq.cancel_with_descendants(cancelled, jobs);
+    PERFORM fenceq.cancel_locked(jobs, NULL, 10000);
+    PERFORM fenceq.record_job_action('cancel_job', id) FROM unnest(cancelled) id;
+    PERFORM fenceq.cancel_descendants(cancelled);
   END IF;
   RETURN cancelled;
 END $$;
 COMMENT ON FUNCTION fenceq.cancel_jobs IS
   'cancel_job for many jobs at once. It locks them all first, so none starts meanwhile. Returns the '
-  'ids of those that it has cancelled, in ascending order.';
+  'ids of those that it has cancelled, in ascending order. If one has moved on, none is cancelled.';
 SELECT fenceq.publish('{operator}', 'cancel_jobs');
 -- +goose StatementEnd
 
 -- From functions/public/operators.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.expire_lease(job_id bigint) RETURNS boolean
+CREATE OR REPLACE FUNCTION fenceq.expire_lease(job_id bigint, revision text = NULL) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  live record := fenceq.lock_job(job_id);
+  live record := fenceq.lock_job(job_id, revision);
 BEGIN
   IF live.state IS DISTINCT FROM 'running' THEN
     RETURN false;
   END IF;
+  PERFORM fenceq.record_job_action('expire_lease', job_id);
+  PERFORM fenceq.tell_workers(ARRAY[live.job]);
   PERFORM fenceq.cut_lease(live.job);
   RETURN true;
 END $$;
@@ -8251,11 +8922,11 @@ SELECT fenceq.publish('{operator}', 'expire_lease');
 
 -- From functions/public/operators.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.expire_wait(job_id bigint) RETURNS boolean
+CREATE OR REPLACE FUNCTION fenceq.expire_wait(job_id bigint, revision text = NULL) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
-  live record := fenceq.lock_job(job_id);
+  live record := fenceq.lock_job(job_id, revision);
 BEGIN
   UPDATE fenceq.job_wait w SET deadline = least(w.deadline, clock_timestamp())
   WHERE w.job_id = job_id AND w.step = live.waiting_step AND w.deadline IS NOT NULL;
@@ -8263,6 +8934,7 @@ BEGIN
     RETURN false;
   END IF;
   PERFORM fenceq.resume_jobs(ARRAY[live.job]);
+  PERFORM fenceq.record_job_action('expire_wait', job_id);
   RETURN true;
 END $$;
 COMMENT ON FUNCTION fenceq.expire_wait IS
@@ -8272,14 +8944,15 @@ SELECT fenceq.publish('{operator}', 'expire_wait');
 
 -- From functions/public/operators.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.retry_job(job_id bigint, keep_checkpoint boolean = true) RETURNS boolean
+CREATE OR REPLACE FUNCTION fenceq.retry_job(job_id bigint, keep_checkpoint boolean = true, revision text = NULL)
+RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  live record := fenceq.lock_job(job_id);
+  live record := fenceq.lock_job(job_id, revision);
 BEGIN
   keep_checkpoint := coalesce(keep_checkpoint, true);
   IF live.job IS NULL THEN
-    IF NOT fenceq.revive_job(job_id, keep_checkpoint) THEN
+    IF NOT fenceq.revive_job(job_id, keep_checkpoint, revision) THEN
       RETURN false;
     END IF;
   ELSIF live.state = 'pending' THEN
@@ -8292,6 +8965,8 @@ BEGIN
   IF NOT keep_checkpoint THEN
     PERFORM fenceq.delete_steps(ARRAY[job_id]);
   END IF;
+  PERFORM fenceq.record_job_action(
+    'retry_job', job_id, jsonb_build_object('keep_checkpoint', nullif(keep_checkpoint, true)));
   RETURN true;
 END $$;
 COMMENT ON FUNCTION fenceq.retry_job IS
@@ -8305,7 +8980,8 @@ SELECT fenceq.publish('{operator}', 'retry_job');
 -- From functions/public/operators.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.update_job(
-  job_id bigint, queue text = NULL, priority int = NULL, run_at timestamptz = NULL)
+  job_id bigint, queue text = NULL, priority int = NULL, run_at timestamptz = NULL,
+  revision text = NULL)
 RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -8317,7 +8993,7 @@ BEGIN
           fenceq.check_that(coalesce(priority, 0) BETWEEN -100 AND 100,
                             'priority must be from -100 to 100'),
           fenceq.check_time('run_at', run_at);
-  live := fenceq.lock_job(job_id);
+  live := fenceq.lock_job(job_id, revision);
   IF live.job IS NULL OR live.state = 'running' THEN
     RETURN false;
   END IF;
@@ -8326,6 +9002,8 @@ BEGIN
   END IF;
   SELECT j.queue, j.priority, j.run_at, j.concurrency_key, j.blocks_key, j.start_by INTO old
   FROM fenceq.live_job j WHERE j.ctid = live.job;
+  PERFORM fenceq.record_job_action(
+    'update_job', job_id, jsonb_build_object('queue', queue, 'priority', priority, 'run_at', run_at));
   queue := coalesce(queue, old.queue);
   PERFORM fenceq.relocate_job(
     live.job, queue, coalesce(priority, old.priority), coalesce(run_at, old.run_at));
@@ -8335,6 +9013,7 @@ BEGIN
   END IF;
   IF queue COLLATE "C" <> old.queue THEN
     UPDATE fenceq.past_claim c SET queue = queue WHERE c.job_id = job_id;
+    UPDATE fenceq.lost_lease l SET queue = queue WHERE l.job_id = job_id;
     UPDATE fenceq.job_tag t SET queue = queue WHERE t.job_id = job_id;
     PERFORM fenceq.forget_key(old.queue, old.concurrency_key), fenceq.wake(old.queue);
     -- Its notices so far are for the claims of the old queue.
@@ -8354,7 +9033,7 @@ SELECT fenceq.publish('{operator}', 'update_job');
 
 -- From functions/public/operators.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.delete_job(job_id bigint) RETURNS boolean
+CREATE OR REPLACE FUNCTION fenceq.delete_job(job_id bigint, revision text = NULL) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -8368,12 +9047,14 @@ BEGIN
   WHERE k.kind = job.kind AND k.unique_key = job.unique_key AND k.job_id = job_id FOR UPDATE;
   SELECT j.ctid, j.queue, j.state, j.concurrency_key INTO job
   FROM fenceq.ended_job j WHERE j.id = job_id FOR UPDATE;
-  IF NOT FOUND THEN
+  PERFORM fenceq.check_revision(job_id, revision);
+  IF job.state IS NULL THEN
     RETURN false;
   END IF;
   PERFORM fenceq.check_access('operator', job.queue);
   PERFORM fenceq.check_erasable(job_id, job.state);
   PERFORM fenceq.erase_jobs(ARRAY[job.ctid]), fenceq.forget_key(job.queue, job.concurrency_key);
+  PERFORM fenceq.record_action('delete_job', job.queue, job_id);
   RETURN true;
 END $$;
 COMMENT ON FUNCTION fenceq.delete_job IS
@@ -8433,6 +9114,8 @@ BEGIN
     INSERT INTO fenceq.retention (queue, state, keep) VALUES (queue, state, keep)
     ON CONFLICT ON CONSTRAINT retention_pkey DO UPDATE SET keep = excluded.keep;
   END IF;
+  PERFORM fenceq.record_action(
+    'set_retention', queue, detail => jsonb_build_object('state', state, 'keep', keep));
 END $$;
 COMMENT ON FUNCTION fenceq.set_retention IS
   'Sets how long a queue keeps jobs that ended in that state. NULL restores the default: 30 days '
@@ -8469,9 +9152,43 @@ WHERE false;
 COMMENT ON VIEW fenceq.task_row IS 'Always empty. Names the columns that maintain returns.';
 COMMENT ON COLUMN fenceq.task_row.task IS
   'prune_jobs, prune_wakeups and, if there is such work, settle_dependents, read_notices, '
-  'prune_key_starts, fire_schedules and reject_schedules. More may be added.';
+  'prune_key_starts, prune_workers, prune_actions, fire_schedules and reject_schedules. More may '
+  'be added.';
 COMMENT ON COLUMN fenceq.task_row.count IS 'About how many rows the task dealt with.';
 COMMENT ON COLUMN fenceq.task_row.more IS 'True if the task was cut short, and can go on at once.';
+-- +goose StatementEnd
+
+-- From functions/internal/actions.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.prune_actions() RETURNS fenceq.task_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  step CONSTANT int := 5000;
+  old tid[];
+BEGIN
+  old := ARRAY(
+    -- This skips through the index, from the oldest action of one queue to that of the next.
+    WITH RECURSIVE oldest AS (
+      (SELECT a.queue, a.at FROM fenceq.action_record a ORDER BY a.queue, a.at LIMIT 1)
+      UNION ALL
+      SELECT later.* FROM oldest o, LATERAL (
+        SELECT a.queue, a.at FROM fenceq.action_record a
+        WHERE a.queue > o.queue ORDER BY a.queue, a.at LIMIT 1) later)
+    SELECT expired.ctid
+    FROM oldest o, LATERAL (
+      SELECT statement_timestamp() - max(fenceq.retention_of(o.queue, state)) AS before
+      FROM unnest('{done,failed,cancelled}'::text[]) state
+    ) kept, LATERAL (
+      SELECT a.ctid FROM fenceq.action_record a
+      WHERE o.at < kept.before AND a.queue BETWEEN o.queue AND o.queue AND a.at < kept.before
+      ORDER BY a.queue, a.at LIMIT step FOR UPDATE SKIP LOCKED
+    ) expired
+    LIMIT step);
+  DELETE FROM fenceq.action_record a WHERE a.ctid = ANY (old);
+  RETURN ('prune_actions'::text, cardinality(old)::bigint, cardinality(old) = step);
+END $$;
+COMMENT ON FUNCTION fenceq.prune_actions IS
+  'Internal. The task of maintain that deletes the actions older than their queue''s longest retention.';
 -- +goose StatementEnd
 
 -- From functions/internal/key_rates.sql
@@ -8617,6 +9334,23 @@ COMMENT ON FUNCTION fenceq.prune_wakeups IS
   'Internal. The task of maintain that deletes all wake-ups but the latest of each queue.';
 -- +goose StatementEnd
 
+-- From functions/internal/workers.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.prune_workers() RETURNS fenceq.task_row
+LANGUAGE plpgsql AS $$
+DECLARE
+  step CONSTANT int := 1000;
+  old tid[] := ARRAY(
+    SELECT w.ctid FROM fenceq.worker_report w
+    WHERE w.seen_at <= statement_timestamp() - interval '1 hour' LIMIT step FOR UPDATE SKIP LOCKED);
+BEGIN
+  DELETE FROM fenceq.worker_report w WHERE w.ctid = ANY (old);
+  RETURN ('prune_workers'::text, cardinality(old)::bigint, cardinality(old) = step);
+END $$;
+COMMENT ON FUNCTION fenceq.prune_workers IS
+  'Internal. The task of maintain that deletes the reports that known_worker no longer shows.';
+-- +goose StatementEnd
+
 -- From functions/public/retention.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.maintain() RETURNS SETOF fenceq.task_row
@@ -8632,7 +9366,8 @@ BEGIN
     RETURN NEXT ('settle_dependents'::text, settled,
                  EXISTS (SELECT FROM fenceq.unsettled_job u WHERE u.due_at <= clock_timestamp()));
   END IF;
-  FOREACH task IN ARRAY ARRAY[fenceq.read_all_notices(), fenceq.prune_key_starts()] LOOP
+  FOREACH task IN ARRAY ARRAY[fenceq.read_all_notices(), fenceq.prune_key_starts(),
+                              fenceq.prune_workers(), fenceq.prune_actions()] LOOP
     IF task.count > 0 OR task.more THEN
       RETURN NEXT task;
     END IF;
@@ -8824,6 +9559,24 @@ SELECT fenceq.publish('{operator}', 'set_schedule');
 
 -- From functions/public/schedules.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.delete_schedule(name text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+  IF NOT fenceq.lock_schedule(name) THEN
+    RETURN false;
+  END IF;
+  PERFORM fenceq.record_schedule_action('delete_schedule', name);
+  DELETE FROM fenceq.timetable s WHERE s.name = name;
+  RETURN true;
+END $$;
+COMMENT ON FUNCTION fenceq.delete_schedule IS
+  'Deletes a schedule, and leaves the jobs that it has added. False if there is no such schedule.';
+SELECT fenceq.publish('{operator}', 'delete_schedule');
+-- +goose StatementEnd
+
+-- From functions/public/schedules.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.pause_schedule(name text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -8834,6 +9587,7 @@ BEGIN
   UPDATE fenceq.timetable s
   SET paused = true, revision = fenceq.next_revision(s.revision)
   WHERE s.name = name;
+  PERFORM fenceq.record_schedule_action('pause_schedule', name);
   RETURN true;
 END $$;
 COMMENT ON FUNCTION fenceq.pause_schedule IS
@@ -8868,12 +9622,67 @@ BEGIN
   UPDATE fenceq.timetable s
   SET paused = false, revision = fenceq.next_revision(s.revision)
   WHERE s.name = name;
+  PERFORM fenceq.record_schedule_action('resume_schedule', name);
   RETURN true;
 END $$;
 COMMENT ON FUNCTION fenceq.resume_schedule IS
   'Ends a pause. The ticks that fell in it are skipped, and an interval keeps its phase. False if '
   'there is no such schedule.';
 SELECT fenceq.publish('{operator}', 'resume_schedule');
+-- +goose StatementEnd
+
+-- From functions/public/schedules.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.run_schedule(name text) RETURNS SETOF fenceq.enqueued_row
+LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  schedule fenceq.timetable;
+  added fenceq.enqueued_row;
+BEGIN
+  IF NOT fenceq.lock_schedule(name) THEN
+    RETURN;
+  END IF;
+  SELECT * INTO schedule FROM fenceq.timetable s WHERE s.name = name;
+  SELECT a.job_id, a.duplicate INTO added.job_id, added.duplicate
+  FROM fenceq.add_scheduled_job(schedule, clock_timestamp(), 'operator') a;
+  IF NOT added.duplicate THEN
+    PERFORM fenceq.record_action('run_schedule', schedule.queue, added.job_id, name);
+  END IF;
+  RETURN NEXT added;
+END $$;
+COMMENT ON FUNCTION fenceq.run_schedule IS
+  'Adds the schedule''s job now, also during a pause, unless its unique key is held. Its ticks stay '
+  'as they are. No row if there is no such schedule.';
+SELECT fenceq.publish('{operator}', 'run_schedule');
+-- +goose StatementEnd
+
+-- From functions/public/schedules.sql
+-- +goose StatementBegin
+-- Payloads are hidden as in the view jobs: see views.sql.
+CREATE OR REPLACE VIEW fenceq.schedules AS
+SELECT s.name, s.cron, s.time_zone, s.every, s.paused, s.next_tick, s.last_tick, s.last_job_id,
+       (CASE WHEN r.readable THEN s.error
+             WHEN s.error IS NOT NULL THEN 'it was rejected; the reason needs reader access' END)::text AS error,
+       s.queue, s.kind,
+       (CASE WHEN r.readable THEN s.args END)::jsonb AS args,
+       (CASE WHEN r.readable THEN s.metadata END)::jsonb AS metadata,
+       s.priority, s.max_attempts,
+       (CASE WHEN r.readable THEN s.unique_key END)::text AS unique_key,
+       s.unique_while,
+       (CASE WHEN r.readable THEN s.concurrency_key END)::text AS concurrency_key,
+       s.skipped_ticks
+FROM fenceq.timetable s, LATERAL (
+  SELECT (SELECT reads_all FROM fenceq.caller_sight)
+           OR s.queue = ANY ((SELECT reads FROM fenceq.caller_sight)::text[]) AS readable
+) r
+WHERE (SELECT sees_all FROM fenceq.caller_sight)
+   OR s.queue = ANY ((SELECT sees FROM fenceq.caller_sight)::text[]);
+COMMENT ON VIEW fenceq.schedules IS
+  'The schedules of the caller''s queues. For a monitor, args, metadata and the keys are NULL, and '
+  'error says only that there is one.';
+SELECT fenceq.copy_comments('fenceq.schedules', 'fenceq.timetable');
+SELECT fenceq.publish('{monitor,reader,operator}', 'schedules');
 -- +goose StatementEnd
 
 -- From functions/public/step_support.sql
@@ -9093,7 +9902,12 @@ SELECT j.id::bigint AS id,
        (SELECT c.parent_id FROM fenceq.child_job c WHERE c.job_id = j.id)::bigint AS parent_id,
        (SELECT l.start_by FROM fenceq.live_job l WHERE l.id = j.id)::timestamptz AS start_by,
        (CASE WHEN j.readable THEN ARRAY(SELECT t.tag FROM fenceq.job_tag t
-                                        WHERE t.job_id = j.id ORDER BY t.tag) END)::text[] AS tags
+                                        WHERE t.job_id = j.id ORDER BY t.tag) END)::text[] AS tags,
+       -- started_at stands in for the epoch, which a hash would not keep secret.
+       left(encode(sha256(convert_to(json_build_array(
+         j.id, j.state, j.queue, j.priority, extract(epoch FROM j.run_at),
+         extract(epoch FROM j.started_at), extract(epoch FROM j.finished_at))::text, 'UTF8')), 'hex'),
+         32)::text AS revision
 FROM (
   SELECT a.*,
          (SELECT reads_all FROM fenceq.caller_sight)
@@ -9117,6 +9931,9 @@ COMMENT ON COLUMN fenceq.jobs.parent_id IS 'The job whose child it is, if any.';
 COMMENT ON COLUMN fenceq.jobs.start_by IS
   'The time after which its first attempt must not begin, if any. NULL once it has ended.';
 COMMENT ON COLUMN fenceq.jobs.tags IS 'Its tags, sorted. Search them with find_jobs, which has an index.';
+COMMENT ON COLUMN fenceq.jobs.revision IS
+  'Changes with each claim, and with its state, queue, priority or due time. Given to an operator''s '
+  'function, it has the call refused if the job has moved on. Opaque.';
 SELECT fenceq.copy_comments('fenceq.jobs', 'fenceq.any_job');
 SELECT fenceq.publish('{monitor,reader,operator}', 'jobs');
 -- +goose StatementEnd
@@ -9526,6 +10343,63 @@ COMMENT ON FUNCTION fenceq.queue_busy IS
 SELECT fenceq.publish('{worker}', 'queue_busy');
 -- +goose StatementEnd
 
+-- From functions/public/workers.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.report_worker(
+  worker text, queues text[] = '{default}', kinds text[] = NULL, version text = NULL,
+  running int = NULL, concurrency int = NULL, instance text = NULL, stopped boolean = false)
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+  clock timestamptz := clock_timestamp();
+BEGIN
+  queues := coalesce(queues, '{default}');
+  PERFORM fenceq.check_name('worker', worker),
+          fenceq.check_that(cardinality(queues) > 0, 'queues must name a queue'),
+          fenceq.check_count('queues', cardinality(queues)),
+          version IS NULL OR fenceq.check_name('version', version),
+          instance IS NULL OR fenceq.check_name('instance', instance),
+          fenceq.check_that(coalesce(running, 0) >= 0, 'running must not be negative'),
+          fenceq.check_that(coalesce(concurrency, 0) >= 0, 'concurrency must not be negative');
+  PERFORM fenceq.check_access('worker', q) FROM unnest(queues) q;
+  queues := ARRAY(SELECT DISTINCT q COLLATE "C" FROM unnest(queues) q ORDER BY 1);
+  kinds := fenceq.check_claimer(worker, NULL, kinds);
+
+  INSERT INTO fenceq.worker_report AS w (
+    worker, instance, role, queues, kinds, version, running, concurrency, stopped, started_at, seen_at)
+  VALUES (worker, coalesce(instance, ''), fenceq.caller(), queues, kinds, version, running,
+          concurrency, coalesce(stopped, false), clock, clock)
+  ON CONFLICT ON CONSTRAINT worker_report_pkey DO UPDATE
+  -- A long list that has not changed is not written again.
+  SET queues = CASE WHEN w.queues = excluded.queues THEN w.queues ELSE excluded.queues END,
+      kinds = CASE WHEN w.kinds = excluded.kinds THEN w.kinds ELSE excluded.kinds END,
+      version = excluded.version, running = excluded.running, concurrency = excluded.concurrency,
+      stopped = excluded.stopped, seen_at = clock,
+      started_at = CASE WHEN w.stopped AND NOT excluded.stopped THEN clock ELSE w.started_at END;
+END $$;
+COMMENT ON FUNCTION fenceq.report_worker IS
+  'Lists a worker in the view workers. Call it at the start, every 10 seconds, and with stopped '
+  'once it claims no more. worker is the owner of its claims, and NULL kinds is every kind.';
+SELECT fenceq.publish('{worker}', 'report_worker');
+-- +goose StatementEnd
+
+-- From functions/public/workers.sql
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.workers AS
+SELECT w.worker::text AS worker,
+       ARRAY(SELECT q FROM unnest(w.queues) q
+             WHERE s.sees_all OR q = ANY (s.sees))::text[] AS queues,
+       w.kinds, w.version, w.running, w.concurrency, w.started_at, w.seen_at,
+       w.state::text AS state, w.role, w.instance
+FROM fenceq.known_worker w, fenceq.caller_sight s
+WHERE s.sees_all OR w.queues && s.sees;
+COMMENT ON VIEW fenceq.workers IS
+  'The workers of the caller''s queues that have reported in the last hour. A worker need not report.';
+SELECT fenceq.copy_comments('fenceq.workers', 'fenceq.known_worker');
+SELECT fenceq.publish('{monitor,reader,operator}', 'workers');
+-- +goose StatementEnd
+
 DROP FUNCTION fenceq.unwatch_keys;
 DROP FUNCTION fenceq.try_fail_expired;
 DROP FUNCTION fenceq.lanes_of;
@@ -9548,12 +10422,17 @@ BEGIN
   FOREACH milliseconds IN ARRAY ARRAY[50, 50, 100, 100, 200, 400, 800] LOOP
     BEGIN
       PERFORM set_config('lock_timeout', milliseconds::text, true);
+      ALTER VIEW fenceq.workers RESET (check_option); -- only locks it
       ALTER VIEW fenceq.steps RESET (check_option); -- only locks it
       ALTER VIEW fenceq.shared_dependent RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.schedules RESET (check_option); -- only locks it
       ALTER VIEW fenceq.queues RESET (check_option); -- only locks it
       ALTER VIEW fenceq.prune_candidate RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.operator_actions RESET (check_option); -- only locks it
       ALTER VIEW fenceq.task_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.known_worker RESET (check_option); -- only locks it
       ALTER VIEW fenceq.job_part RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.job_event RESET (check_option); -- only locks it
       ALTER VIEW fenceq.history_group RESET (check_option); -- only locks it
       ALTER VIEW fenceq.job_timing RESET (check_option); -- only locks it
       ALTER VIEW fenceq.step_row RESET (check_option); -- only locks it
@@ -9563,9 +10442,12 @@ BEGIN
       ALTER VIEW fenceq.open_wait RESET (check_option); -- only locks it
       ALTER VIEW fenceq.reason_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.finding_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.dependents_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.dead_letter_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.cron RESET (check_option); -- only locks it
       ALTER VIEW fenceq.claim_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.renewal_row RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.delivery_row RESET (check_option); -- only locks it
       ALTER VIEW fenceq.caller_sight RESET (check_option); -- only locks it
       ALTER VIEW fenceq.caller_grant RESET (check_option); -- only locks it
       ALTER VIEW fenceq.held_access RESET (check_option); -- only locks it
@@ -9573,6 +10455,7 @@ BEGIN
       ALTER VIEW fenceq.queue_rules RESET (check_option); -- only locks it
       ALTER VIEW fenceq.line_scan RESET (check_option); -- only locks it
       ALTER VIEW fenceq.new_job RESET (check_option); -- only locks it
+      ALTER VIEW fenceq.activity_row RESET (check_option); -- only locks it
       LOCK TABLE fenceq.live_job IN ACCESS EXCLUSIVE MODE;
       RETURN;
     EXCEPTION WHEN lock_not_available THEN
@@ -9608,7 +10491,8 @@ BEGIN
     ('deadlines to start by', (
       SELECT count(*) FROM fenceq.live_job WHERE start_by IS NOT NULL AND started_at IS NULL)),
     ('fair queues', (SELECT count(*) FROM fenceq.key_setting WHERE fair)),
-    ('rates for each key', (SELECT count(max_starts_per_key) FROM fenceq.key_setting))
+    ('rates for each key', (SELECT count(max_starts_per_key) FROM fenceq.key_setting)),
+    ('recorded actions of operators', (SELECT count(*) FROM fenceq.action_record))
   ) AS l (what, count)
   WHERE l.count > 0;
   IF losses IS NOT NULL AND current_setting('fenceq.drop_data', true) IS DISTINCT FROM 'on'
@@ -9634,6 +10518,8 @@ SET per = CASE WHEN max_starts IS NOT NULL THEN per END,
 WHERE name IN (SELECT queue FROM fenceq.key_setting);
 TRUNCATE fenceq.job_tag, fenceq.key_start, fenceq.key_turn, fenceq.key_setting;
 
+TRUNCATE fenceq.action_record;
+
 -- Schema 18 reads grants from role_access.
 INSERT INTO fenceq.role_access (grantee, access, queues)
 SELECT a.grantee, a.access, a.queues FROM fenceq.held_access a JOIN pg_roles r ON r.oid = a.grantee
@@ -9647,15 +10533,26 @@ DROP FUNCTION fenceq.settle_dependents;
 DROP FUNCTION fenceq.set_queue_limits;
 DELETE FROM fenceq.public_object WHERE name = 'set_queue_limits';
 DROP FUNCTION fenceq.screen_expired;
+DROP VIEW fenceq.schedules;
+DELETE FROM fenceq.public_object WHERE name = 'schedules';
+DROP FUNCTION fenceq.revive_job;
+DROP FUNCTION fenceq.retry_job;
+DELETE FROM fenceq.public_object WHERE name = 'retry_job';
+DROP FUNCTION fenceq.resolve_delivery;
+DELETE FROM fenceq.public_object WHERE name = 'resolve_delivery';
 DROP FUNCTION fenceq.record_starts;
 DROP FUNCTION fenceq.read_specs;
 DROP FUNCTION fenceq.read_all_notices;
 DROP VIEW fenceq.queues;
 DELETE FROM fenceq.public_object WHERE name = 'queues';
 DROP FUNCTION fenceq.queue_room;
+DROP FUNCTION fenceq.queue_activity;
+DELETE FROM fenceq.public_object WHERE name = 'queue_activity';
+DROP FUNCTION fenceq.prune_workers;
 DROP FUNCTION fenceq.prune_wakeups;
 DROP FUNCTION fenceq.prune_key_starts;
 DROP FUNCTION fenceq.prune_jobs;
+DROP FUNCTION fenceq.prune_actions;
 DROP FUNCTION fenceq.pick_jobs;
 DROP FUNCTION fenceq.parked_with_room;
 DROP FUNCTION fenceq.next_in_line;
@@ -9677,6 +10574,9 @@ DROP FUNCTION fenceq.find_live;
 DROP FUNCTION fenceq.find_jobs;
 DELETE FROM fenceq.public_object WHERE name = 'find_jobs';
 DROP FUNCTION fenceq.find_ended;
+DROP FUNCTION fenceq.expiry_error;
+DROP FUNCTION fenceq.expire_lease;
+DELETE FROM fenceq.public_object WHERE name = 'expire_lease';
 DROP FUNCTION fenceq.enter_queue;
 DROP FUNCTION fenceq.enqueue_job;
 DELETE FROM fenceq.public_object WHERE name = 'enqueue_job';
@@ -9694,6 +10594,24 @@ DROP FUNCTION fenceq.admit_by_key;
 
 -- The order below does not follow the types that a function's body names.
 SET LOCAL check_function_bodies = off;
+
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.activity_row AS
+ SELECT ''::text AS queue,
+    now() AS bucket_start,
+    (0)::bigint AS done,
+    (0)::bigint AS failed,
+    (0)::bigint AS takeovers,
+    false AS estimated
+  WHERE false;
+COMMENT ON VIEW fenceq.activity_row IS 'Always empty. Names the columns that queue_activity returns.';
+COMMENT ON COLUMN fenceq.activity_row.queue IS 'The queue.';
+COMMENT ON COLUMN fenceq.activity_row.bucket_start IS 'When the bucket begins. The last one is still filling.';
+COMMENT ON COLUMN fenceq.activity_row.done IS 'Jobs that ended as done.';
+COMMENT ON COLUMN fenceq.activity_row.failed IS 'Attempts that reported a failure, retried or not.';
+COMMENT ON COLUMN fenceq.activity_row.takeovers IS 'Attempts whose lease ran out, and whose job has since been taken over or ended.';
+COMMENT ON COLUMN fenceq.activity_row.estimated IS 'True if there were too many to count, so that the figures come from a sample.';
+-- +goose StatementEnd
 
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.add_dependencies(job_ids bigint[], depends_on bigint[])
@@ -9972,6 +10890,16 @@ COMMENT ON COLUMN fenceq.caller_sight.sees_all IS 'True if it sees the jobs of e
 COMMENT ON COLUMN fenceq.caller_sight.sees IS 'The queues whose jobs it sees otherwise.';
 COMMENT ON COLUMN fenceq.caller_sight.reads_all IS 'True if it sees the payloads of every queue.';
 COMMENT ON COLUMN fenceq.caller_sight.reads IS 'The queues whose payloads it sees otherwise.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.delivery_row AS
+ SELECT ''::text AS idempotency_key,
+    false AS uncertain
+  WHERE false;
+COMMENT ON VIEW fenceq.delivery_row IS 'Always empty. Names the columns that begin_delivery returns.';
+COMMENT ON COLUMN fenceq.delivery_row.idempotency_key IS 'Unique to the job among all databases, and the same for every attempt, manual retry and restore.';
+COMMENT ON COLUMN fenceq.delivery_row.uncertain IS 'True if an earlier attempt may have arrived.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -10411,6 +11339,30 @@ COMMENT ON FUNCTION fenceq.count_events IS 'Internal. The figures of queue_activ
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.delete_schedule(name text)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+#variable_conflict use_variable
+BEGIN
+  IF NOT fenceq.lock_schedule(name) THEN
+    RETURN false;
+  END IF;
+  DELETE FROM fenceq.timetable s WHERE s.name = name;
+  RETURN true;
+END $function$;
+COMMENT ON FUNCTION fenceq.delete_schedule IS 'Deletes a schedule, and leaves the jobs that it has added. False if there is no such schedule.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.dependency_results(job_id bigint)
  RETURNS SETOF fenceq.dependency_row
  LANGUAGE plpgsql
@@ -10811,6 +11763,15 @@ BEGIN
   RETURN true;
 END $function$;
 COMMENT ON FUNCTION fenceq.expire_lease IS 'Moves a running job''s deadline into the past, which evicts its worker and costs the attempt. Waits for an accepted write. False if the job is not running.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.expiry_error()
+ RETURNS text
+ LANGUAGE sql
+ IMMUTABLE
+RETURN 'the lease expired: the worker died, stalled or was cut off'::text;
+COMMENT ON FUNCTION fenceq.expiry_error IS 'Internal. The error text of an attempt whose lease ran out.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -11504,6 +12465,30 @@ CREATE OR REPLACE FUNCTION fenceq.in_lane(job fenceq.live_job, queue text, lane 
  IMMUTABLE
 RETURN (fenceq.in_line(job, queue) AND (hashtext((job).kind) = lane) AND ((kind IS NULL) OR ((job).kind = (kind COLLATE "C"))));
 COMMENT ON FUNCTION fenceq.in_lane IS 'Internal. Whether the job stands in that lane of the line, which is the hash of its kind, and has that kind unless it is NULL.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.job_event AS
+ SELECT 'fenceq.ended_job'::regclass AS source,
+    ended_job.ctid AS place,
+    ended_job.queue,
+    ended_job.finished_at AS at,
+    'done'::text AS outcome
+   FROM fenceq.ended_job
+  WHERE (ended_job.state = 'done'::text)
+UNION ALL
+ SELECT 'fenceq.past_claim'::regclass AS source,
+    past_claim.ctid AS place,
+    past_claim.queue,
+    past_claim.ended_at AS at,
+    past_claim.outcome
+   FROM fenceq.past_claim;
+COMMENT ON VIEW fenceq.job_event IS 'Private. What queue_activity counts.';
+COMMENT ON COLUMN fenceq.job_event.source IS 'The table that records it.';
+COMMENT ON COLUMN fenceq.job_event.place IS 'Its row in that table.';
+COMMENT ON COLUMN fenceq.job_event.queue IS 'The job''s queue.';
+COMMENT ON COLUMN fenceq.job_event.at IS 'When it happened.';
+COMMENT ON COLUMN fenceq.job_event.outcome IS 'done, or how a claim ended.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -12652,6 +13637,66 @@ COMMENT ON FUNCTION fenceq.running_by_key IS 'Internal. An object that gives, fo
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE VIEW fenceq.schedules AS
+ SELECT s.name,
+    s.cron,
+    s.time_zone,
+    s.every,
+    s.paused,
+    s.next_tick,
+    s.last_tick,
+    s.last_job_id,
+    s.error,
+    s.queue,
+    s.kind,
+        CASE
+            WHEN r.readable THEN s.args
+            ELSE NULL::jsonb
+        END AS args,
+        CASE
+            WHEN r.readable THEN s.metadata
+            ELSE NULL::jsonb
+        END AS metadata,
+    s.priority,
+    s.max_attempts,
+        CASE
+            WHEN r.readable THEN s.unique_key
+            ELSE NULL::text
+        END AS unique_key,
+    s.unique_while,
+        CASE
+            WHEN r.readable THEN s.concurrency_key
+            ELSE NULL::text
+        END AS concurrency_key
+   FROM fenceq.timetable s,
+    LATERAL ( SELECT (( SELECT caller_sight.reads_all
+                   FROM fenceq.caller_sight) OR (s.queue = ANY (( SELECT caller_sight.reads
+                   FROM fenceq.caller_sight)::text[]))) AS readable) r
+  WHERE (( SELECT caller_sight.sees_all
+           FROM fenceq.caller_sight) OR (s.queue = ANY (( SELECT caller_sight.sees
+           FROM fenceq.caller_sight)::text[])));
+COMMENT ON VIEW fenceq.schedules IS 'The schedules of the caller''s queues. For a monitor, args, metadata and the keys are NULL.';
+COMMENT ON COLUMN fenceq.schedules.name IS 'The schedule''s name.';
+COMMENT ON COLUMN fenceq.schedules.cron IS 'Its cron expression. NULL if it has an interval.';
+COMMENT ON COLUMN fenceq.schedules.time_zone IS 'The zone in which cron is read. NULL if it has an interval.';
+COMMENT ON COLUMN fenceq.schedules.every IS 'Its interval. NULL if it has a cron expression.';
+COMMENT ON COLUMN fenceq.schedules.paused IS 'True from pause_schedule to resume_schedule.';
+COMMENT ON COLUMN fenceq.schedules.next_tick IS 'When it fires next, unless it is paused. NULL until a scheduler has read its cron expression.';
+COMMENT ON COLUMN fenceq.schedules.last_tick IS 'The tick that fired last.';
+COMMENT ON COLUMN fenceq.schedules.last_job_id IS 'The job of that tick, or the job that held unique_key at the time.';
+COMMENT ON COLUMN fenceq.schedules.error IS 'Why a scheduler rejected its cron expression. It does not fire until it is set again.';
+COMMENT ON COLUMN fenceq.schedules.queue IS 'The queue of its jobs.';
+COMMENT ON COLUMN fenceq.schedules.kind IS 'The kind of its jobs.';
+COMMENT ON COLUMN fenceq.schedules.args IS 'The args of its jobs.';
+COMMENT ON COLUMN fenceq.schedules.metadata IS 'The metadata of its jobs, to which fenceq_schedule and fenceq_tick are added.';
+COMMENT ON COLUMN fenceq.schedules.priority IS 'The priority of its jobs.';
+COMMENT ON COLUMN fenceq.schedules.max_attempts IS 'The max_attempts of its jobs.';
+COMMENT ON COLUMN fenceq.schedules.unique_key IS 'The unique key of its jobs. A tick adds no job while the key is held.';
+COMMENT ON COLUMN fenceq.schedules.unique_while IS 'How long its jobs hold unique_key.';
+COMMENT ON COLUMN fenceq.schedules.concurrency_key IS 'The concurrency key of its jobs.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.screen_expired(INOUT jobs tid[], INOUT max_suspects integer)
  RETURNS record
  LANGUAGE plpgsql
@@ -13026,9 +14071,9 @@ RETURN (fenceq.may_run((job).state, (job).run_at, (job).lease_until, clock) AND 
 COMMENT ON FUNCTION fenceq.worth_locking IS 'Internal. Whether a claim stops at a job in the line. Of the pending jobs of full_keys it stops only at one share of 64, to park it. A share is made of runs of ids, which lie on few pages.';
 -- +goose StatementEnd
 
-SELECT fenceq.publish('{monitor,reader,operator}', 'diagnose', 'explain_job', 'find_jobs', 'jobs', 'get_retention', 'queue_activity', 'queues');
+SELECT fenceq.publish('{monitor,reader,operator}', 'diagnose', 'explain_job', 'find_jobs', 'jobs', 'get_retention', 'queue_activity', 'queues', 'schedules');
 
-SELECT fenceq.publish('{operator}', 'cancel_job', 'expire_lease', 'pause_queue', 'pause_schedule', 'resolve_delivery', 'resume_queue', 'resume_schedule', 'retry_job', 'set_queue_limits', 'set_retention', 'set_schedule');
+SELECT fenceq.publish('{operator}', 'cancel_job', 'delete_schedule', 'expire_lease', 'pause_queue', 'pause_schedule', 'resolve_delivery', 'resume_queue', 'resume_schedule', 'retry_job', 'set_queue_limits', 'set_retention', 'set_schedule');
 
 SELECT fenceq.publish('{producer,monitor,reader,operator}', 'get_job');
 
@@ -13041,21 +14086,26 @@ SELECT fenceq.publish('{worker}', 'begin_delivery', 'checkpoint_job', 'claim_job
 SELECT fenceq.publish('{}', 'grant_access', 'revoke_access');
 
 DROP FUNCTION fenceq.wrong_records;
+DROP VIEW fenceq.workers;
+DELETE FROM fenceq.public_object WHERE name = 'workers';
 DROP FUNCTION fenceq.within_bytes;
 DROP FUNCTION fenceq.with_many_counts;
 DROP FUNCTION fenceq.with_defaults;
 DROP FUNCTION fenceq.watch_keys_of;
 DROP FUNCTION fenceq.watch_keys;
+DROP FUNCTION fenceq.was_done_since;
 DROP FUNCTION fenceq.wait_for_dependents;
 DROP FUNCTION fenceq.uses_turns;
 DROP FUNCTION fenceq.update_queue_limits;
 DELETE FROM fenceq.public_object WHERE name = 'update_queue_limits';
 DROP FUNCTION fenceq.update_job;
 DELETE FROM fenceq.public_object WHERE name = 'update_job';
+DROP FUNCTION fenceq.unreported_worker;
 DROP FUNCTION fenceq.undo_old_limits;
 DROP FUNCTION fenceq.turn_lines;
 DROP FUNCTION fenceq.try_lock;
 DROP FUNCTION fenceq.trim_job;
+DROP FUNCTION fenceq.tell_workers;
 DROP FUNCTION fenceq.tell_dependents;
 DROP FUNCTION fenceq.take_turns;
 DROP FUNCTION fenceq.take_turn;
@@ -13074,6 +14124,7 @@ DROP FUNCTION fenceq.step_key;
 DELETE FROM fenceq.public_object WHERE name = 'step_key';
 DROP FUNCTION fenceq.stalled_kinds;
 DROP FUNCTION fenceq.silent_commit_ahead;
+DROP FUNCTION fenceq.shares_fate;
 DROP VIEW fenceq.shared_dependent;
 DROP FUNCTION fenceq.settle_leftovers;
 DROP FUNCTION fenceq.settle_grants;
@@ -13087,12 +14138,15 @@ DROP FUNCTION fenceq.search_page;
 DROP FUNCTION fenceq.screen_conditional;
 DROP FUNCTION fenceq.scheduler_queues;
 DROP FUNCTION fenceq.scheduler_access;
+DROP FUNCTION fenceq.schedule_settings;
 DROP FUNCTION fenceq.save_steps;
 DELETE FROM fenceq.public_object WHERE name = 'save_steps';
 DROP FUNCTION fenceq.save_step;
 DELETE FROM fenceq.public_object WHERE name = 'save_step';
 DROP FUNCTION fenceq.save_bookmark;
 DROP FUNCTION fenceq.sample_events;
+DROP FUNCTION fenceq.run_schedule;
+DELETE FROM fenceq.public_object WHERE name = 'run_schedule';
 DROP FUNCTION fenceq.rewrite_job;
 DROP FUNCTION fenceq.return_expired;
 DROP FUNCTION fenceq.resume_jobs;
@@ -13100,6 +14154,8 @@ DROP FUNCTION fenceq.resume_if_ready;
 DROP FUNCTION fenceq.reset_turns;
 DROP FUNCTION fenceq.require_fence;
 DELETE FROM fenceq.public_object WHERE name = 'require_fence';
+DROP FUNCTION fenceq.report_worker;
+DELETE FROM fenceq.public_object WHERE name = 'report_worker';
 DROP FUNCTION fenceq.replace_job;
 DROP FUNCTION fenceq.repair_sequences;
 DROP FUNCTION fenceq.repair_records;
@@ -13109,12 +14165,17 @@ DELETE FROM fenceq.public_object WHERE name = 'repair';
 DROP FUNCTION fenceq.relocate_job;
 DROP FUNCTION fenceq.reject_schedule;
 DROP FUNCTION fenceq.refuse_step;
+DROP FUNCTION fenceq.record_schedule_action;
+DROP FUNCTION fenceq.record_lost_leases;
 DROP FUNCTION fenceq.record_key_starts;
+DROP FUNCTION fenceq.record_job_action;
+DROP FUNCTION fenceq.record_action;
 DROP FUNCTION fenceq.read_queues;
 DROP FUNCTION fenceq.read_queue_notices;
 DROP FUNCTION fenceq.read_only_cause;
 DROP FUNCTION fenceq.read_notices;
 DROP FUNCTION fenceq.queues_with_history;
+DROP FUNCTION fenceq.queue_holders;
 DROP FUNCTION fenceq.public_objects;
 DROP FUNCTION fenceq.prune_step;
 DROP VIEW fenceq.prune_candidate;
@@ -13133,6 +14194,8 @@ DROP FUNCTION fenceq.park_jobs;
 DROP FUNCTION fenceq.park_by_key;
 DROP FUNCTION fenceq.out_of_time;
 DROP FUNCTION fenceq.orphan_error;
+DROP VIEW fenceq.operator_actions;
+DELETE FROM fenceq.public_object WHERE name = 'operator_actions';
 DROP FUNCTION fenceq.next_turn_at;
 DROP FUNCTION fenceq.next_tick_is_late;
 DROP FUNCTION fenceq.next_parked;
@@ -13147,6 +14210,7 @@ DROP FUNCTION fenceq.name_bad_value;
 DROP FUNCTION fenceq.multixact_members;
 DROP FUNCTION fenceq.move_schedule;
 DROP FUNCTION fenceq.move_from_history;
+DROP FUNCTION fenceq.may_notify;
 DROP FUNCTION fenceq.mark_wanted;
 DROP FUNCTION fenceq.mark_skipped;
 DROP FUNCTION fenceq.mark_if_accepted;
@@ -13160,6 +14224,7 @@ DROP FUNCTION fenceq.leave_notice;
 DROP FUNCTION fenceq.late_error;
 DROP FUNCTION fenceq.last_claim_expired;
 DROP FUNCTION fenceq.lacks_privileges;
+DROP VIEW fenceq.known_worker;
 DROP FUNCTION fenceq.kind_hashes;
 DROP FUNCTION fenceq.keys_with_turns;
 DROP FUNCTION fenceq.key_starts;
@@ -13188,6 +14253,10 @@ DROP FUNCTION fenceq.has_live_state;
 DROP VIEW fenceq.job_timing;
 DROP FUNCTION fenceq.has_controls;
 DROP FUNCTION fenceq.has_children;
+DROP FUNCTION fenceq.has_access;
+DELETE FROM fenceq.public_object WHERE name = 'has_access';
+DROP FUNCTION fenceq.group_dead_letters;
+DELETE FROM fenceq.public_object WHERE name = 'group_dead_letters';
 DROP FUNCTION fenceq.grant_faults;
 DROP FUNCTION fenceq.get_steps;
 DELETE FROM fenceq.public_object WHERE name = 'get_steps';
@@ -13195,9 +14264,14 @@ DROP VIEW fenceq.step_row;
 DROP FUNCTION fenceq.get_progress;
 DELETE FROM fenceq.public_object WHERE name = 'get_progress';
 DROP VIEW fenceq.progress_row;
+DROP FUNCTION fenceq.get_dependents;
+DELETE FROM fenceq.public_object WHERE name = 'get_dependents';
+DROP FUNCTION fenceq.get_delivery;
+DELETE FROM fenceq.public_object WHERE name = 'get_delivery';
 DROP FUNCTION fenceq.forget_old_claims;
 DROP FUNCTION fenceq.forget_key_starts;
 DROP FUNCTION fenceq.forget_key;
+DROP FUNCTION fenceq.follow_dependents;
 DROP FUNCTION fenceq.fold_counts;
 DROP FUNCTION fenceq.first_reached;
 DROP FUNCTION fenceq.fire_schedules;
@@ -13211,20 +14285,27 @@ DELETE FROM fenceq.public_object WHERE name = 'find_rewound';
 DROP FUNCTION fenceq.find_page;
 DROP VIEW fenceq.job_filter;
 DROP FUNCTION fenceq.fail_expired;
+DROP FUNCTION fenceq.explain_workers;
 DROP FUNCTION fenceq.explain_wait;
 DROP VIEW fenceq.open_wait;
+DROP FUNCTION fenceq.explain_queue_lock;
 DROP FUNCTION fenceq.explain_orphan;
 DROP FUNCTION fenceq.explain_ended;
 DROP FUNCTION fenceq.expire_wait;
 DELETE FROM fenceq.public_object WHERE name = 'expire_wait';
+DROP FUNCTION fenceq.error_pattern;
+DROP FUNCTION fenceq.error_head;
 DROP FUNCTION fenceq.erase_jobs;
 DROP FUNCTION fenceq.ended_cursor;
 DROP FUNCTION fenceq.end_hold;
+DROP FUNCTION fenceq.end_expired_claims;
 DROP FUNCTION fenceq.end_claims;
 DROP FUNCTION fenceq.duplicate_ids;
 DROP FUNCTION fenceq.due_time;
 DROP FUNCTION fenceq.due_in_line;
 DROP FUNCTION fenceq.doom_children;
+DROP FUNCTION fenceq.dismiss_job;
+DELETE FROM fenceq.public_object WHERE name = 'dismiss_job';
 DROP FUNCTION fenceq.diagnose_writers;
 DROP FUNCTION fenceq.diagnose_tables;
 DROP FUNCTION fenceq.diagnose_server;
@@ -13235,11 +14316,13 @@ DROP FUNCTION fenceq.diagnose_deliveries;
 DROP FUNCTION fenceq.diagnose_bloat;
 DROP FUNCTION fenceq.describe_holder;
 DROP FUNCTION fenceq.derive_key;
+DROP VIEW fenceq.dependents_row;
 DROP FUNCTION fenceq.delete_workflows;
 DROP FUNCTION fenceq.delete_steps;
 DROP FUNCTION fenceq.delete_jobs;
 DROP FUNCTION fenceq.delete_job;
 DELETE FROM fenceq.public_object WHERE name = 'delete_job';
+DROP VIEW fenceq.dead_letter_row;
 DROP FUNCTION fenceq.damage;
 DROP FUNCTION fenceq.cut_lease;
 DROP FUNCTION fenceq.cron_weekdays;
@@ -13262,22 +14345,26 @@ DROP FUNCTION fenceq.checkpoint_jobs;
 DELETE FROM fenceq.public_object WHERE name = 'checkpoint_jobs';
 DROP FUNCTION fenceq.check_watched_keys;
 DROP FUNCTION fenceq.check_time;
+DROP FUNCTION fenceq.check_revision;
 DROP FUNCTION fenceq.check_owner;
 DROP FUNCTION fenceq.refuse_name;
 DROP FUNCTION fenceq.check_erasable;
 DROP FUNCTION fenceq.check_ended_state;
 DROP FUNCTION fenceq.check_controls;
 DROP FUNCTION fenceq.check_claimer;
+DROP FUNCTION fenceq.check_access_name;
 DROP FUNCTION fenceq.catch_up_dependents;
 DROP FUNCTION fenceq.catch_up;
 DROP FUNCTION fenceq.cancelled_parent;
-DROP FUNCTION fenceq.cancel_with_descendants;
 DROP FUNCTION fenceq.cancel_locked;
 DROP FUNCTION fenceq.cancel_jobs;
 DELETE FROM fenceq.public_object WHERE name = 'cancel_jobs';
 DROP FUNCTION fenceq.cancel_if_late;
+DROP FUNCTION fenceq.cancel_failed;
+DROP FUNCTION fenceq.cancel_descendants;
 DROP FUNCTION fenceq.cancel_children;
 DROP FUNCTION fenceq.cancel_as_chore;
+DROP FUNCTION fenceq.caller;
 DROP FUNCTION fenceq.built_version;
 DROP FUNCTION fenceq.begin_waiting;
 DROP FUNCTION fenceq.begin_wait;
