@@ -34,6 +34,9 @@ type Config struct {
 	ReadOnly bool
 	// Logger gets each change and each unexpected error. The default is slog.Default().
 	Logger *slog.Logger
+	// Actor names the person who sent a request, for the record of operators' actions.
+	// If it is nil or returns "", the record has only the database role.
+	Actor func(*http.Request) string
 }
 
 // New returns the dashboard. Mount it at any path that ends in a slash, with or
