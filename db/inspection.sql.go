@@ -7,7 +7,6 @@ package db
 
 import (
 	"context"
-
 	"time"
 )
 
@@ -88,7 +87,8 @@ SELECT job_ids, next_cursor FROM fenceq.find_jobs(
   queue => $1::text, state => $2::text, kind => $3::text,
   max_jobs => $4::int, after => $5::text,
   tag => $6::text, unique_key => $7::text,
-  concurrency_key => $8::text, search => $9::text
+  concurrency_key => $8::text, search => $9::text,
+  error_pattern => $10::text
 )
 `
 
@@ -102,6 +102,7 @@ type FindJobsParams struct {
 	UniqueKey      *string
 	ConcurrencyKey *string
 	Search         *string
+	ErrorPattern   *string
 }
 
 // FindJobs returns the ids of one page of matching jobs, newest first. The page may be short or
@@ -117,6 +118,7 @@ func (q *Queries) FindJobs(ctx context.Context, arg FindJobsParams) (Page, error
 		arg.UniqueKey,
 		arg.ConcurrencyKey,
 		arg.Search,
+		arg.ErrorPattern,
 	)
 	var i Page
 	err := row.Scan(&i.JobIDs, &i.NextCursor)
@@ -124,7 +126,7 @@ func (q *Queries) FindJobs(ctx context.Context, arg FindJobsParams) (Page, error
 }
 
 const getJobs = `-- name: GetJobs :many
-SELECT id, queue, kind, state, args, metadata, priority, attempt, max_attempts, unique_key, run_at, owner, lease_until, checkpoint, result, last_error, created_at, finished_at, started_at, unique_while, concurrency_key, depends_on, parent_id, start_by, tags FROM fenceq.jobs WHERE id = ANY ($1::bigint[]) ORDER BY array_position($1::bigint[], id)
+SELECT id, queue, kind, state, args, metadata, priority, attempt, max_attempts, unique_key, run_at, owner, lease_until, checkpoint, result, last_error, created_at, finished_at, started_at, unique_while, concurrency_key, depends_on, parent_id, start_by, tags, revision FROM fenceq.jobs WHERE id = ANY ($1::bigint[]) ORDER BY array_position($1::bigint[], id)
 `
 
 type GetJobsParams struct {
@@ -167,6 +169,7 @@ func (q *Queries) GetJobs(ctx context.Context, arg GetJobsParams) ([]Job, error)
 			&i.ParentID,
 			&i.StartBy,
 			&i.Tags,
+			&i.Revision,
 		); err != nil {
 			return nil, err
 		}
@@ -197,7 +200,8 @@ func (q *Queries) GetRetention(ctx context.Context, arg GetRetentionParams) (tim
 
 const queueActivity = `-- name: QueueActivity :many
 SELECT queue, bucket_start, done, failed, takeovers, estimated FROM fenceq.queue_activity(
-  bucket => $1::interval, buckets => $2::int, queue => $3::text
+  bucket => $1::interval, buckets => $2::int, queue => $3::text,
+  until => $4::timestamptz
 )
 `
 
@@ -205,11 +209,17 @@ type QueueActivityParams struct {
 	Bucket  *time.Duration
 	Buckets *int32
 	Queue   *string
+	Until   *time.Time
 }
 
 // QueueActivity counts jobs done, failed attempts and takeovers for each queue and bucket of time.
 func (q *Queries) QueueActivity(ctx context.Context, arg QueueActivityParams) ([]Activity, error) {
-	rows, err := q.db.Query(ctx, queueActivity, arg.Bucket, arg.Buckets, arg.Queue)
+	rows, err := q.db.Query(ctx, queueActivity,
+		arg.Bucket,
+		arg.Buckets,
+		arg.Queue,
+		arg.Until,
+	)
 	if err != nil {
 		return nil, err
 	}

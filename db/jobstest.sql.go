@@ -11,7 +11,7 @@ import (
 )
 
 const listUnfinishedJobs = `-- name: ListUnfinishedJobs :many
-SELECT id, queue, kind, state, args, metadata, priority, attempt, max_attempts, unique_key, run_at, owner, lease_until, checkpoint, result, last_error, created_at, finished_at, started_at, unique_while, concurrency_key, depends_on, parent_id, start_by, tags FROM fenceq.jobs
+SELECT id, queue, kind, state, args, metadata, priority, attempt, max_attempts, unique_key, run_at, owner, lease_until, checkpoint, result, last_error, created_at, finished_at, started_at, unique_while, concurrency_key, depends_on, parent_id, start_by, tags, revision FROM fenceq.jobs
 WHERE kind = $1::text AND finished_at IS NULL
   -- enqueue_jobs stores null args as {}.
   AND ($2::jsonb IS NULL OR args = $2::jsonb OR args = '{}' AND $2::jsonb = 'null')
@@ -60,6 +60,7 @@ func (q *Queries) ListUnfinishedJobs(ctx context.Context, arg ListUnfinishedJobs
 			&i.ParentID,
 			&i.StartBy,
 			&i.Tags,
+			&i.Revision,
 		); err != nil {
 			return nil, err
 		}

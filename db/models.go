@@ -17,9 +17,9 @@ type Activity struct {
 	BucketStart time.Time
 	// Jobs that ended as done.
 	Done int64
-	// Attempts that reported a failure, retried or not.
+	// Attempts that reported a failure, retried or not, or whose lease ran out with no takeover to follow.
 	Failed int64
-	// Attempts whose lease ran out, and whose job has since been taken over or ended.
+	// Claims that took over a job whose lease had run out.
 	Takeovers int64
 	// True if there were too many to count, so that the figures come from a sample.
 	Estimated bool
@@ -80,7 +80,25 @@ type Claim struct {
 	CreatedAt time.Time
 }
 
-// Always empty. Names the columns that begin_delivery returns.
+// Always empty. Names the columns that group_dead_letters returns.
+type DeadLetters struct {
+	// The queue.
+	Queue string
+	// The kind.
+	Kind string
+	// The first line of the error, with # for numbers, ids, addresses and quoted text. Pass it to find_jobs. For a monitor it is NULL.
+	ErrorPattern *string
+	// How many jobs failed in that way.
+	Jobs int64
+	// When the first of those failed.
+	FirstAt time.Time
+	// When the last did.
+	LastAt time.Time
+	// True if the queue has older dead letters, which were not read.
+	More bool
+}
+
+// Always empty. Names the columns that begin_delivery and get_delivery return.
 type Delivery struct {
 	// Unique to the job among all databases, and the same for every attempt, manual retry and restore.
 	IdempotencyKey string
@@ -95,6 +113,16 @@ type Dependency struct {
 	State     string
 	Result    json.RawMessage
 	LastError *string
+}
+
+// Always empty. Names the columns that get_dependents returns.
+type Dependents struct {
+	// How many jobs would be cancelled if this one were.
+	Waiting int64
+	// The jobs that an earlier end of this one cancelled, in the order in which to retry them.
+	CancelledIDs []int64
+	// True if it stopped after 10,000 dependencies.
+	More bool
 }
 
 // Always empty. Names the columns that due_schedules returns.
@@ -167,6 +195,20 @@ type Job struct {
 	StartBy *time.Time
 	// Its tags, sorted. Search them with find_jobs, which has an index.
 	Tags []string
+	// Changes with each claim, and with its state, queue, priority or due time. Given to an operator's function, it has the call refused if the job has moved on. Opaque.
+	Revision string
+}
+
+// What operators have changed in the caller's queues, for as long as the longest retention of each queue. It holds no payload.
+type OperatorAction struct {
+	At       time.Time
+	Role     string
+	Actor    *string
+	Action   string
+	JobID    *int64
+	Queue    string
+	Schedule *string
+	Detail   json.RawMessage
 }
 
 // Always empty. Names the columns that find_jobs returns.
@@ -221,7 +263,7 @@ type Queue struct {
 
 // Always empty. Names the columns that explain_job returns.
 type Reason struct {
-	// row_held, uncertain, waiting, not_due, paused, at_limit, behind, late, expired, ready, key_taken, dependency_failed or parent_cancelled. More may be added.
+	// row_held, uncertain, waiting, not_due, paused, at_limit, behind, queue_locked, late, expired, no_worker, ready, key_taken, dependency_failed or parent_cancelled. More may be added.
 	Reason string
 	// The reason in words, for people. Holds no payload.
 	Detail string
@@ -229,7 +271,7 @@ type Reason struct {
 	OtherJobID *int64
 	// When time alone ends the reason, if it does.
 	Until *time.Time
-	// The backend that holds the job's row, if known.
+	// The backend that holds the job's row or its queue, if known.
 	BackendPID *int32
 	// The backend that keeps that one waiting, directly or through others.
 	BlockerPID *int32
@@ -252,7 +294,7 @@ type SavedStep struct {
 	Status string
 }
 
-// The schedules of the caller's queues. For a monitor, args, metadata and the keys are NULL.
+// The schedules of the caller's queues. For a monitor, args, metadata and the keys are NULL, and error says only that there is one.
 type Schedule struct {
 	Name           string
 	Cron           *string
@@ -272,6 +314,7 @@ type Schedule struct {
 	UniqueKey      *string
 	UniqueWhile    *string
 	ConcurrencyKey *string
+	SkippedTicks   int32
 }
 
 // The saved steps of live and ended jobs, keyed by job_id and step. For a monitor, result is NULL.
@@ -288,7 +331,7 @@ type Step struct {
 
 // Always empty. Names the columns that maintain returns.
 type Task struct {
-	// prune_jobs, prune_wakeups and, if there is such work, settle_dependents, read_notices, prune_key_starts, fire_schedules and reject_schedules. More may be added.
+	// prune_jobs, prune_wakeups and, if there is such work, settle_dependents, read_notices, prune_key_starts, prune_workers, prune_actions, fire_schedules and reject_schedules. More may be added.
 	Task string
 	// About how many rows the task dealt with.
 	Count int64
@@ -300,4 +343,19 @@ type Task struct {
 type Verdict struct {
 	JobID   int64
 	Verdict string
+}
+
+// The workers of the caller's queues that have reported in the last hour. A worker need not report.
+type Worker struct {
+	Worker      string
+	Queues      []string
+	Kinds       []string
+	Version     *string
+	Running     *int32
+	Concurrency *int32
+	StartedAt   time.Time
+	SeenAt      time.Time
+	State       string
+	Role        string
+	Instance    string
 }

@@ -11,48 +11,53 @@ import (
 )
 
 const cancelJob = `-- name: CancelJob :one
-SELECT fenceq.cancel_job(job_id => $1::bigint)::boolean AS cancelled
+SELECT (cardinality(fenceq.cancel_jobs(
+  job_ids => ARRAY[$1::bigint], revisions => ARRAY[$2::text]
+)) > 0)::boolean AS cancelled
 `
 
 type CancelJobParams struct {
-	JobID int64
+	JobID    int64
+	Revision *string
 }
 
 // CancelJob ends a job as cancelled. It returns false if the job had ended.
 func (q *Queries) CancelJob(ctx context.Context, arg CancelJobParams) (bool, error) {
-	row := q.db.QueryRow(ctx, cancelJob, arg.JobID)
+	row := q.db.QueryRow(ctx, cancelJob, arg.JobID, arg.Revision)
 	var cancelled bool
 	err := row.Scan(&cancelled)
 	return cancelled, err
 }
 
 const deleteJob = `-- name: DeleteJob :one
-SELECT fenceq.delete_job(job_id => $1::bigint)::boolean AS deleted
+SELECT fenceq.delete_job(job_id => $1::bigint, revision => $2::text)::boolean AS deleted
 `
 
 type DeleteJobParams struct {
-	JobID int64
+	JobID    int64
+	Revision *string
 }
 
 // DeleteJob erases an ended job with everything that is stored about it. It returns false if the job has not ended.
 func (q *Queries) DeleteJob(ctx context.Context, arg DeleteJobParams) (bool, error) {
-	row := q.db.QueryRow(ctx, deleteJob, arg.JobID)
+	row := q.db.QueryRow(ctx, deleteJob, arg.JobID, arg.Revision)
 	var deleted bool
 	err := row.Scan(&deleted)
 	return deleted, err
 }
 
 const expireLease = `-- name: ExpireLease :one
-SELECT fenceq.expire_lease(job_id => $1::bigint)::boolean AS expired
+SELECT fenceq.expire_lease(job_id => $1::bigint, revision => $2::text)::boolean AS expired
 `
 
 type ExpireLeaseParams struct {
-	JobID int64
+	JobID    int64
+	Revision *string
 }
 
 // ExpireLease moves a running job's deadline into the past. It returns false if the job is not running.
 func (q *Queries) ExpireLease(ctx context.Context, arg ExpireLeaseParams) (bool, error) {
-	row := q.db.QueryRow(ctx, expireLease, arg.JobID)
+	row := q.db.QueryRow(ctx, expireLease, arg.JobID, arg.Revision)
 	var expired bool
 	err := row.Scan(&expired)
 	return expired, err
@@ -137,18 +142,19 @@ func (q *Queries) PauseQueue(ctx context.Context, arg PauseQueueParams) error {
 
 const resolveDelivery = `-- name: ResolveDelivery :one
 SELECT fenceq.resolve_delivery(
-  job_id => $1::bigint, delivered => $2::boolean
+  job_id => $1::bigint, delivered => $2::boolean, revision => $3::text
 )::boolean AS resolved
 `
 
 type ResolveDeliveryParams struct {
 	JobID     int64
 	Delivered bool
+	Revision  *string
 }
 
 // ResolveDelivery ends an uncertain job as done, or has it sent again. It returns false if the job is not uncertain.
 func (q *Queries) ResolveDelivery(ctx context.Context, arg ResolveDeliveryParams) (bool, error) {
-	row := q.db.QueryRow(ctx, resolveDelivery, arg.JobID, arg.Delivered)
+	row := q.db.QueryRow(ctx, resolveDelivery, arg.JobID, arg.Delivered, arg.Revision)
 	var resolved bool
 	err := row.Scan(&resolved)
 	return resolved, err
@@ -170,18 +176,20 @@ func (q *Queries) ResumeQueue(ctx context.Context, arg ResumeQueueParams) error 
 
 const retryJob = `-- name: RetryJob :one
 SELECT fenceq.retry_job(
-  job_id => $1::bigint, keep_checkpoint => $2::boolean
+  job_id => $1::bigint, keep_checkpoint => $2::boolean,
+  revision => $3::text
 )::boolean AS retried
 `
 
 type RetryJobParams struct {
 	JobID          int64
 	KeepCheckpoint *bool
+	Revision       *string
 }
 
 // RetryJob makes a pending job due now, and gives a failed or cancelled one fresh attempts.
 func (q *Queries) RetryJob(ctx context.Context, arg RetryJobParams) (bool, error) {
-	row := q.db.QueryRow(ctx, retryJob, arg.JobID, arg.KeepCheckpoint)
+	row := q.db.QueryRow(ctx, retryJob, arg.JobID, arg.KeepCheckpoint, arg.Revision)
 	var retried bool
 	err := row.Scan(&retried)
 	return retried, err
@@ -260,7 +268,7 @@ func (q *Queries) SetRetention(ctx context.Context, arg SetRetentionParams) erro
 const updateJob = `-- name: UpdateJob :one
 SELECT fenceq.update_job(
   job_id => $1::bigint, queue => $2::text, priority => $3::int,
-  run_at => $4::timestamptz
+  run_at => $4::timestamptz, revision => $5::text
 )::boolean AS updated
 `
 
@@ -269,6 +277,7 @@ type UpdateJobParams struct {
 	Queue    *string
 	Priority *int32
 	RunAt    *time.Time
+	Revision *string
 }
 
 // UpdateJob gives a job another queue, priority or due time. It returns false if the job is running or has ended.
@@ -278,6 +287,7 @@ func (q *Queries) UpdateJob(ctx context.Context, arg UpdateJobParams) (bool, err
 		arg.Queue,
 		arg.Priority,
 		arg.RunAt,
+		arg.Revision,
 	)
 	var updated bool
 	err := row.Scan(&updated)

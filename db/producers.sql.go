@@ -159,7 +159,7 @@ func (q *Queries) EnqueueJobs(ctx context.Context, arg EnqueueJobsParams) ([]Enq
 }
 
 const getJob = `-- name: GetJob :one
-SELECT id, queue, kind, state, args, metadata, priority, attempt, max_attempts, unique_key, run_at, owner, lease_until, checkpoint, result, last_error, created_at, finished_at, started_at, unique_while, concurrency_key, depends_on, parent_id, start_by, tags FROM fenceq.get_job(job_id => $1::bigint)
+SELECT id, queue, kind, state, args, metadata, priority, attempt, max_attempts, unique_key, run_at, owner, lease_until, checkpoint, result, last_error, created_at, finished_at, started_at, unique_while, concurrency_key, depends_on, parent_id, start_by, tags, revision FROM fenceq.get_job(job_id => $1::bigint)
 `
 
 type GetJobParams struct {
@@ -196,6 +196,7 @@ func (q *Queries) GetJob(ctx context.Context, arg GetJobParams) (Job, error) {
 		&i.ParentID,
 		&i.StartBy,
 		&i.Tags,
+		&i.Revision,
 	)
 	return i, err
 }

@@ -113,7 +113,7 @@ func (q *Queries) FireSchedules(ctx context.Context, arg FireSchedulesParams) (t
 }
 
 const listSchedules = `-- name: ListSchedules :many
-SELECT name, cron, time_zone, every, paused, next_tick, last_tick, last_job_id, error, queue, kind, args, metadata, priority, max_attempts, unique_key, unique_while, concurrency_key FROM fenceq.schedules ORDER BY name
+SELECT name, cron, time_zone, every, paused, next_tick, last_tick, last_job_id, error, queue, kind, args, metadata, priority, max_attempts, unique_key, unique_while, concurrency_key, skipped_ticks FROM fenceq.schedules ORDER BY name
 `
 
 // ListSchedules returns the schedules by name.
@@ -145,6 +145,7 @@ func (q *Queries) ListSchedules(ctx context.Context) ([]Schedule, error) {
 			&i.UniqueKey,
 			&i.UniqueWhile,
 			&i.ConcurrencyKey,
+			&i.SkippedTicks,
 		); err != nil {
 			return nil, err
 		}
@@ -186,6 +187,22 @@ func (q *Queries) ResumeSchedule(ctx context.Context, arg ResumeScheduleParams) 
 	var found bool
 	err := row.Scan(&found)
 	return found, err
+}
+
+const runSchedule = `-- name: RunSchedule :one
+SELECT job_id, duplicate FROM fenceq.run_schedule(name => $1::text)
+`
+
+type RunScheduleParams struct {
+	Name string
+}
+
+// RunSchedule adds a schedule's job now. It returns pgx.ErrNoRows if there is none of that name.
+func (q *Queries) RunSchedule(ctx context.Context, arg RunScheduleParams) (Enqueued, error) {
+	row := q.db.QueryRow(ctx, runSchedule, arg.Name)
+	var i Enqueued
+	err := row.Scan(&i.JobID, &i.Duplicate)
+	return i, err
 }
 
 const setSchedule = `-- name: SetSchedule :exec

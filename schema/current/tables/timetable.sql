@@ -21,6 +21,7 @@ CREATE TABLE fenceq.timetable (
     concurrency_key text,
     due_at          timestamp with time zone NOT NULL,
     revision        bigint NOT NULL,
+    skipped_ticks   integer NOT NULL DEFAULT 0,
     CONSTRAINT timetable_check CHECK ((cron IS NULL) <> (every IS NULL)),
     CONSTRAINT timetable_check1 CHECK (next_tick = due_at OR next_tick IS NULL AND cron IS NOT NULL),
     CONSTRAINT timetable_pkey PRIMARY KEY (name)
@@ -49,5 +50,6 @@ COMMENT ON COLUMN fenceq.timetable.unique_while IS 'How long its jobs hold uniqu
 COMMENT ON COLUMN fenceq.timetable.concurrency_key IS 'The concurrency key of its jobs.';
 COMMENT ON COLUMN fenceq.timetable.due_at IS 'When a scheduler must next look at it. No tick before this time will fire.';
 COMMENT ON COLUMN fenceq.timetable.revision IS 'Grows with every change, also across a delete.';
+COMMENT ON COLUMN fenceq.timetable.skipped_ticks IS 'How many of its latest ticks in a row added no job, because unique_key was held.';
 
 CREATE INDEX timetable_due ON fenceq.timetable USING btree (due_at) WHERE NOT paused AND error IS NULL;
