@@ -122,6 +122,14 @@ func (c *client) claim(id int64) claim {
 
 func (c *client) running(options ...string) claim { return c.claim(c.enqueue(options...)) }
 
+// failed adds a job that has failed for good with that error.
+func (c *client) failed(err string, options ...string) int64 {
+	c.t.Helper()
+	cl := c.running(options...)
+	c.do("SELECT fail_job($1, $2, $3, permanent => true)", cl.ID, cl.Epoch, err)
+	return cl.ID
+}
+
 func (c *client) expire(id int64) {
 	c.t.Helper()
 	require.True(c.t, c.is("expire_lease($1)", id))

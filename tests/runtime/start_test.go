@@ -52,7 +52,7 @@ func TestRunNeedsASchemaThatIsNewEnough(t *testing.T) {
 	}
 	pretend(1)
 	assert.ErrorContains(t, jobs.Run(t.Context(), pool, cfg, handler), "run `fenceq migrate`")
-	pretend(22) // which has the new tables, but not their functions
+	pretend(23) // which has the new tables, but not their functions
 	assert.ErrorContains(t, jobs.Run(t.Context(), pool, cfg, handler), "at version 23 and this program needs 24")
 	pretend(current + 1)
 	assert.NoError(t, jobs.Run(t.Context(), pool, cfg, handler))
