@@ -10,6 +10,31 @@ import (
 	"time"
 )
 
+const countDependents = `-- name: CountDependents :one
+SELECT d.waiting, d.more,
+       (SELECT count(*) FROM fenceq.jobs j
+        WHERE j.id = ANY (d.cancelled_ids) AND fenceq.has_access('operator', j.queue))::bigint AS cancelled
+FROM fenceq.get_dependents(job_id => $1::bigint) d
+`
+
+type CountDependentsParams struct {
+	JobID int64
+}
+
+type CountDependentsRow struct {
+	Waiting   int64
+	More      bool
+	Cancelled int64
+}
+
+// CountDependents is GetDependents with a count of the cancelled jobs that the caller may retry.
+func (q *Queries) CountDependents(ctx context.Context, arg CountDependentsParams) (CountDependentsRow, error) {
+	row := q.db.QueryRow(ctx, countDependents, arg.JobID)
+	var i CountDependentsRow
+	err := row.Scan(&i.Waiting, &i.More, &i.Cancelled)
+	return i, err
+}
+
 const describeSession = `-- name: DescribeSession :one
 SELECT current_database()::text AS database, statement_timestamp()::timestamptz AS clock,
        has_function_privilege('fenceq.cancel_job(bigint)', 'EXECUTE')::boolean AS operator
@@ -69,9 +94,40 @@ func (q *Queries) LatestAttempts(ctx context.Context, arg LatestAttemptsParams) 
 	return items, nil
 }
 
+const operatedQueues = `-- name: OperatedQueues :many
+SELECT q::text AS queue FROM (SELECT DISTINCT unnest($1::text[]) AS q) named
+WHERE fenceq.has_access('operator', q)
+`
+
+type OperatedQueuesParams struct {
+	Queues []string
+}
+
+// OperatedQueues returns those of the queues on which the caller is an operator.
+func (q *Queries) OperatedQueues(ctx context.Context, arg OperatedQueuesParams) ([]string, error) {
+	rows, err := q.db.Query(ctx, operatedQueues, arg.Queues)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []string
+	for rows.Next() {
+		var queue string
+		if err := rows.Scan(&queue); err != nil {
+			return nil, err
+		}
+		items = append(items, queue)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const previewJobs = `-- name: PreviewJobs :many
 SELECT id, queue, kind, state, attempt, max_attempts, run_at, started_at, lease_until, finished_at,
-       coalesce(left(args::text, 160), '')::text AS args, coalesce(left(last_error, 160), '')::text AS last_error
+       coalesce(left(args::text, 160), '')::text AS args, coalesce(left(last_error, 160), '')::text AS last_error,
+       revision
 FROM fenceq.jobs WHERE id = ANY ($1::bigint[]) ORDER BY array_position($1::bigint[], id)
 `
 
@@ -92,6 +148,7 @@ type PreviewJobsRow struct {
 	FinishedAt  *time.Time
 	Args        string
 	LastError   string
+	Revision    string
 }
 
 // PreviewJobs is GetJobs with only the beginning of args and of the last error.
@@ -117,6 +174,7 @@ func (q *Queries) PreviewJobs(ctx context.Context, arg PreviewJobsParams) ([]Pre
 			&i.FinishedAt,
 			&i.Args,
 			&i.LastError,
+			&i.Revision,
 		); err != nil {
 			return nil, err
 		}
@@ -174,4 +232,26 @@ func (q *Queries) PreviewSteps(ctx context.Context, arg PreviewStepsParams) ([]P
 		return nil, err
 	}
 	return items, nil
+}
+
+const retryDependents = `-- name: RetryDependents :one
+SELECT count(*) FROM (
+  SELECT fenceq.retry_job(job_id => j.id)::boolean AS retried
+  FROM fenceq.jobs j
+  WHERE j.id = ANY ((SELECT d.cancelled_ids FROM fenceq.get_dependents(job_id => $1::bigint) d)::bigint[])
+    AND j.state = 'cancelled' AND fenceq.has_access('operator', j.queue)
+  ORDER BY j.id
+) c WHERE c.retried
+`
+
+type RetryDependentsParams struct {
+	JobID int64
+}
+
+// RetryDependents retries the jobs that CountDependents counts as cancelled, and returns how many came back.
+func (q *Queries) RetryDependents(ctx context.Context, arg RetryDependentsParams) (int64, error) {
+	row := q.db.QueryRow(ctx, retryDependents, arg.JobID)
+	var count int64
+	err := row.Scan(&count)
+	return count, err
 }

@@ -88,7 +88,7 @@ SELECT job_ids, next_cursor FROM fenceq.find_jobs(
   max_jobs => $4::int, after => $5::text,
   tag => $6::text, unique_key => $7::text,
   concurrency_key => $8::text, search => $9::text,
-  error_pattern => $10::text
+  error_pattern => $10::text, parent_id => $11::bigint
 )
 `
 
@@ -103,6 +103,7 @@ type FindJobsParams struct {
 	ConcurrencyKey *string
 	Search         *string
 	ErrorPattern   *string
+	ParentID       *int64
 }
 
 // FindJobs returns the ids of one page of matching jobs, newest first. The page may be short or
@@ -119,6 +120,7 @@ func (q *Queries) FindJobs(ctx context.Context, arg FindJobsParams) (Page, error
 		arg.ConcurrencyKey,
 		arg.Search,
 		arg.ErrorPattern,
+		arg.ParentID,
 	)
 	var i Page
 	err := row.Scan(&i.JobIDs, &i.NextCursor)

@@ -6,7 +6,7 @@ SELECT * FROM fenceq.find_jobs(
   max_jobs => sqlc.narg(max_jobs)::int, after => sqlc.narg(after)::text,
   tag => sqlc.narg(tag)::text, unique_key => sqlc.narg(unique_key)::text,
   concurrency_key => sqlc.narg(concurrency_key)::text, search => sqlc.narg(search)::text,
-  error_pattern => sqlc.narg(error_pattern)::text
+  error_pattern => sqlc.narg(error_pattern)::text, parent_id => sqlc.narg(parent_id)::bigint
 );
 
 -- name: GetJobs :many

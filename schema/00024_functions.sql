@@ -2190,6 +2190,14 @@ COMMENT ON FUNCTION fenceq.fail_expired IS
   'is held instead, since no attempt is left to hold it. Returns how many chores that counts as.';
 -- +goose StatementEnd
 
+-- From functions/internal/explain.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.describe_rate(starts int, per interval) RETURNS text
+LANGUAGE sql STABLE
+RETURN format('%s %s in %s', starts, CASE starts WHEN 1 THEN 'start' ELSE 'starts' END, per);
+COMMENT ON FUNCTION fenceq.describe_rate IS 'Internal. A limit on starts, in words.';
+-- +goose StatementEnd
+
 -- From functions/internal/fence.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.verdict(
@@ -3247,7 +3255,7 @@ SELECT fenceq.copy_comments('fenceq.shared_dependent', 'fenceq.dependency');
 -- +goose StatementBegin
 CREATE OR REPLACE VIEW fenceq.job_filter AS
 SELECT NULL::text[] AS queues, NULL::text AS state, NULL::text AS kind, NULL::text AS tag,
-       NULL::text AS unique_key, NULL::text AS concurrency_key
+       NULL::text AS unique_key, NULL::text AS concurrency_key, NULL::bigint AS parent_id
 WHERE false;
 COMMENT ON VIEW fenceq.job_filter IS
   'Private, and always empty. Names what find_jobs looks for. A NULL matches every job.';
@@ -3267,6 +3275,28 @@ RETURN ((f).queues IS NULL OR queue COLLATE "C" = ANY ((f).queues))
    AND ((f).unique_key IS NULL OR unique_key COLLATE "C" = (f).unique_key)
    AND ((f).concurrency_key IS NULL OR concurrency_key COLLATE "C" = (f).concurrency_key);
 COMMENT ON FUNCTION fenceq.has_names IS 'Internal. Whether a job with these names passes the filter.';
+-- +goose StatementEnd
+
+-- From functions/internal/find.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.first_matches(f fenceq.job_filter, job_ids bigint[], want int) RETURNS bigint[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN ARRAY(
+    SELECT t FROM unnest(job_ids) t
+    WHERE (f.parent_id IS NULL
+           OR f.parent_id = (SELECT c.parent_id FROM fenceq.child_job c WHERE c.job_id = t))
+      AND coalesce(
+        (SELECT fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
+                AND fenceq.has_live_state(f, j)
+         FROM fenceq.job_timing j WHERE j.id = t),
+        (SELECT fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
+                AND (f.state IS NULL OR j.state = f.state)
+         FROM fenceq.ended_job j WHERE j.id = t))
+    LIMIT want);
+END $$;
+COMMENT ON FUNCTION fenceq.first_matches IS
+  'Internal. The first of these jobs, live or ended, that pass all of the filter but its tag.';
 -- +goose StatementEnd
 
 -- From functions/internal/limits.sql
@@ -8228,7 +8258,7 @@ BEGIN
   starts := fenceq.queue_room(rate_only);
   IF starts.room <= 0 THEN
     RETURN NEXT fenceq.reason(
-      'at_limit', format('its queue is at its limit of %s starts in %s', q.max_starts, q.per),
+      'at_limit', 'its queue is at its limit of ' || fenceq.describe_rate(q.max_starts, q.per),
       until => starts.opens_at);
   END IF;
 
@@ -8237,7 +8267,7 @@ BEGIN
     IF starts.room <= 0 THEN
       RETURN NEXT fenceq.reason(
         'at_limit',
-        format('its concurrency key is at its limit of %s starts in %s', q.max_starts_per_key, q.per),
+        'its concurrency key is at its limit of ' || fenceq.describe_rate(q.max_starts_per_key, q.per),
         until => starts.opens_at);
     END IF;
   END IF;
@@ -8440,6 +8470,8 @@ DECLARE
 BEGIN
   IF f.tag IS NOT NULL THEN
     RETURN fenceq.find_tagged(f, want, before_id);
+  ELSIF f.parent_id IS NOT NULL THEN
+    RETURN fenceq.find_children(f, want, before_id);
   END IF;
   IF before IS NULL AND wants_ended IS NOT TRUE THEN
     page := fenceq.find_live(f, want, before_id);
@@ -8454,6 +8486,27 @@ BEGIN
   RETURN page;
 END $$;
 COMMENT ON FUNCTION fenceq.find_page IS 'Internal. find_jobs without its checks and its search.';
+-- +goose StatementEnd
+
+-- From functions/internal/find.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.find_children(f fenceq.job_filter, want int, before_id bigint)
+RETURNS fenceq.page_row
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  budget CONSTANT int := 10000; -- the most jobs that one call reads
+  children bigint[];
+  ids bigint[];
+BEGIN
+  -- A range, so that the planner cannot prefer the primary key, which has the same order.
+  children := ARRAY(SELECT c.job_id FROM fenceq.child_job c
+                    WHERE (c.parent_id, c.job_id) < (f.parent_id, before_id) AND c.parent_id >= f.parent_id
+                    ORDER BY c.parent_id DESC, c.job_id DESC LIMIT budget);
+  ids := fenceq.first_matches(f, children, want);
+  RETURN (ids, coalesce(ids[want], children[budget])::text);
+END $$;
+COMMENT ON FUNCTION fenceq.find_children IS
+  'Internal. The part of find_jobs that reads the children of a job. Its cursor is an id.';
 -- +goose StatementEnd
 
 -- From functions/internal/find.sql
@@ -8480,16 +8533,8 @@ BEGIN
          ARRAY(SELECT unnest(n.ids) FROM newest n ORDER BY 1 DESC)
   INTO horizon, tagged;
 
-  ids := ARRAY(
-    SELECT t FROM unnest(tagged) t
-    WHERE t >= coalesce(horizon, 0) AND coalesce(
-      (SELECT fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
-              AND fenceq.has_live_state(f, j)
-       FROM fenceq.job_timing j WHERE j.id = t),
-      (SELECT fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
-              AND (f.state IS NULL OR j.state = f.state)
-       FROM fenceq.ended_job j WHERE j.id = t))
-    LIMIT want);
+  tagged := ARRAY(SELECT t FROM unnest(tagged) t WHERE t >= coalesce(horizon, 0));
+  ids := fenceq.first_matches(f, tagged, want);
   RETURN (ids, coalesce(ids[want], horizon)::text);
 END $$;
 COMMENT ON FUNCTION fenceq.find_tagged IS
@@ -8631,7 +8676,7 @@ BEGIN
     END IF;
     bytes := bytes + octet_length(job.args) + octet_length(job.errors);
     IF cardinality(matches) = want OR bytes >= max_bytes OR fenceq.out_of_time() THEN
-      IF job.finished_at IS NULL OR f.tag IS NOT NULL THEN
+      IF job.finished_at IS NULL OR f.tag IS NOT NULL OR f.parent_id IS NOT NULL THEN
         RETURN (matches, job.id::text);
       END IF;
       RETURN (matches, fenceq.ended_cursor(job.id, job.finished_at));
@@ -8650,7 +8695,7 @@ COMMENT ON FUNCTION fenceq.search_page IS
 CREATE OR REPLACE FUNCTION fenceq.find_jobs(
   queue text = NULL, state text = NULL, kind text = NULL, max_jobs int = 50, after text = NULL,
   tag text = NULL, unique_key text = NULL, concurrency_key text = NULL, search text = NULL,
-  error_pattern text = NULL)
+  error_pattern text = NULL, parent_id bigint = NULL)
 RETURNS SETOF fenceq.page_row
 LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -8658,7 +8703,7 @@ DECLARE
     '{pending,due,scheduled,running,expired,waiting,uncertain,unfinished}'::text[];
   ended_states CONSTANT text[] := '{done,failed,cancelled}'::text[];
   largest_id CONSTANT bigint := 9223372036854775807;
-  filter fenceq.job_filter := (NULL, state, kind, tag, unique_key, concurrency_key);
+  filter fenceq.job_filter := (NULL, state, kind, tag, unique_key, concurrency_key, parent_id);
   cursor_parts text[] := regexp_match(after, '^([0-9]{1,19})(?:_([0-9]{1,17}))?$');
   before_id bigint;
   before_time timestamptz;
@@ -8689,10 +8734,10 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.find_jobs IS
   'One page of the jobs that match: live jobs, last enqueued first, then ended jobs, last ended '
-  'first. With a tag, all are last enqueued first. state may also be due, scheduled, expired or '
-  'unfinished. search looks for text in args and errors, and error_pattern is one from '
-  'group_dead_letters. A call reads a bounded number of jobs, so a page may be short: only a NULL '
-  'next_cursor is the end.';
+  'first. With a tag or a parent_id, all are last enqueued first. state may also be due, '
+  'scheduled, expired or unfinished. search looks for text in args and errors, and '
+  'error_pattern is one from group_dead_letters. A call reads a bounded number of jobs, so a '
+  'page may be short: only a NULL next_cursor is the end.';
 SELECT fenceq.publish('{monitor,reader,operator}', 'find_jobs');
 -- +goose StatementEnd
 
@@ -14274,6 +14319,7 @@ DROP FUNCTION fenceq.forget_key;
 DROP FUNCTION fenceq.follow_dependents;
 DROP FUNCTION fenceq.fold_counts;
 DROP FUNCTION fenceq.first_reached;
+DROP FUNCTION fenceq.first_matches;
 DROP FUNCTION fenceq.fire_schedules;
 DELETE FROM fenceq.public_object WHERE name = 'fire_schedules';
 DROP FUNCTION fenceq.fire_schedule;
@@ -14283,6 +14329,7 @@ DROP FUNCTION fenceq.find_tagged;
 DROP FUNCTION fenceq.find_rewound;
 DELETE FROM fenceq.public_object WHERE name = 'find_rewound';
 DROP FUNCTION fenceq.find_page;
+DROP FUNCTION fenceq.find_children;
 DROP VIEW fenceq.job_filter;
 DROP FUNCTION fenceq.fail_expired;
 DROP FUNCTION fenceq.explain_workers;
@@ -14314,6 +14361,7 @@ DROP FUNCTION fenceq.diagnose_roles;
 DROP FUNCTION fenceq.diagnose_queue_locks;
 DROP FUNCTION fenceq.diagnose_deliveries;
 DROP FUNCTION fenceq.diagnose_bloat;
+DROP FUNCTION fenceq.describe_rate;
 DROP FUNCTION fenceq.describe_holder;
 DROP FUNCTION fenceq.derive_key;
 DROP VIEW fenceq.dependents_row;

@@ -81,7 +81,7 @@ func TestShowSaysWhyAJobIsNotRunning(t *testing.T) {
 		"not due":        {[]string{enqueue(2, "'k', delay => '1 h'")}, "(not_due,)", "not due for another"},
 		"paused":         {[]string{two, "SELECT fenceq.pause_queue('default')"}, "(paused,)", "queue is paused"},
 		"running limit":  {[]string{two, start(1), limits("max_running => 1")}, "(at_limit,)", "limit of 1 running"},
-		"rate limit":     {[]string{two, limits("max_starts => 1, per => '1 h'"), finish(1)}, "(at_limit,)", "limit of 1 starts"},
+		"rate limit":     {[]string{two, limits("max_starts => 1, per => '1 h'"), finish(1)}, "(at_limit,)", "limit of 1 start in"},
 		"key limit":      {[]string{keyed, limits("max_running_per_key => 1"), start(1)}, "(behind,1)", "behind job 1"},
 		"room under key": {[]string{keyed, limits("max_running_per_key => 2"), start(1)}, "(ready,)", "nothing holds it back"},
 		"ordered":        {[]string{keyed, limits("ordered => true")}, "(behind,1)", "behind job 1"},

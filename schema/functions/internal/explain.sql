@@ -113,6 +113,11 @@ END $$;
 COMMENT ON FUNCTION fenceq.explain_queue_lock IS
   'Internal. The reason of explain_job for a queue that a transaction has held for a second.';
 
+CREATE FUNCTION fenceq.describe_rate(starts int, per interval) RETURNS text
+LANGUAGE sql STABLE
+RETURN format('%s %s in %s', starts, CASE starts WHEN 1 THEN 'start' ELSE 'starts' END, per);
+COMMENT ON FUNCTION fenceq.describe_rate IS 'Internal. A limit on starts, in words.';
+
 CREATE FUNCTION fenceq.explain_limits(job fenceq.live_job) RETURNS SETOF fenceq.reason_row
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -139,7 +144,7 @@ BEGIN
   starts := fenceq.queue_room(rate_only);
   IF starts.room <= 0 THEN
     RETURN NEXT fenceq.reason(
-      'at_limit', format('its queue is at its limit of %s starts in %s', q.max_starts, q.per),
+      'at_limit', 'its queue is at its limit of ' || fenceq.describe_rate(q.max_starts, q.per),
       until => starts.opens_at);
   END IF;
 
@@ -148,7 +153,7 @@ BEGIN
     IF starts.room <= 0 THEN
       RETURN NEXT fenceq.reason(
         'at_limit',
-        format('its concurrency key is at its limit of %s starts in %s', q.max_starts_per_key, q.per),
+        'its concurrency key is at its limit of ' || fenceq.describe_rate(q.max_starts_per_key, q.per),
         until => starts.opens_at);
     END IF;
   END IF;

@@ -3,7 +3,7 @@
 
 CREATE VIEW fenceq.job_filter AS
 SELECT NULL::text[] AS queues, NULL::text AS state, NULL::text AS kind, NULL::text AS tag,
-       NULL::text AS unique_key, NULL::text AS concurrency_key
+       NULL::text AS unique_key, NULL::text AS concurrency_key, NULL::bigint AS parent_id
 WHERE false;
 COMMENT ON VIEW fenceq.job_filter IS
   'Private, and always empty. Names what find_jobs looks for. A NULL matches every job.';
@@ -43,6 +43,8 @@ DECLARE
 BEGIN
   IF f.tag IS NOT NULL THEN
     RETURN fenceq.find_tagged(f, want, before_id);
+  ELSIF f.parent_id IS NOT NULL THEN
+    RETURN fenceq.find_children(f, want, before_id);
   END IF;
   IF before IS NULL AND wants_ended IS NOT TRUE THEN
     page := fenceq.find_live(f, want, before_id);
@@ -74,6 +76,43 @@ END $$;
 COMMENT ON FUNCTION fenceq.tagged_queues IS
   'Internal. Those of the queues that have jobs with the tag, for one index probe each. NULL is all.';
 
+CREATE FUNCTION fenceq.first_matches(f fenceq.job_filter, job_ids bigint[], want int) RETURNS bigint[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN ARRAY(
+    SELECT t FROM unnest(job_ids) t
+    WHERE (f.parent_id IS NULL
+           OR f.parent_id = (SELECT c.parent_id FROM fenceq.child_job c WHERE c.job_id = t))
+      AND coalesce(
+        (SELECT fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
+                AND fenceq.has_live_state(f, j)
+         FROM fenceq.job_timing j WHERE j.id = t),
+        (SELECT fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
+                AND (f.state IS NULL OR j.state = f.state)
+         FROM fenceq.ended_job j WHERE j.id = t))
+    LIMIT want);
+END $$;
+COMMENT ON FUNCTION fenceq.first_matches IS
+  'Internal. The first of these jobs, live or ended, that pass all of the filter but its tag.';
+
+CREATE FUNCTION fenceq.find_children(f fenceq.job_filter, want int, before_id bigint)
+RETURNS fenceq.page_row
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  budget CONSTANT int := 10000; -- the most jobs that one call reads
+  children bigint[];
+  ids bigint[];
+BEGIN
+  -- A range, so that the planner cannot prefer the primary key, which has the same order.
+  children := ARRAY(SELECT c.job_id FROM fenceq.child_job c
+                    WHERE (c.parent_id, c.job_id) < (f.parent_id, before_id) AND c.parent_id >= f.parent_id
+                    ORDER BY c.parent_id DESC, c.job_id DESC LIMIT budget);
+  ids := fenceq.first_matches(f, children, want);
+  RETURN (ids, coalesce(ids[want], children[budget])::text);
+END $$;
+COMMENT ON FUNCTION fenceq.find_children IS
+  'Internal. The part of find_jobs that reads the children of a job. Its cursor is an id.';
+
 CREATE FUNCTION fenceq.find_tagged(f fenceq.job_filter, want int, before_id bigint)
 RETURNS fenceq.page_row
 LANGUAGE plpgsql STABLE AS $$
@@ -96,16 +135,8 @@ BEGIN
          ARRAY(SELECT unnest(n.ids) FROM newest n ORDER BY 1 DESC)
   INTO horizon, tagged;
 
-  ids := ARRAY(
-    SELECT t FROM unnest(tagged) t
-    WHERE t >= coalesce(horizon, 0) AND coalesce(
-      (SELECT fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
-              AND fenceq.has_live_state(f, j)
-       FROM fenceq.job_timing j WHERE j.id = t),
-      (SELECT fenceq.has_names(f, j.queue, j.kind, j.unique_key, j.concurrency_key)
-              AND (f.state IS NULL OR j.state = f.state)
-       FROM fenceq.ended_job j WHERE j.id = t))
-    LIMIT want);
+  tagged := ARRAY(SELECT t FROM unnest(tagged) t WHERE t >= coalesce(horizon, 0));
+  ids := fenceq.first_matches(f, tagged, want);
   RETURN (ids, coalesce(ids[want], horizon)::text);
 END $$;
 COMMENT ON FUNCTION fenceq.find_tagged IS

@@ -33,7 +33,7 @@ BEGIN
     END IF;
     bytes := bytes + octet_length(job.args) + octet_length(job.errors);
     IF cardinality(matches) = want OR bytes >= max_bytes OR fenceq.out_of_time() THEN
-      IF job.finished_at IS NULL OR f.tag IS NOT NULL THEN
+      IF job.finished_at IS NULL OR f.tag IS NOT NULL OR f.parent_id IS NOT NULL THEN
         RETURN (matches, job.id::text);
       END IF;
       RETURN (matches, fenceq.ended_cursor(job.id, job.finished_at));

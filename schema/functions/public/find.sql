@@ -14,7 +14,7 @@ COMMENT ON COLUMN fenceq.page_row.next_cursor IS
 CREATE FUNCTION fenceq.find_jobs(
   queue text = NULL, state text = NULL, kind text = NULL, max_jobs int = 50, after text = NULL,
   tag text = NULL, unique_key text = NULL, concurrency_key text = NULL, search text = NULL,
-  error_pattern text = NULL)
+  error_pattern text = NULL, parent_id bigint = NULL)
 RETURNS SETOF fenceq.page_row
 LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -22,7 +22,7 @@ DECLARE
     '{pending,due,scheduled,running,expired,waiting,uncertain,unfinished}'::text[];
   ended_states CONSTANT text[] := '{done,failed,cancelled}'::text[];
   largest_id CONSTANT bigint := 9223372036854775807;
-  filter fenceq.job_filter := (NULL, state, kind, tag, unique_key, concurrency_key);
+  filter fenceq.job_filter := (NULL, state, kind, tag, unique_key, concurrency_key, parent_id);
   cursor_parts text[] := regexp_match(after, '^([0-9]{1,19})(?:_([0-9]{1,17}))?$');
   before_id bigint;
   before_time timestamptz;
@@ -53,8 +53,8 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.find_jobs IS
   'One page of the jobs that match: live jobs, last enqueued first, then ended jobs, last ended '
-  'first. With a tag, all are last enqueued first. state may also be due, scheduled, expired or '
-  'unfinished. search looks for text in args and errors, and error_pattern is one from '
-  'group_dead_letters. A call reads a bounded number of jobs, so a page may be short: only a NULL '
-  'next_cursor is the end.';
+  'first. With a tag or a parent_id, all are last enqueued first. state may also be due, '
+  'scheduled, expired or unfinished. search looks for text in args and errors, and '
+  'error_pattern is one from group_dead_letters. A call reads a bounded number of jobs, so a '
+  'page may be short: only a NULL next_cursor is the end.';
 SELECT fenceq.publish('{monitor,reader,operator}', 'find_jobs');
