@@ -11,8 +11,6 @@ import (
 	"cmp"
 	"context"
 	"embed"
-	"errors"
-	"fmt"
 	"html/template"
 	"log/slog"
 	"net/http"
@@ -21,11 +19,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fenceq/fenceq/db"
-	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
 // Config adjusts the dashboard. The zero value works.
@@ -44,11 +40,12 @@ type Config struct {
 // its links are relative.
 func New(pool *pgxpool.Pool, config Config) http.Handler {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	return http.NewCrossOriginProtection().Handler(&handler{pool, config})
+	return http.NewCrossOriginProtection().Handler(&handler{pool, db.New(pool), config})
 }
 
 type handler struct {
-	pool *pgxpool.Pool
+	pool  *pgxpool.Pool // for changes
+	reads reader
 	Config
 }
 
@@ -63,28 +60,36 @@ var files embed.FS
 
 var templates = template.Must(template.New("").Funcs(formats).ParseFS(files, "templates/*.html"))
 
-// pages maps the last segment of a path to what loads that page.
-var pages = map[string]func(context.Context, *db.Queries, *page) error{
-	"":          loadOverview,
-	"jobs":      loadJobs,
-	"job":       loadJob,
-	"schedules": loadSchedules,
+// pages maps the last segment of a path to what loads that page. A loader only reads: it
+// returns plain values, and knows nothing of HTTP responses or of rendering.
+var pages = map[string]func(context.Context, *source) (content, error){
+	"":             loadOverview,
+	"queue":        loadQueue,
+	"jobs":         loadJobs,
+	"job":          loadJob,
+	"search":       loadSearch,
+	"dead-letters": loadDeadLetters,
+	"workers":      loadWorkers,
+	"schedules":    loadSchedules,
+}
+
+// content is what a loader returns.
+type content struct {
+	Template, Title, Tab string
+	Live                 bool // it refreshes by itself
+	Body                 any
 }
 
 // A page is what a template is given.
 type page struct {
-	Query    url.Values
+	content
 	Database string
-	Now      time.Time // by the database's clock
+	Now      time.Time
 	CanAct   bool
-	Notice   string
+	Search   string // the text in the search box
+	Notice   notice
 	Refusals []refusal
-
-	template string
-	Title    string
-	Tab      string
-	Live     bool // it refreshes by itself
-	Body     any
+	Unsure   bool // a change was asked for, and no answer came
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -105,6 +110,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case assetVersions[name] != "":
 		header.Set("Cache-Control", "private, max-age=31536000, immutable")
 		http.ServeFileFS(w, r, files, "static/"+name)
+	case name == "bulk":
+		h.serveBulk(w, r)
 	default:
 		h.servePage(w, r, name)
 	}
@@ -113,33 +120,42 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (h *handler) servePage(w http.ResponseWriter, r *http.Request, name string) {
 	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 	defer cancel()
-	p := &page{Query: r.URL.Query()}
-	p.Notice = takeNotice(p.Query)
+	query := r.URL.Query()
+	did := takeOutcome(query)
+	p := &page{Search: query.Get("q")}
 
 	load := pages[name]
 	if load == nil {
 		h.fail(w, r, p, problemf(http.StatusNotFound, "There is no such page."))
 		return
 	}
+	if id, ok := jobNamedBy(p.Search); ok && name == "search" && r.Method != http.MethodPost {
+		redirect(w, "job", url.Values{"id": {id}})
+		return
+	}
 	status := http.StatusOK
 	if r.Method == http.MethodPost {
-		if err := h.change(ctx, w, r, p); err != nil {
+		var err error
+		if did, p.Refusals, err = h.change(ctx, w, r); err != nil {
+			p.Notice = did.notice(nil) // the earlier jobs stay changed
+			p.Unsure = diagnose(err).status >= 500
 			h.fail(w, r, p, err)
 			return
 		}
 		if len(p.Refusals) == 0 {
-			redirect(w, name, p.Query)
+			did.addTo(query)
+			redirect(w, name, query)
 			return
 		}
 		status = http.StatusConflict
 	}
 
-	q := db.New(h.pool)
-	session, err := q.DescribeSession(ctx)
+	session, err := h.reads.DescribeSession(ctx)
 	if err == nil {
 		p.Database, p.Now, p.CanAct = session.Database, session.Clock, session.Operator && !h.ReadOnly
-		err = load(ctx, q, p)
+		p.content, err = load(ctx, &source{h.reads, query, p.Now, p.CanAct})
 	}
+	p.Notice = did.notice(p.Body)
 	if err != nil {
 		h.fail(w, r, p, err)
 		return
@@ -155,7 +171,7 @@ func redirect(w http.ResponseWriter, name string, query url.Values) {
 
 func (h *handler) render(w http.ResponseWriter, status int, p *page) {
 	var html bytes.Buffer
-	if err := templates.ExecuteTemplate(&html, p.template+".html", p); err != nil {
+	if err := templates.ExecuteTemplate(&html, p.Template+".html", p); err != nil {
 		h.Logger.Error("fenceq dashboard: render a page", "error", err)
 		http.Error(w, "the page could not be rendered", http.StatusInternalServerError)
 		return
@@ -163,48 +179,4 @@ func (h *handler) render(w http.ResponseWriter, status int, p *page) {
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(status)
 	_, _ = html.WriteTo(w) // the client has gone
-}
-
-func (h *handler) fail(w http.ResponseWriter, r *http.Request, p *page, err error) {
-	known := diagnose(err)
-	if known.status >= 500 && r.Context().Err() == nil {
-		h.Logger.Error("fenceq dashboard: answer a request", "path", r.URL.Path, "error", err)
-	}
-	p.template, p.Title, p.Body, p.Live = "error", http.StatusText(known.status), known.message, false
-	h.render(w, known.status, p)
-}
-
-// A problem is an error that is fit to show.
-type problem struct {
-	status  int
-	message string
-}
-
-func (p *problem) Error() string { return p.message }
-
-func problemf(status int, format string, args ...any) *problem {
-	return &problem{status, fmt.Sprintf(format, args...)}
-}
-
-const seeLog = " The server's log has the cause."
-
-// diagnose keeps other errors from the page, because they can name hosts and users.
-func diagnose(err error) *problem {
-	if known, ok := errors.AsType[*problem](err); ok {
-		return known
-	}
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	switch {
-	case errors.Is(err, context.DeadlineExceeded):
-		return problemf(http.StatusGatewayTimeout, "The database did not answer in time.")
-	case !ok:
-		return problemf(http.StatusServiceUnavailable, "The database cannot be reached."+seeLog)
-	case pgerr.BadValue(err):
-		return problemf(http.StatusBadRequest, "Bad input: %s.", pgErr.Message)
-	case pgerr.Denied(err):
-		return problemf(http.StatusForbidden, "The database refused: %s. Viewing needs monitor, reader or operator access, and changes need operator.", pgErr.Message)
-	case pgerr.NotMigrated(err):
-		return problemf(http.StatusServiceUnavailable, "The fenceq schema is missing or too old: run fenceq migrate.")
-	}
-	return problemf(http.StatusInternalServerError, "The database reported error %s."+seeLog, pgErr.Code)
 }

@@ -14,7 +14,8 @@ import (
 // formats are the templates' functions. All return plain values, which html/template escapes.
 var formats = template.FuncMap{
 	"asset":    func(name string) string { return name + "?v=" + assetVersions[name] },
-	"buttons":  buttons,
+	"counted":  counted,
+	"jobsLink": jobsLink,
 	"count":    count,
 	"duration": duration,
 	"json":     indentJSON,
@@ -24,7 +25,6 @@ var formats = template.FuncMap{
 		return strings.ToUpper(text[:min(1, len(text))]) + text[min(1, len(text)):] + "."
 	},
 	"since": func(t, now time.Time) string { return duration(max(now.Sub(t), 0)) },
-	"state": shownState,
 	"utc":   func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
 }
 
@@ -46,6 +46,14 @@ func count(n int64) string {
 		text = text[:i] + "," + text[i:]
 	}
 	return text
+}
+
+// counted puts a number before a noun whose plural ends in s.
+func counted(n int64, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return count(n) + " " + noun + "s"
 }
 
 // duration keeps the two largest units.

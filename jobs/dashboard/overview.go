@@ -3,62 +3,45 @@ package dashboard
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"net/http"
 	"slices"
 	"time"
 
 	"github.com/fenceq/fenceq/db"
 )
 
-// A period is a stretch of history that the charts can show.
-type period struct {
-	Name, Label, Step string
-	bucket            time.Duration
-	buckets           int32
-}
-
-var periods = []period{
-	{"1h", "1 hour", "min", time.Minute, 60},
-	{"24h", "24 hours", "30 min", 30 * time.Minute, 48},
-	{"7d", "7 days", "3 h", 3 * time.Hour, 56},
-}
-
 type overview struct {
-	Periods []period
-	Period  period
-	Total   db.Queue
-	Queues  []queueCard
+	activity
+	Total  db.Queue
+	Charts charts
+	Queues []queueSummary // the troubled ones first
 }
 
-type queueCard struct {
-	db.Queue
-	Limits []string
-	Charts []chart
+func (o overview) lists(name string) bool {
+	return slices.ContainsFunc(o.Queues, func(q queueSummary) bool { return q.Name == name })
 }
 
-func loadOverview(ctx context.Context, q *db.Queries, p *page) error {
-	name := cmp.Or(p.Query.Get("period"), periods[0].Name)
-	i := slices.IndexFunc(periods, func(p period) bool { return p.Name == name })
-	if i < 0 {
-		return problemf(http.StatusBadRequest, "The period is %q; it must be 1h, 24h or 7d.", name)
-	}
-	o := overview{Periods: periods, Period: periods[i]}
-	queues, err := q.ListQueues(ctx)
+func loadOverview(ctx context.Context, s *source) (content, error) {
+	history, err := loadActivity(ctx, s, nil)
 	if err != nil {
-		return err
+		return content{}, err
 	}
-	activity, err := activityByQueue(ctx, q, o.Period.bucket, o.Period.buckets)
+	queues, err := s.ListQueues(ctx)
 	if err != nil {
-		return err
+		return content{}, err
 	}
+	workers, err := s.ListWorkers(ctx)
+	if err != nil {
+		return content{}, err
+	}
+	operated, err := s.operated(ctx, each(queues, func(q db.Queue) string { return q.Queue })...)
+	if err != nil {
+		return content{}, err
+	}
+
+	o := overview{activity: history, Charts: history.charts(history.total())}
+	live := liveWorkersByQueue(workers)
 	for _, queue := range queues {
-		history := activity[queue.Queue]
-		o.Queues = append(o.Queues, queueCard{queue, limits(queue), []chart{
-			newChart("done", "Done", history, func(a db.Activity) int64 { return a.Done }),
-			newChart("failed", "Failed attempts", history, func(a db.Activity) int64 { return a.Failed }),
-			newChart("expired", "Takeovers", history, func(a db.Activity) int64 { return a.Takeovers }),
-		}})
+		o.Queues = append(o.Queues, summarize(queue, history, live[queue.Queue], operated[queue.Queue], s.now))
 		o.Total.Due += queue.Due
 		o.Total.Running += queue.Running
 		o.Total.Failed += queue.Failed
@@ -67,75 +50,74 @@ func loadOverview(ctx context.Context, q *db.Queries, p *page) error {
 			o.Total.OldestDueAt = at
 		}
 	}
-	p.template, p.Title, p.Tab, p.Live, p.Body = "overview", "Overview", "overview", true, o
-	return nil
+	slices.SortStableFunc(o.Queues, worstFirst)
+	return content{Template: "overview", Title: "Overview", Tab: "overview", Live: true, Body: o}, nil
 }
 
-func activityByQueue(ctx context.Context, q *db.Queries, bucket time.Duration, buckets int32) (map[string][]db.Activity, error) {
-	rows, err := q.QueueActivity(ctx, db.QueueActivityParams{Bucket: &bucket, Buckets: &buckets})
-	byQueue := map[string][]db.Activity{}
-	for _, row := range rows {
-		byQueue[row.Queue] = append(byQueue[row.Queue], row)
-	}
-	return byQueue, err
+// A queueSummary is a row of the overview, and the head of a queue's own page.
+type queueSummary struct {
+	db.Queue
+	Name     string
+	Charts   charts
+	Workers  int64     // the live ones that report
+	Troubles []trouble // the worst first
+	CanAct   bool
 }
 
-func limits(q db.Queue) (words []string) {
-	if q.MaxRunning != nil {
-		words = append(words, fmt.Sprintf("at most %d running", *q.MaxRunning))
-	}
-	if q.MaxRunningPerKey != nil {
-		words = append(words, fmt.Sprintf("%d for each key", *q.MaxRunningPerKey))
-	}
-	if q.MaxStarts != nil && q.Per != nil {
-		words = append(words, fmt.Sprintf("%d starts in %s", *q.MaxStarts, duration(*q.Per)))
-	}
-	if q.MaxStartsPerKey != nil && q.Per != nil {
-		words = append(words, fmt.Sprintf("%d starts for each key in %s", *q.MaxStartsPerKey, duration(*q.Per)))
-	}
-	if q.Fair {
-		words = append(words, "keys take turns")
-	}
-	if q.Ordered {
-		words = append(words, "ordered by key")
-	}
-	return words
+type trouble struct {
+	Label, Class string
+	rank         int // the higher, the worse
 }
 
-// A chart is a bar for each bucket that is not empty, in a box 100 high and 10 wide for each bucket.
-type chart struct {
-	Class, Label string
-	Total, Peak  int64
-	Estimated    bool
-	Width        int
-	Bars         []bar
-}
+// backedUpAfter is how long a job may be due before its queue counts as backed up.
+const backedUpAfter = time.Minute
 
-type bar struct {
-	X, Y, Height int64
-	Start        time.Time
-	Count        int64
-	Estimated    bool
-}
-
-func newChart(class, label string, history []db.Activity, figure func(db.Activity) int64) chart {
-	c := chart{Class: class, Label: label, Width: 10 * max(len(history), 1)}
-	for _, bucket := range history {
-		c.Total += figure(bucket)
-		c.Peak = max(c.Peak, figure(bucket))
-		c.Estimated = c.Estimated || bucket.Estimated
+func summarize(q db.Queue, history activity, workers int64, canAct bool, now time.Time) queueSummary {
+	s := queueSummary{Queue: q, Name: q.Queue, Charts: history.charts(history.byQueue[q.Queue]), Workers: workers, CanAct: canAct}
+	failed := s.Charts.Failed.Total
+	signs := []struct {
+		applies      bool
+		label, class string
+	}{
+		{!q.Paused && q.OldestDueAt != nil && now.Sub(*q.OldestDueAt) > backedUpAfter, "backed up", "bad"},
+		{failed > 10 && failed > s.Charts.Done.Total/10, "failing", "bad"},
+		{q.Expired > 0, "expired leases", "expired"},
+		{q.Paused, "paused", "paused"},
+		{q.Uncertain > 0, "uncertain", "uncertain"},
+		{q.Failed > 0, "dead letters", "failed"},
 	}
-	for i, bucket := range history {
-		if count := figure(bucket); count > 0 {
-			height := max(100*count/max(c.Peak, 4), 3) // one event neither fills the box nor vanishes
-			c.Bars = append(c.Bars, bar{10*int64(i) + 1, 100 - height, height, bucket.BucketStart, count, bucket.Estimated})
+	for i, sign := range signs {
+		if sign.applies {
+			s.Troubles = append(s.Troubles, trouble{sign.label, sign.class, len(signs) - i})
 		}
 	}
-	return c
+	return s
 }
 
-func loadSchedules(ctx context.Context, q *db.Queries, p *page) (err error) {
-	p.template, p.Title, p.Tab, p.Live = "schedules", "Schedules", "schedules", true
-	p.Body, err = q.ListSchedules(ctx)
-	return err
+func (s queueSummary) worst() trouble {
+	if len(s.Troubles) == 0 {
+		return trouble{}
+	}
+	return s.Troubles[0]
+}
+
+// Badges is what a row has room for: the worst trouble, and a pause.
+func (s queueSummary) Badges() []trouble {
+	return slices.DeleteFunc(slices.Clone(s.Troubles), func(t trouble) bool { return t != s.worst() && t.Label != "paused" })
+}
+
+// worstFirst leaves queues with the same trouble in their order, but for those that are backed up.
+func worstFirst(a, b queueSummary) int {
+	if a.worst() == b.worst() && a.worst().Label == "backed up" {
+		return a.OldestDueAt.Compare(*b.OldestDueAt)
+	}
+	return cmp.Compare(b.worst().rank, a.worst().rank)
+}
+
+func each[Row, Value any](rows []Row, pick func(Row) Value) []Value {
+	values := make([]Value, len(rows))
+	for i, row := range rows {
+		values[i] = pick(row)
+	}
+	return values
 }

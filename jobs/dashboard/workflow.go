@@ -2,33 +2,41 @@ package dashboard
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"slices"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/fenceq/fenceq/db"
 )
 
 const (
-	stepsShown   = 50
-	resultLength = 500 // characters shown of a step's result
+	stepsShown    = 50
+	resultLength  = 500 // characters shown of a step's result
+	childrenShown = 10
 )
 
 // workflow is what a job's page shows of its steps and children.
 type workflow struct {
 	Steps    []db.PreviewStepsRow // the last ones, oldest first
 	StepsCut bool                 // there are earlier steps
-	Children *children            // nil if it has had none
+	Children children
 }
 
 type children struct {
 	db.Progress
 	Ended, All int64
+	Shares     []share
+	Table      jobTable // a few of them: the failed, then the unfinished, then the rest
 }
 
-func loadWorkflow(ctx context.Context, q *db.Queries, id int64) (w workflow, err error) {
-	w.Steps, err = q.PreviewSteps(ctx, db.PreviewStepsParams{JobID: id, MaxSteps: stepsShown, MaxLength: resultLength + 1})
+// A share is the children in one state, and their part of the bar.
+type share struct {
+	State    string
+	Count    int64
+	X, Width string
+}
+
+func loadWorkflow(ctx context.Context, s *source, id int64) (w workflow, err error) {
+	w.Steps, err = s.PreviewSteps(ctx, db.PreviewStepsParams{JobID: id, MaxSteps: stepsShown, MaxLength: resultLength + 1})
 	if err != nil {
 		return w, err
 	}
@@ -39,14 +47,36 @@ func loadWorkflow(ctx context.Context, q *db.Queries, id int64) (w workflow, err
 			w.Steps[i].Result = string(result[:resultLength]) + "…"
 		}
 	}
+	w.Children, err = loadChildren(ctx, s, id)
+	return w, err
+}
 
-	progress, err := q.GetProgress(ctx, db.GetProgressParams{JobID: id})
-	if err != nil && !errors.Is(err, pgx.ErrNoRows) { // no rows if the job has just been pruned
-		return w, err
+func loadChildren(ctx context.Context, s *source, parent int64) (c children, err error) {
+	if c.Progress, err = s.GetProgress(ctx, db.GetProgressParams{JobID: parent}); err != nil || c.Progress == (db.Progress{}) {
+		return c, unlessMissing(err)
 	}
-	if progress != (db.Progress{}) {
-		ended := progress.Done + progress.Failed + progress.Cancelled
-		w.Children = &children{Progress: progress, Ended: ended, All: ended + progress.Unfinished}
+	c.Ended = c.Done + c.Failed + c.Cancelled
+	c.All = c.Ended + c.Unfinished
+
+	counts := map[string]int64{"done": c.Done, "failed": c.Failed, "cancelled": c.Cancelled, "unfinished": c.Unfinished}
+	percent := func(n int64) string { return fmt.Sprintf("%.2f%%", 100*float64(n)/float64(c.All)) }
+	var before int64
+	for _, state := range []string{"done", "failed", "cancelled", "unfinished"} {
+		c.Shares = append(c.Shares, share{state, counts[state], percent(before), percent(counts[state])})
+		before += counts[state]
 	}
-	return w, nil
+
+	var ids []int64
+	for _, state := range []string{"failed", "unfinished", "cancelled", "done"} {
+		if counts[state] == 0 || len(ids) == childrenShown {
+			continue
+		}
+		found, err := filter{"parent": fmt.Sprint(parent), "state": state}.find(ctx, s, "", int32(childrenShown-len(ids)))
+		if err != nil {
+			return c, err
+		}
+		ids = append(ids, found.JobIDs...)
+	}
+	c.Table, err = loadJobTable(ctx, s, ids)
+	return c, err
 }

@@ -109,8 +109,9 @@ func TestMainPathsInABrowser(t *testing.T) {
 
 	t.Log("from the overview to a dead letter, which is retried")
 	b.do(chromedp.EmulateViewport(1200, 800), chromedp.Navigate(s.url))
-	b.click(".figures .failed")
+	b.click(".totals .failed")
 	assert.Equal(t, "Dead letters", b.text("h1"))
+	b.click(".groups td.main a")
 	b.click("td.main a")
 	assert.Contains(t, b.text(".timeline"), "secret error")
 	assert.Contains(t, b.text("main"), `"n": 9007199254740993`)
@@ -123,7 +124,7 @@ func TestMainPathsInABrowser(t *testing.T) {
 	t.Log("by keyboard to the job, whose cancel asks first")
 	b.do(chromedp.Navigate(s.url), chromedp.KeyEvent(kb.Tab))
 	assert.Equal(t, "Skip to content", b.text(":focus"))
-	b.follow(chromedp.KeyEvent("/" + kb.Backspace + id + kb.Enter)) // chromedp types the / even if the page takes the key
+	b.follow(chromedp.KeyEvent("/" + kb.Backspace + "#" + id + kb.Enter)) // chromedp types the / even if the page takes the key
 	require.Contains(t, b.text("h1"), "#"+id)
 	question := b.answer(false)
 	b.focus("button[value=cancel]")
@@ -132,6 +133,7 @@ func TestMainPathsInABrowser(t *testing.T) {
 	assert.Equal(t, "due", b.text("#state"))
 	assert.Equal(t, "pending", s.state(id))
 	b.answer(true)
+	b.await(`!document.body.classList.contains("settling")`)
 	b.follow(chromedp.KeyEvent(kb.Enter))
 	assert.Equal(t, "cancelled", b.text("#state"))
 
@@ -153,9 +155,9 @@ func TestMainPathsInABrowser(t *testing.T) {
 
 	t.Log("the overview refreshes by itself, and keeps the focus")
 	b.do(chromedp.MouseEvent("mouseMoved", 0, 0))
-	b.focus(".queue h2 a")
+	b.focus(".queues tbody th a")
 	s.enqueue("'a', queue => 'arrived'")
-	b.await(`document.querySelector(".queue h2").textContent === "arrived"`)
+	b.await(`document.querySelector(".queues").textContent.includes("arrived")`)
 	assert.Equal(t, "default", b.text(":focus"))
 
 	// A breach of the content security policy, a missing file or a script's error would show here.

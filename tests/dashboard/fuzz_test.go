@@ -19,7 +19,10 @@ func FuzzAnyParameterGivesAPageOrARefusal(f *testing.F) {
 	f.Fuzz(func(t *testing.T, value string) {
 		s := s
 		s.t = t
-		for _, path := range []string{"job?id=", "jobs?after=", "jobs?state=failed&after=", "jobs?queue=", "jobs?kind=", "jobs?state=", "?period=", "schedules?did=retry&count="} {
+		for _, path := range []string{
+			"job?id=", "jobs?after=", "jobs?state=failed&after=", "jobs?queue=", "jobs?kind=", "jobs?state=", "?period=", "schedules?did=retry&count=",
+			"search?q=", "queue?name=", "workers?queue=", "dead-letters?queue=", "jobs?parent=", "jobs?state=failed&error=", "jobs?tag=",
+		} {
 			r := s.send(path+url.QueryEscape(value)+"&last="+url.QueryEscape(value), "")
 			require.Contains(t, []int{http.StatusOK, http.StatusBadRequest, http.StatusNotFound}, r.status, "%s: %s", path, r.text)
 		}

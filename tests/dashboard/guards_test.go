@@ -46,7 +46,8 @@ func TestARoleSeesAndDoesOnlyWhatItsAccessAllows(t *testing.T) {
 
 	monitor := s.as("monitor", "default")
 	for path, text := range map[string]string{
-		"": "Dead letters 1", "jobs": "#" + id, "job?id=" + id: "worker failed", "schedules": "hourly every 1 h", "metrics": `queue="default"`,
+		"": "Dead letters 1", "jobs": "#" + id, "job?id=" + id: "worker failed", "schedules": "hourly a in default every 1 h", "metrics": `queue="default"`,
+		"queue?name=default": "Dead letters 1", "dead-letters": "1 job", "workers": "No worker", "search?q=" + id: "needs reader access",
 	} {
 		page := monitor.expect(http.StatusOK, text, path, "")
 		assert.NotContains(t, page.html, "secret", path)
@@ -119,7 +120,7 @@ func TestLinksStayWithinAnyPrefix(t *testing.T) {
 			assert.NotRegexp(t, `^/|:|\.\.`, link)
 			s.get(strings.TrimPrefix(link, "./"))
 		}
-		assert.Equal(t, s.url+"?did=resume", s.send("", "do=resume&name=default").url)
+		assert.Equal(t, s.url+"?did=resume&named=default", s.send("", "do=resume&name=default").url)
 	}
 }
 

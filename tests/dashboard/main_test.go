@@ -54,6 +54,11 @@ func (s site) as(access string, queues ...string) site {
 	return s.serve(testdb.Open(s.t, roleURL), dashboard.Config{})
 }
 
+// signedIn serves the same database in a host application that knows the user's name.
+func (s site) signedIn(user string) site {
+	return s.serve(s.pool, dashboard.Config{Actor: func(*http.Request) string { return user }})
+}
+
 // sql returns the one column of the first row as text.
 func (s site) sql(query string, args ...any) (value string) {
 	s.t.Helper()

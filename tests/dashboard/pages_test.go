@@ -2,6 +2,7 @@ package dashboard_test
 
 import (
 	"net/http"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -14,13 +15,14 @@ func TestEmptyPagesSayWhatWouldFillThem(t *testing.T) {
 	s := newSite(t)
 	for path, text := range map[string]string{
 		"": "No queues yet", "jobs": "No jobs", "jobs?state=failed": "No dead letters", "jobs?kind=x": "No job matches",
-		"jobs?state=uncertain": "Nothing is in doubt", "schedules": "No schedules",
+		"jobs?state=uncertain": "Nothing is in doubt", "schedules": "No schedules", "dead-letters": "No dead letters",
+		"workers": "No worker has reported", "search": "Type a job’s id", "search?q=1": "Job id: no job has it",
 	} {
 		assert.Contains(t, s.get(path).text, text)
 	}
 }
 
-func TestOverviewAndMetricsCountEachQueue(t *testing.T) {
+func TestPagesAndMetricsCountEachQueue(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.drive(s.enqueue("'a'"), "finish_job(@)")
@@ -30,26 +32,28 @@ func TestOverviewAndMetricsCountEachQueue(t *testing.T) {
 	taken := s.drive(s.enqueue("'a'"), "")
 	s.sql("SELECT fenceq.expire_lease(" + taken + ")")
 	s.drive(taken, "")
+	s.sql("UPDATE fenceq.ended_job SET finished_at = now() - interval '1 min' RETURNING 1")
+	s.sql("UPDATE fenceq.past_claim SET ended_at = now() - interval '1 min' RETURNING 1")
+	s.sql("UPDATE fenceq.lost_lease SET noticed_at = now() - interval '1 min' RETURNING 1")
 	s.sql("SELECT count(fenceq.enqueue_job('a', run_at => now() - interval '50 h')) FROM generate_series(1, 1001)")
 	s.enqueue("'a', delay => '1 h'")
 	s.sql("SELECT fenceq.set_queue_limits('default', max_running => 7)")
 	s.sql(`SELECT fenceq.pause_queue(E'x"\\\ny')`)
-	s.sql("SELECT fenceq.set_schedule('hourly', 'a', every => '1 h')")
-	// The metrics leave out the minute that is still filling.
-	s.sql("UPDATE fenceq.ended_job SET finished_at = now() - interval '1 min' RETURNING 1")
-	s.sql("UPDATE fenceq.past_claim SET ended_at = now() - interval '1 min' RETURNING 1")
-	s.sql("UPDATE fenceq.timetable SET next_tick = now() - interval '1000 s', due_at = now() - interval '1000 s' RETURNING 1")
-	s.sql("SELECT fenceq.set_schedule('unread', 'a', cron => '@daily')")
 
 	for _, period := range []string{"1h", "24h", "7d"} {
-		page := s.get("?period=" + period)
-		assert.Contains(t, page.text, "default at most 7 running Pause Due 1,001 Oldest due 2 d 2 h Running 1 Scheduled 1 Waiting 0 Expired 0 Uncertain 1 Dead letters 1")
-		assert.Equal(t, []string{"Done: 2", "Failed attempts: 1", "Takeovers: 1", "Done: 0", "Failed attempts: 0", "Takeovers: 0"},
-			page.all(`aria-label="([^"]*) in the last`))
-		assert.Equal(t, []string{"2", "1", "1"}, page.all(`<rect [^>]*><title>(\d+) from`))
-		assert.NotContains(t, page.text, "estimated")
+		overview, queue := s.get("?period="+period), s.get("queue?name=default&period="+period)
+		assert.Contains(t, overview.text, "default backed up 1,001 2 d 2 h 1 1 0 1 1 0 2 1 Pause")
+		assert.Contains(t, queue.text, "Limits: at most 7 running")
+		assert.Contains(t, queue.text, "Due 1,001 Oldest due 2 d 2 h Running 1 Scheduled 1 Waiting 0 Expired 0 Uncertain 1 Dead letters 1")
+		for _, page := range []reply{overview, queue} {
+			assert.Equal(t, []string{"Done: 2", "Failed attempts: 1", "Takeovers: 1"}, page.all(`aria-label="([^"]*) in the last`))
+			assert.Equal(t, []string{"2", "1", "1"}, page.all(`<rect [^>]*><title>(\d+) from`))
+			assert.NotContains(t, page.text, "estimated")
+		}
 	}
 
+	s.sql("SELECT fenceq.set_schedule('hourly', 'a', every => '1 h')")
+	s.sql("UPDATE fenceq.timetable SET next_tick = now() - interval '1000 s', due_at = now() - interval '1000 s' RETURNING 1")
 	metrics := s.as("monitor").get("metrics")
 	assert.Contains(t, metrics.header.Get("Content-Type"), "text/plain; version=0.0.4")
 	assert.Subset(t, strings.Split(metrics.html, "\n"), []string{
@@ -62,7 +66,6 @@ func TestOverviewAndMetricsCountEachQueue(t *testing.T) {
 		`fenceq_recent_failures{queue="default"} 1`,
 		`fenceq_recent_takeovers{queue="default"} 1`,
 		`fenceq_schedule_broken{schedule="hourly"} 0`,
-		`fenceq_schedule_overdue_seconds{schedule="unread"} +Inf`,
 	})
 	assert.Regexp(t, `fenceq_oldest_due_seconds{queue="default"} 180\d{3}\b`, metrics.html)
 	assert.Regexp(t, `fenceq_schedule_overdue_seconds{schedule="hourly"} 1\d{3}\b`, metrics.html)
@@ -79,7 +82,8 @@ func TestAnEstimatedCountIsCloseAndSaysSo(t *testing.T) {
 		SELECT i, 1, now(), now(), 1, 'q' || i % 2, 'worker', 'failed', repeat('x', 500) FROM generate_series(1, 4200) i`)
 	require.NoError(t, err)
 	s.enqueue("'a', queue => 'q0'")
-	assert.Regexp(t, `Failed attempts ≈ 2,[01]\d\d estimated`, s.get("").text)
+	assert.Contains(t, s.get("").text, "estimated")
+	assert.Regexp(t, `q0 .* ≈ 2,[01]\d\d Pause`, s.get("").text)
 }
 
 func TestListsFilterAndPageThroughEveryJobOnce(t *testing.T) {
@@ -134,8 +138,14 @@ func TestUsersTextStaysTextAndNumbersKeepTheirDigits(t *testing.T) {
 		metadata => jsonb_build_object($1::text, 1))`, markup)
 	s.sql("SELECT fenceq.fail_job("+big+", "+s.claim(big, markup)+", $1, permanent => true)", markup)
 	s.sql("SELECT fenceq.set_schedule($1, $1, every => '1 h', queue => $1)", markup)
+	s.sql("SELECT fenceq.report_worker($1, ARRAY[$1], ARRAY[$1], version => $1)", markup)
+	s.signedIn(markup).expect(http.StatusOK, "was paused", "", url.Values{"do": {"pause"}, "name": {url.QueryEscape(markup)}}.Encode())
 
-	for _, path := range []string{"", "jobs", "jobs?state=failed", "job?id=" + big, "schedules", "job?id=%3Cmarquee%3E%26amp%3B"} {
+	escaped := url.QueryEscape(markup)
+	for _, path := range []string{
+		"", "jobs", "jobs?state=failed", "job?id=" + big, "schedules", "job?id=%3Cmarquee%3E%26amp%3B", "dead-letters",
+		"workers", "queue?name=" + escaped, "search?q=" + escaped, "jobs?tag=" + escaped,
+	} {
 		page := s.send(path, "")
 		assert.NotContains(t, page.html, "<marquee", path)
 		assert.Contains(t, page.text, "<marquee>&amp;", path)
@@ -178,7 +188,7 @@ func TestQueuesAndSchedulesPauseAndResumeByTheirExactNames(t *testing.T) {
 		{"schedules", "pause-schedule", "schedules", "true"}, {"schedules", "resume-schedule", "schedules", "false"},
 	} {
 		page := s.get(c.page)
-		require.Equal(t, []string{c.verb}, page.all(`name="do" value="([^"]*)"`))
+		require.Equal(t, []string{c.verb}, page.all(`name="do" value="((?:pause|resume)[^"]*)"`))
 		s.expect(http.StatusOK, " was ", c.page, page.nameForm(c.verb))
 		assert.Equal(t, c.paused, s.sql("SELECT paused FROM fenceq."+c.view+" WHERE queue = $1", name))
 	}

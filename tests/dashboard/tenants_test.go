@@ -18,9 +18,11 @@ func TestAJobsPageShowsItsTagsAndDeadline(t *testing.T) {
 	assert.NotRegexp(t, "Tags|Start by", s.get("job?id="+s.enqueue("'a'")).text)
 }
 
-func TestTheOverviewShowsFairnessAndTheRateForEachKey(t *testing.T) {
+func TestAQueuesPageShowsFairnessAndTheRateForEachKey(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.sql("SELECT fenceq.set_queue_limits('export', fair => true, max_starts_per_key => 5, per => '1 min')")
-	assert.Contains(t, s.get("").text, "export 5 starts for each key in 1 min keys take turns")
+	assert.Contains(t, s.get("queue?name=export").text, "Limits: 5 starts for each key in 1 min, keys take turns")
+	s.sql("SELECT fenceq.set_queue_limits('slow', max_starts => 1, per => '1 h')")
+	assert.Contains(t, s.get("queue?name=slow").text, "Limits: 1 start in 1 h")
 }

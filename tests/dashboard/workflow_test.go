@@ -32,8 +32,8 @@ func TestAWorkflowsPageShowsItsStepsWaitAndChildren(t *testing.T) {
 	reader, monitor := s.as("reader").get("job?id="+id), s.as("monitor").get("job?id="+id)
 	for _, page := range []reply{reader, monitor} {
 		assert.Contains(t, page.text, "Waiting in step '<i>approval' for the signal '<i>approved'. The wait runs out at "+deadline)
-		assert.Contains(t, page.text, "3 of 4 ended: 2 done, 1 failed")
-		assert.Regexp(t, "Steps 1 <i>reserve done .* 2 review timed out .* Claims worker suspended", page.text)
+		assert.Contains(t, page.text, "3 of 4 ended 2 done 1 failed 1 unfinished")
+		assert.Regexp(t, "Steps 1 <i>reserve done .* 2 review timed out .* Now waiting in step .* Timeline worker suspended", page.text)
 		assert.NotContains(t, page.html, "<i>")
 		assert.NotRegexp(t, "Due|Parent|Only the latest", page.text)
 	}
