@@ -45,6 +45,7 @@
 // # Other needs
 //
 // With database/sql, use [SQL], [Job.FinishSQL] and [Job.CheckpointSQL].
+// A [Control] answers probes and changes the concurrency of a running worker.
 // [Middleware] is the one extension point. To cancel, retry, pause or limit,
 // call the SQL functions through package db.
 //

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/fenceq/fenceq/db"
@@ -53,6 +54,16 @@ func (j *Job[T]) Epoch() int64 {
 		return 0
 	}
 	return a.Claim.Epoch
+}
+
+// Logger returns [Config.Logger] with the attributes job_id, kind, queue and attempt,
+// as in the worker's own lines about the job. Each call makes a new one.
+func (j *Job[T]) Logger() *slog.Logger {
+	a, err := worker.AttemptOf(j)
+	if err != nil {
+		return slog.With("job_id", j.ID, "kind", j.Kind, "queue", j.Queue, "attempt", j.Attempt)
+	}
+	return a.Logger()
 }
 
 // SetResult sets the value, as JSON, that is stored when the job is finished.

@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -23,7 +24,8 @@ type Config struct {
 
 	// Lease is how long a dead worker's jobs stay out of reach, from 100 ms to
 	// 24 h. It does not limit a handler: it is renewed within each third of its
-	// length, which is also when a cancellation is noticed. The default is 30 s.
+	// length. Where LISTEN does not work, that is also when a cancellation is
+	// noticed. The default is 30 s.
 	Lease time.Duration
 
 	// Poll is the longest that an idle queue goes without asking for work. It
@@ -42,11 +44,23 @@ type Config struct {
 	Owner string
 
 	// Logger hears of failed attempts, lost leases and trouble with the
-	// database. The default is [slog.Default].
+	// database, and is behind [Job.Logger]. The default is [slog.Default].
 	Logger *slog.Logger
 
 	// Middleware runs around every handler, the first outermost.
 	Middleware []Middleware
+
+	// Version is shown beside this worker in the view workers, and has up to 255
+	// bytes. The default is the version that go build gave the main module.
+	Version string
+
+	// WaitForDatabase is how long Run keeps trying, at the start, while the
+	// database is out of reach, does not exist or is not migrated. A refused
+	// password or role ends the wait at once. The default is to try once.
+	WaitForDatabase time.Duration
+
+	// Control, if set, answers probes and changes the concurrency while Run works.
+	Control *Control
 }
 
 // Run works jobs until ctx ends. It claims only the kinds it has handlers for,
@@ -58,13 +72,19 @@ type Config struct {
 // the values of ctx but not its cancellation.
 //
 // Run returns an error if, at the start, it cannot reach the database or the
-// schema is too old, and whenever the database refuses its claims outright, as
-// for a role without access. Restarts and failovers are ridden out.
+// schema is too old (see [Config.WaitForDatabase]), and whenever the database
+// refuses its claims outright, as for a role without access. Restarts and
+// failovers are ridden out.
 //
 // pool serves [Job.Finish] and [Job.Checkpoint]. So that handlers cannot starve
 // it, Run opens connections of its own with pool's configuration: two when it is
 // idle and ten at most, however many queues it works.
 func Run(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers ...Handler) error {
+	control := &cmp.Or(cfg.Control, new(Control)).shared
+	if err := control.Begin(); err != nil {
+		return err
+	}
+	defer control.End()
 	for i, m := range cfg.Middleware {
 		if m == nil {
 			return fmt.Errorf("jobs: Config.Middleware[%d] is nil", i)
@@ -77,5 +97,6 @@ func Run(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers ...Handle
 	return worker.Run(ctx, pool, worker.Config{
 		Concurrency: cfg.Concurrency, Queues: cfg.Queues, Lease: cfg.Lease, Poll: cfg.Poll, Grace: cfg.Grace,
 		UntilEmpty: cfg.UntilEmpty, Owner: cfg.Owner, Logger: cfg.Logger,
+		Version: cfg.Version, WaitForDatabase: cfg.WaitForDatabase, Control: control,
 	}, wrapped)
 }

@@ -24,6 +24,22 @@ const databaseURLFlag = "database-url"
 // connect opens a pool on the database that the user chose, and checks that it
 // answers. The caller closes the pool.
 func connect(cmd *cobra.Command) (*pgxpool.Pool, error) {
+	pool, err := openPool(cmd)
+	if err != nil {
+		return nil, err
+	}
+	if err := pool.Ping(cmd.Context()); err != nil {
+		pool.Close()
+		if pool.Config().ConnString() == "" {
+			err = fmt.Errorf("%w\nChoose a database with --database-url, DATABASE_URL or the PG* variables", err)
+		}
+		return nil, err
+	}
+	return pool, nil
+}
+
+// openPool is connect without the check.
+func openPool(cmd *cobra.Command) (*pgxpool.Pool, error) {
 	url, err := cmd.Flags().GetString(databaseURLFlag)
 	if err != nil {
 		return nil, err
@@ -38,18 +54,7 @@ func connect(cmd *cobra.Command) (*pgxpool.Pool, error) {
 	if err != nil {
 		return nil, usageErrorf("bad connection settings: %w", err)
 	}
-	pool, err := pgxpool.NewWithConfig(cmd.Context(), config)
-	if err != nil {
-		return nil, err
-	}
-	if err := pool.Ping(cmd.Context()); err != nil {
-		pool.Close()
-		if url == "" {
-			err = fmt.Errorf("%w\nChoose a database with --database-url, DATABASE_URL or the PG* variables", err)
-		}
-		return nil, err
-	}
-	return pool, nil
+	return pgxpool.NewWithConfig(cmd.Context(), config)
 }
 
 var (

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -22,6 +24,7 @@ import (
 	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/command/program"
 	"github.com/fenceq/fenceq/internal/pgerr"
+	"github.com/fenceq/fenceq/internal/retry"
 	"github.com/fenceq/fenceq/jobs"
 )
 
@@ -33,6 +36,8 @@ type workFlags struct {
 	concurrency           int
 	lease, timeout, grace time.Duration
 	untilEmpty            bool
+	waitForDatabase       time.Duration
+	listen                string
 }
 
 func workCommand() *cobra.Command {
@@ -47,7 +52,10 @@ FENCEQ_ATTEMPT, FENCEQ_EPOCH, FENCEQ_KIND, FENCEQ_QUEUE and FENCEQ_PARENT_ID,
 which is empty if the job has no parent, in its environment.
 Exit 0 finishes the job with standard output as its result: JSON if it parses,
 else a string. Any other exit fails the attempt with the end of standard error.
-If the lease is lost, the program's process group is killed.`,
+If the lease is lost, the program's process group is killed.
+
+With --listen it serves probes: /readyz answers 200 while the worker can claim,
+and /livez whether or not the database is up.`,
 		Example: `  fenceq work -- python3 resize.py
   fenceq work --queue video --concurrency 4 --timeout 1h -- ./transcode.sh
   fenceq work --until-empty -- sh -c 'sha256sum "$(jq -r .path)"'`,
@@ -63,6 +71,9 @@ If the lease is lost, the program's process group is killed.`,
 	flags.DurationVar(&f.timeout, "timeout", 0, "kill the program after this long, and fail the attempt (default: no limit)")
 	flags.DurationVar(&f.grace, "grace", 20*time.Second, "after SIGINT, SIGTERM or SIGHUP, how long running programs may go on")
 	flags.BoolVar(&f.untilEmpty, "until-empty", false, "exit once no job is due or running")
+	flags.DurationVar(&f.waitForDatabase, "wait-for-database", 0,
+		"at the start, how long to wait for the database to be up and migrated (default: try once)")
+	flags.StringVar(&f.listen, "listen", "", "serve /readyz and /livez at this `address`, as HOST:PORT (default: off)")
 	return service(cmd)
 }
 
@@ -78,6 +89,8 @@ func (f *workFlags) check(args []string) error {
 		return errors.New("--lease must be from 100ms to 24h")
 	case f.timeout < 0 || f.grace < 0:
 		return errors.New("--timeout and --grace must not be negative")
+	case f.waitForDatabase < 0:
+		return errors.New("--wait-for-database must not be negative")
 	}
 	_, err := exec.LookPath(args[0])
 	if lookup, ok := errors.AsType[*exec.Error](err); ok {
@@ -90,7 +103,19 @@ func (f *workFlags) run(cmd *cobra.Command, args []string) error {
 	if err := f.check(args); err != nil {
 		return exitWith(exitUsage, err)
 	}
-	pool, err := connect(cmd)
+	var control jobs.Control
+	if f.listen != "" {
+		probes, err := serveProbes(cmd, f.listen, &control)
+		if err != nil {
+			return err
+		}
+		defer probes.Close()
+	}
+	open := connect
+	if f.waitForDatabase > 0 {
+		open = openPool
+	}
+	pool, err := open(cmd)
 	if err != nil {
 		return err
 	}
@@ -103,6 +128,11 @@ func (f *workFlags) run(cmd *cobra.Command, args []string) error {
 	ctx, stop := context.WithCancel(cmd.Context())
 	defer stop()
 	go func() { // counting a long queue must not delay the work
+		for f.waitForDatabase > 0 && control.Ready() != nil {
+			if !retry.Sleep(ctx, 100*time.Millisecond) {
+				return
+			}
+		}
 		if f.look(ctx, pool).Paused {
 			cmd.PrintErrf("fenceq: queue %q is paused; no job starts until it is resumed\n", f.queue)
 		}
@@ -117,6 +147,9 @@ func (f *workFlags) run(cmd *cobra.Command, args []string) error {
 		Grace:      cmp.Or(f.grace, -1), // to Config, 0 is the default
 		UntilEmpty: f.untilEmpty,
 		Logger:     slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)),
+
+		WaitForDatabase: f.waitForDatabase,
+		Control:         &control,
 	}, f.handlers(w.handle)...)
 	if pgerr.BadArgument(err) { // the name of the queue or of a kind
 		return usageErrorf("%s", pgerr.Server(err).Message)
@@ -135,6 +168,29 @@ func (f *workFlags) run(cmd *cobra.Command, args []string) error {
 		}
 	}
 	return nil
+}
+
+// serveProbes answers at the address until the server is closed. It needs no password, as it tells nothing.
+func serveProbes(cmd *cobra.Command, address string, control *jobs.Control) (*http.Server, error) {
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, usageErrorf("bad --listen: %w", err)
+	}
+	listener, err := net.ListenTCP("tcp", resolved)
+	if err != nil {
+		return nil, fmt.Errorf("%w: choose another address with --listen", err)
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /readyz", control.Readiness())
+	mux.Handle("GET /livez", control.Liveness())
+	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	go func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			cmd.PrintErrln("fenceq: probes are no longer answered:", err)
+		}
+	}()
+	cmd.PrintErrf("fenceq: probes are at http://%s/readyz and /livez\n", listener.Addr())
+	return server, nil
 }
 
 func (f *workFlags) handlers(handle func(context.Context, *jobs.Job[json.RawMessage]) error) (handlers []jobs.Handler) {

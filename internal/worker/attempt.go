@@ -153,7 +153,7 @@ func (a *Attempt) run() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("panic: %v\n\n%s", p, debug.Stack())
 		}
-		a.queue.handlerReturned()
+		a.queue.places.handlerReturned()
 		a.conclude(err)
 	}()
 	h := a.handler
@@ -208,6 +208,12 @@ func (a *Attempt) shield(what string, fn func()) {
 		}
 	}()
 	fn()
+}
+
+// Logger returns the worker's logger with the attempt's attributes.
+func (a *Attempt) Logger() *slog.Logger {
+	c := &a.Claim
+	return a.w.cfg.Logger.With("job_id", c.JobID, "kind", c.Kind, "queue", c.Queue, "attempt", a.Number())
 }
 
 func (a *Attempt) log(level slog.Level, msg string, err error) {

@@ -23,7 +23,7 @@ type Batching struct {
 type batcher struct {
 	lobby[*seat]
 	handler *Handler
-	slots   semaphore   // for calls of the handler
+	calls   *turnstile  // of the handler
 	hurried atomic.Bool // no more jobs will be claimed
 }
 
@@ -36,8 +36,8 @@ type seat struct {
 	done chan error // gets what the job's handler is to return
 }
 
-func newBatcher(h *Handler, concurrency int) *batcher {
-	b := &batcher{handler: h, slots: make(semaphore, concurrency)}
+func newBatcher(h *Handler, calls *turnstile) *batcher {
+	b := &batcher{handler: h, calls: calls}
 	b.init(h.Batch.Size, b.form)
 	return b
 }
@@ -74,8 +74,8 @@ func (b *batcher) form() {
 		}
 		return since.Add(b.handler.Batch.Wait)
 	})
-	b.slots <- struct{}{}
-	defer b.slots.leave()
+	b.calls.enter()
+	defer b.calls.leave()
 	if seats := b.take(); len(seats) > 0 {
 		(&Batch{seats: seats}).run(b.handler)
 	}

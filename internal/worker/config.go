@@ -20,6 +20,10 @@ type Config struct {
 	UntilEmpty  bool
 	Owner       string
 	Logger      *slog.Logger
+
+	Version         string
+	WaitForDatabase time.Duration
+	Control         *Control
 }
 
 func (c Config) withDefaults() Config {
@@ -30,6 +34,8 @@ func (c Config) withDefaults() Config {
 	c.Grace = cmp.Or(c.Grace, 20*time.Second)
 	c.Owner = cmp.Or(c.Owner, fmt.Sprintf("%s:%d", host, os.Getpid()))
 	c.Logger = cmp.Or(c.Logger, slog.Default())
+	c.Version = cmp.Or(c.Version, buildVersion())
+	c.Control = cmp.Or(c.Control, new(Control))
 	return c
 }
 
@@ -39,6 +45,10 @@ func (c Config) check() error {
 		return fmt.Errorf("jobs: Config.Concurrency is %d; it must not be negative", c.Concurrency)
 	case c.Poll < 0:
 		return fmt.Errorf("jobs: Config.Poll is %v; it must not be negative", c.Poll)
+	case c.WaitForDatabase < 0:
+		return fmt.Errorf("jobs: Config.WaitForDatabase is %v; it must not be negative", c.WaitForDatabase)
+	case len(c.Version) > 255:
+		return fmt.Errorf("jobs: Config.Version has %d bytes; the limit is 255", len(c.Version))
 	case c.Lease < 100*time.Millisecond || c.Lease > 24*time.Hour:
 		return fmt.Errorf("jobs: Config.Lease is %v; it must be from 100ms to 24h", c.Lease)
 	}

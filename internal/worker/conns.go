@@ -31,6 +31,7 @@ type conns struct {
 	quickest     atomic.Int64    // the duration of the quickest call so far: about a round trip
 	needsTx      atomic.Bool     // a pooler keeps the sessions from being set to READ COMMITTED
 	failures     *retry.Log
+	health       health
 }
 
 // A queryFunc is one call to the database.
@@ -145,13 +146,18 @@ type connection interface {
 }
 
 // run runs fn under READ COMMITTED.
-func (c *conns) run(ctx context.Context, conn connection, fn queryFunc) error {
-	if !c.needsTx.Load() {
-		return fn(ctx, db.New(conn))
+func (c *conns) run(ctx context.Context, conn connection, fn queryFunc) (err error) {
+	if c.needsTx.Load() {
+		err = pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+			return fn(ctx, db.New(tx))
+		})
+	} else {
+		err = fn(ctx, db.New(conn))
 	}
-	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		return fn(ctx, db.New(tx))
-	})
+	if err == nil {
+		c.health.noteAnswer()
+	}
+	return err
 }
 
 // report logs a failed call that will be tried again, and drops the connections
@@ -160,6 +166,7 @@ func (c *conns) report(activity string, err error) {
 	if c.ctx.Err() != nil || pgerr.Conflict(err) {
 		return
 	}
+	c.health.noteFailure(err)
 	if pgerr.NeedsReconnect(err) {
 		c.own.Reset()
 	}

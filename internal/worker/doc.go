@@ -3,14 +3,20 @@
 //
 // [Run] makes one worker, which has these parts:
 //
+//	start.go      waits for a database with the right schema
 //	queue.go      claims jobs and starts their handlers, one goroutine for each queue
 //	renew.go      renews the leases of all attempts, and gives up those that run out
+//	doubts.go     has a lease renewed at once if its job may have been revoked
 //	finisher.go   finishes in batches the jobs whose handlers returned nil
 //	listen.go     keeps the connection for renewals, and hears on it of new jobs
 //	poll.go       asks about many idle queues in one call
 //	conns.go      makes the worker's own calls, on connections of its own
 //	semaphore.go  bounds how many of those calls run at once
 //	limit.go      makes calls smaller after one has timed out
+//	report.go     lists the worker in the view workers
+//	health.go     knows from those calls whether the database answers
+//
+// A [Control] answers probes, and owns the places (places.go) that claims fill.
 //
 // Each claim becomes an [Attempt], which goes through these steps:
 //

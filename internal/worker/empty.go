@@ -45,10 +45,7 @@ func (w *worker) queuesEmpty(ctx context.Context) bool {
 
 // claimedSoFar also says whether all those claims are settled.
 func (w *worker) claimedSoFar() (claimed int64, settled bool) {
-	settled = true
-	for _, q := range w.queues {
-		claimed += q.claimed.Load()
-		settled = settled && q.unsettled.Load() == 0
-	}
-	return claimed, settled
+	ended := w.ended.Load()
+	claimed = w.claimed.Load()
+	return claimed, ended == claimed
 }

@@ -13,13 +13,14 @@ import (
 
 // A line is the connection that a worker always keeps open. Renewals have it to
 // themselves, so that neither other calls nor a full server can starve them. In
-// between it listens, and wakes a queue when the database announces a job. Polling
-// covers for whatever it misses. It belongs to the goroutine that renews.
+// between it listens for new jobs and for revoked ones. Polling and renewals cover
+// for whatever it misses. It belongs to the goroutine that renews.
 type line struct {
 	w         *worker
 	conn      *pgxpool.Conn // nil until it is opened
 	listening bool
 	heard     time.Time // when the server last answered
+	doubts    doubts
 
 	failures   int       // to listen, in a row
 	retryAt    time.Time // after the last of them
@@ -58,14 +59,13 @@ func (l *line) close() {
 	}
 }
 
-// listenFor listens until d has passed, and says whether the worker goes on.
+// listenFor listens until d has passed or a doubt calls for a renewal, and says whether the worker goes on.
 func (l *line) listenFor(d time.Duration) bool {
-	ctx, cancel := context.WithTimeout(l.w.ctx, d)
-	defer cancel()
-	for ctx.Err() == nil {
+	end := time.Now().Add(d)
+	for l.w.ctx.Err() == nil && time.Now().Before(l.doubts.dueBy(end)) {
 		if wait := time.Until(l.retryAt); wait > 0 {
-			retry.Sleep(ctx, wait)
-		} else if err := l.listenOnce(ctx); err != nil {
+			retry.Sleep(l.w.ctx, min(wait, time.Until(l.doubts.dueBy(end))))
+		} else if err := l.listenOnce(end); err != nil {
 			l.close()
 			l.w.conns.report("listen", err)
 			if l.failures++; time.Since(l.retryAt) > 10*time.Second {
@@ -77,18 +77,24 @@ func (l *line) listenFor(d time.Duration) bool {
 	return l.w.ctx.Err() == nil
 }
 
-// listenOnce returns after a notification, a quiet spell or the end of ctx.
-func (l *line) listenOnce(ctx context.Context) error {
+// listenOnce returns after a notification, a quiet spell, or when it is time to renew.
+func (l *line) listenOnce(end time.Time) error {
 	quiet := min(max(5*l.w.cfg.Poll, 2*time.Second), 30*time.Second)
-	if err := l.prepare(quiet); err != nil {
+	err := l.prepare(quiet)
+	signal(l.w.lineTried)
+	if err != nil {
 		return err
 	}
-	wait, cancel := context.WithTimeout(ctx, quiet)
+	wait, cancel := context.WithTimeout(l.w.ctx, min(quiet, time.Until(l.doubts.dueBy(end))))
 	defer cancel()
 	note, err := l.conn.Conn().WaitForNotification(wait)
 	if note != nil {
 		l.heard = time.Now()
-		l.w.wake(note.Payload)
+		if note.Channel == revokedChannel {
+			l.doubts.noteNotice(note.Payload)
+		} else {
+			l.w.wake(note.Payload)
+		}
 	}
 	if errors.Is(err, context.DeadlineExceeded) && !l.conn.Conn().IsClosed() {
 		return nil
@@ -113,11 +119,13 @@ func (l *line) prepare(quiet time.Duration) error {
 			w.cfg.Logger.Info("fenceq: connected through a pooler, so polling instead of LISTEN", "poll", w.cfg.Poll)
 		}
 	case !l.listening:
-		if _, err := l.conn.Exec(ctx, "LISTEN fenceq"); err != nil {
+		if _, err := l.conn.Exec(ctx, "LISTEN fenceq; LISTEN "+revokedChannel); err != nil {
 			return err
 		}
 		l.listening, l.heard = true, time.Now()
-		for _, q := range w.queues { // for what was announced while nobody listened
+		// For what was announced while nobody listened:
+		l.doubts.noteListening()
+		for _, q := range w.queues {
 			signal(q.wake)
 		}
 	case time.Since(l.heard) >= quiet:

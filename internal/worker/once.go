@@ -57,7 +57,7 @@ func RunTogether(ctx context.Context, pool *pgxpool.Pool, h Handler, claims []db
 	defer w.close()
 	w.startFinishers()
 	if !opts.NoRenewal {
-		w.startRenewal()
+		w.startRenewal(ctx)
 	}
 
 	ended, stop := context.WithCancel(ctx)
@@ -68,6 +68,7 @@ func RunTogether(ctx context.Context, pool *pgxpool.Pool, h Handler, claims []db
 		attempts[i] = newAttempt(q, &claims[i], time.Now())
 		attempts[i].OnEnd(outcomeIn{&outcomes[i]})
 	}
+	q.places.take(int64(len(attempts)))
 	q.start(attempts)
 	go func() {
 		w.unsettled.Wait()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -14,29 +15,23 @@ import (
 	"github.com/fenceq/fenceq/internal/retry"
 )
 
-const (
-	maxClaim = 1000 // jobs in one claim, so that the first start while the next are claimed
-	backlog  = 8    // attempts without an outcome, as a multiple of the concurrency
-)
+const maxClaim = 1000 // jobs in one claim, so that the first start while the next are claimed
 
 // A queue is the state of one claiming goroutine. Each batch handler has its own for each
 // name, since a claim that is large enough for its batches must bring no other kind.
 type queue struct {
-	w           *worker
-	name        string
-	kinds       []string // to claim; nil for every kind
-	concurrency int64    // jobs at once
+	w      *worker
+	name   string
+	kinds  []string // to claim; nil for every kind
+	places *places  // which belong to the Control
 
 	// Only a claim for every kind cannot leave out the jobs of batch handlers. They count
 	// in their handlers' queues, so that a batch that is filling holds up no other kind.
 	batchQueues []*queue // of the same name, if this one claims every kind
-	anyKind     *queue   // the other way round
 
-	running   atomic.Int64 // handlers
-	unsettled atomic.Int64 // handlers, and finishes behind them
-	claimed   atomic.Int64 // ever
-	resting   atomic.Bool  // it sleeps for longer than Poll, so pollTogether must ask for it
-	need      atomic.Int64 // free slots that the claimer waits for
+	claimSent atomic.Pointer[time.Time] // nil unless a claim is in flight, or its jobs have yet to start
+	resting   atomic.Bool               // it sleeps for longer than Poll, so pollTogether must ask for it
+	need      atomic.Int64              // free slots that the claimer waits for
 
 	together     atomic.Int64 // handlers that a group or a batch has just let go
 	awaitingPool atomic.Int64 // writes that wait for a connection
@@ -53,8 +48,7 @@ type queue struct {
 }
 
 // addQueue sets up the claims and the batches of the queue with that name.
-func (w *worker) addQueue(name string, concurrency int) {
-	concurrency = min(concurrency, 1<<30)
+func (w *worker) addQueue(name string, room *capacity) {
 	var plain []string
 	var batchQueues []*queue
 	for _, h := range w.handlers.all {
@@ -62,28 +56,28 @@ func (w *worker) addQueue(name string, concurrency int) {
 			plain = append(plain, h.Kind)
 			continue
 		}
-		h.batchers[name] = newBatcher(h, concurrency)
-		held := int64(concurrency+1) * int64(h.Batch.Size) // the next batch fills while the others run
-		batchQueues = append(batchQueues, newQueue(w, name, []string{h.Kind}, held))
+		batches := room.batches[h.Kind]
+		h.batchers[name] = newBatcher(h, &batches.calls)
+		batchQueues = append(batchQueues, newQueue(w, name, []string{h.Kind}, &batches.jobs, nil))
 	}
 	w.queues = append(w.queues, batchQueues...)
 	if w.handlers.fallback != nil {
-		anyKind := newQueue(w, name, nil, int64(concurrency))
-		anyKind.batchQueues = batchQueues
-		for _, q := range batchQueues {
-			q.anyKind = anyKind
-		}
-		w.queues = append(w.queues, anyKind)
+		w.queues = append(w.queues, newQueue(w, name, nil, &room.plain, batchQueues))
 	} else if plain != nil {
-		w.queues = append(w.queues, newQueue(w, name, plain, int64(concurrency)))
+		w.queues = append(w.queues, newQueue(w, name, plain, &room.plain, nil))
 	}
 }
 
-func newQueue(w *worker, name string, kinds []string, concurrency int64) *queue {
-	return &queue{
-		w: w, name: name, kinds: kinds, concurrency: concurrency,
+func newQueue(w *worker, name string, kinds []string, places *places, batchQueues []*queue) *queue {
+	q := &queue{
+		w: w, name: name, kinds: kinds, places: places, batchQueues: batchQueues,
 		freed: make(chan struct{}, 1), wake: make(chan struct{}, 1),
 	}
+	places.join(q)
+	for _, home := range batchQueues {
+		home.places.join(q)
+	}
+	return q
 }
 
 // homeOf returns the queue in which a job of that kind counts, if q has claimed it.
@@ -98,31 +92,23 @@ func (q *queue) homeOf(kind string) *queue {
 
 // free is how many more attempts may start.
 func (q *queue) free() int64 {
-	free := min(q.concurrency-q.running.Load(), backlog*q.concurrency-q.unsettled.Load())
+	free := q.places.free()
 	for _, home := range q.batchQueues {
 		free += min(home.free(), 0) // the jobs that it has no room for
 	}
 	return free
 }
 
-// offerSlots tells the claimers if they have the slots that they wait for.
-func (q *queue) offerSlots() {
+// placeFreed tells the claiming goroutine if it has the slots that it waits for.
+func (q *queue) placeFreed() {
 	if q.free() >= q.need.Load() {
 		signal(q.freed)
 	}
-	if q.anyKind != nil {
-		q.anyKind.offerSlots()
-	}
-}
-
-func (q *queue) handlerReturned() {
-	q.running.Add(-1)
-	q.offerSlots()
 }
 
 func (q *queue) settled() {
-	q.unsettled.Add(-1)
-	q.offerSlots()
+	q.w.ended.Add(1)
+	q.places.settled()
 	signal(q.wake) // its end may have lifted a limit or met a dependency
 	q.w.unsettled.Done()
 }
@@ -163,11 +149,12 @@ func (q *queue) fillSlots(ctx context.Context) (rest time.Duration, err error) {
 	case <-q.wake: // this claim answers it
 	default:
 	}
-	want := q.limit.of(int(min(q.free(), maxClaim)))
+	want := int(q.places.reserve(int64(q.limit.of(int(min(q.free(), maxClaim))))))
 	if want < 1 { // another queue's claim has taken the slots
 		return 0, nil
 	}
 	sent := time.Now()
+	q.claimSent.Store(&sent)
 	attempts, err := q.claim(want)
 	took := time.Since(sent)
 	if err == nil && len(attempts) > 0 && took > q.w.cfg.Lease/2 { // a slower one would bring leases that have run out
@@ -178,14 +165,16 @@ func (q *queue) fillSlots(ctx context.Context) (rest time.Duration, err error) {
 	q.lastClaimed = len(attempts)
 	full := len(attempts) == want
 	if full {
-		q.w.finisher.expect(int(min(q.concurrency, fullFinish)) * backlog / 2)
+		q.w.finisher.expect(int(min(q.places.limit.Load(), fullFinish)) * backlog / 2)
 	} else {
 		q.w.finisher.expect(0)
 	}
+	q.places.giveBack(int64(want - len(attempts)))
 	if len(attempts) > 0 {
 		q.start(attempts)
 		q.shortClaims = 0
 	}
+	q.claimSent.Store(nil)
 	if err != nil || full {
 		return 0, err
 	}
@@ -211,7 +200,7 @@ func (q *queue) awaitSlots(ctx context.Context, lastBatch int64) bool {
 	q.gatherSlots(ctx, lastBatch, 2*time.Millisecond)
 	// More jobs would only join the writes that wait for a connection, until half of those have had their turn.
 	q.gatherSlots(ctx, (q.free()+q.awaitingPool.Load())/2, maxGather)
-	q.need.Store(q.concurrency + 1) // never met: nobody waits now
+	q.need.Store(math.MaxInt64) // never met: nobody waits now
 	return ctx.Err() == nil
 }
 
@@ -319,16 +308,20 @@ func (q *queue) idle(ctx context.Context, took time.Duration) (time.Duration, er
 	return rest, err
 }
 
-// start runs a batch. Each goroutine makes sure that a spare one is on its way
-// before it calls a handler, so no job waits for another, and yet quick handlers
-// share a goroutine and reach the finisher together.
+// start runs a batch, for which q has reserved places. Each goroutine makes sure that a
+// spare one is on its way before it calls a handler, so no job waits for another, and
+// yet quick handlers share a goroutine and reach the finisher together.
 func (q *queue) start(attempts []*Attempt) {
 	w, n := q.w, int64(len(attempts))
-	q.claimed.Add(n)
+	w.claimed.Add(n)
+	var moved int64
 	for _, a := range attempts {
-		a.queue.unsettled.Add(1)
-		a.queue.running.Add(1)
+		if a.queue != q {
+			a.queue.places.take(1)
+			moved++
+		}
 	}
+	q.places.giveBack(moved)
 	w.unsettled.Add(len(attempts))
 	w.attempts.add(attempts)
 

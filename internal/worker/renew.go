@@ -57,10 +57,15 @@ func (s *attemptSet) cancelAll() {
 }
 
 // startRenewal starts two goroutines, since the one that renews may hang in a
-// silent network just when leases must be given up.
-func (w *worker) startRenewal() {
+// silent network just when leases must be given up. It waits for the first try
+// to listen: a job claimed before that could miss its notice, and would be in doubt.
+func (w *worker) startRenewal(ctx context.Context) {
 	w.background.Go(w.renewLeases)
 	w.background.Go(w.watchLeases)
+	select {
+	case <-w.lineTried:
+	case <-ctx.Done():
+	}
 }
 
 func (w *worker) renewLeases() {
@@ -85,11 +90,12 @@ func (w *worker) watchLeases() {
 	}
 }
 
-// renewDue renews the leases that are a quarter spent, and says whether it got
+// renewDue renews the leases that are a quarter spent or in doubt, and says whether it got
 // an answer. A busy one stays due, and is asked about again in the next round.
 func (w *worker) renewDue(l *line) (answered bool) {
 	now := time.Now()
-	due := slices.DeleteFunc(w.attempts.all(), func(a *Attempt) bool { return !a.needsRenewal(now) })
+	oldestClaim := w.oldestClaim(now) // before the attempts are read, so that no claim falls between
+	due := slices.DeleteFunc(w.attempts.all(), func(a *Attempt) bool { return !a.needsRenewal(now) && !l.doubts.concern(a, now) })
 	answered = true
 	for batch := range slices.Chunk(due, w.renewLimit.of(MaxCallJobs)) {
 		if err := w.renew(l, batch); err != nil {
@@ -100,6 +106,7 @@ func (w *worker) renewDue(l *line) (answered bool) {
 			}
 		}
 	}
+	l.doubts.review(due, oldestClaim)
 	return answered
 }
 

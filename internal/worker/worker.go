@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/housekeeping"
-	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/internal/retry"
 )
 
@@ -23,9 +22,10 @@ type worker struct {
 	queues   []*queue
 	byName   map[string][]*queue
 
-	values context.Context // Run's values without its cancellation: the parent of handlers' contexts
-	ctx    context.Context // ends when the drain does
-	halt   context.CancelFunc
+	values   context.Context // Run's values without its cancellation: the parent of handlers' contexts
+	claiming context.Context // ends when the drain begins; set by work
+	ctx      context.Context // ends when the drain does
+	halt     context.CancelFunc
 
 	conns    *conns
 	attempts attemptSet
@@ -34,6 +34,9 @@ type worker struct {
 
 	renewLimit limit
 
+	claimed, ended atomic.Int64 // attempts, ever
+
+	lineTried  chan struct{}  // the line listens, or has failed to
 	idle       chan struct{}  // a queue has run out of work
 	unsettled  sync.WaitGroup // attempts without an outcome
 	background sync.WaitGroup
@@ -46,14 +49,14 @@ func Run(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers []Handler
 		return err
 	}
 	defer w.close()
-	if err := w.checkSchema(ctx); err != nil {
+	if err := w.awaitDatabase(ctx); err != nil {
 		if ctx.Err() != nil {
 			return nil // stopped before the start
 		}
 		return err
 	}
 	w.startFinishers()
-	w.startRenewal()
+	w.startRenewal(ctx)
 	return w.work(ctx)
 }
 
@@ -61,7 +64,10 @@ func newWorker(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers []H
 	if pool == nil {
 		return nil, errors.New("jobs: the pool is nil")
 	}
-	w = &worker{cfg: cfg.withDefaults(), byName: map[string][]*queue{}, idle: make(chan struct{}, 1)}
+	w = &worker{
+		cfg: cfg.withDefaults(), byName: map[string][]*queue{},
+		lineTried: make(chan struct{}, 1), idle: make(chan struct{}, 1),
+	}
 	if err := w.cfg.check(); err != nil {
 		return nil, err
 	}
@@ -74,8 +80,12 @@ func newWorker(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers []H
 			h.grouper = newGrouper(w)
 		}
 	}
-	for name, concurrency := range w.cfg.concurrencies(handlers) {
-		w.addQueue(name, concurrency)
+	capacities, err := w.cfg.Control.capacities(w.cfg.concurrencies(handlers), handlers)
+	if err != nil {
+		return nil, err
+	}
+	for name, room := range capacities {
+		w.addQueue(name, room)
 	}
 	for _, q := range w.queues {
 		w.byName[q.name] = append(w.byName[q.name], q)
@@ -89,31 +99,12 @@ func newWorker(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers []H
 	return w, nil
 }
 
-// minSchema is the oldest schema that has every function and column that a worker uses.
-const minSchema = 24
-
-func (w *worker) checkSchema(ctx context.Context) error {
-	const remedy = "run `fenceq migrate` or call schema.Migrate"
-	var version int64
-	err := w.conns.call(ctx, func(ctx context.Context, q *db.Queries) (err error) {
-		version, err = q.SchemaVersion(ctx)
-		return err
-	})
-	switch {
-	case pgerr.NotMigrated(err):
-		return fmt.Errorf("jobs: this database has no fenceq schema; %s: %w", remedy, err)
-	case err != nil:
-		return fmt.Errorf("jobs: read the schema version: %w", pgerr.Explain(err))
-	case version < minSchema:
-		return fmt.Errorf("jobs: the fenceq schema is at version %d and this program needs %d; %s", version, minSchema, remedy)
-	}
-	return nil
-}
-
 // work claims until ctx ends or the database refuses a queue's claims, and then drains.
 func (w *worker) work(ctx context.Context) (err error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
+	w.claiming = ctx
+	w.cfg.Control.started(w)
 	var claimers sync.WaitGroup
 	refusals := make(chan error, len(w.queues))
 	for _, q := range w.queues {
@@ -122,6 +113,7 @@ func (w *worker) work(ctx context.Context) (err error) {
 			stop()
 		})
 	}
+	w.background.Go(w.reportItself)
 	keeper := housekeeping.Keeper{Call: w.conns.callForChore}
 	w.background.Go(func() { keeper.Run(ctx, w.conns.report) })
 	if w.pollsTogether() {

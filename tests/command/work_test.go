@@ -179,7 +179,7 @@ func TestAFrozenWorkersResultIsDropped(t *testing.T) {
 	sh := newShell(t)
 	f := startFamily(sh)
 	f.worker.signal(syscall.SIGSTOP)
-	sh.query("SELECT fenceq.expire_lease($1)", f.id)
+	testdb.Unannounced(t, sh.pool, "SELECT fenceq.expire_lease($1)", f.id)
 	sh.ok("work", "--until-empty", "--", "echo", "successor")
 	f.release()
 	f.worker.signal(syscall.SIGCONT)

@@ -172,7 +172,7 @@ func TestAFrozenSenderSendsAfterItsSuccessor(t *testing.T) {
 			frozen := spawn(t, pool, childSpec{Receiver: url, Policy: c.policy, PauseAt: "before sending", Lease: time.Hour})
 			frozen.awaitPause()
 			frozen.freeze()
-			play(t, pool, id, "expire_lease")
+			testdb.Unannounced(t, pool, "SELECT fenceq.expire_lease($1)", id) // or it might hear of it before it sends
 			attempt(t, pool, id, hookHandler(c.policy, url, newSender(url, patience).Send))
 			assert.Equal(t, c.before, c.receiver.times(1))
 			frozen.wake()

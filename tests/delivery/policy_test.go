@@ -141,7 +141,7 @@ func TestNothingIsSentWithoutTheFence(t *testing.T) {
 	deliver := delivery.Resend(func(context.Context, *plainJob, string) error { t.Error("sent"); return nil })
 	id := enqueue(t, pool, plain, struct{}{})
 	attempt(t, pool, id, plain.Handle(func(ctx context.Context, job *plainJob) error {
-		testdb.Exec(t, pool, `SELECT fenceq.expire_lease($1)`, id)
+		testdb.Unannounced(t, pool, `SELECT fenceq.expire_lease($1)`, id)
 		assert.ErrorIs(t, deliver(ctx, job), jobs.ErrLeaseLost)
 		return nil
 	}))

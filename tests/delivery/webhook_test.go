@@ -72,7 +72,7 @@ func TestOnlyAnAcceptedFinishLeadsToAWebhook(t *testing.T) {
 
 	pay := plain.Handle(func(ctx context.Context, job *plainJob) error {
 		if job.Attempt == 1 {
-			testdb.Exec(t, pool, `SELECT fenceq.expire_lease($1)`, job.ID)
+			testdb.Unannounced(t, pool, `SELECT fenceq.expire_lease($1)`, job.ID)
 		}
 		return job.Finish(ctx, func(tx pgx.Tx) error {
 			_, err := Notify.Enqueue(ctx, tx, webhook.Message{Endpoint: "shop", Body: []byte(`{"type": "order.paid"}`)})

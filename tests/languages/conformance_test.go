@@ -33,7 +33,7 @@ func TestAFrozenWorkersFinishIsRefused(t *testing.T) {
 		old := a.start(language, never, never)
 		a.await(job, "checkpoint = '1'")
 		old.signal(syscall.SIGSTOP)
-		a.exec("SELECT fenceq.expire_lease(" + job + ")")
+		a.unannounced("SELECT fenceq.expire_lease(" + job + ")")
 		next := a.start(language, never, never)
 		a.await(job, next.holds())
 		a.deliver(1, "total", "7")
@@ -54,7 +54,7 @@ func TestAStaleCheckpointIsRefused(t *testing.T) {
 		job := a.add(1, 1)
 		old := a.start(language, never, never)
 		a.await(job, old.holds())
-		a.exec("SELECT fenceq.expire_lease(" + job + "); SELECT fenceq.claim_job('successor', lease => '1 h')")
+		a.unannounced("SELECT fenceq.expire_lease(" + job + "); SELECT fenceq.claim_job('successor', lease => '1 h')")
 		a.deliver(1, "0", "5")
 		old.loses(job, "superseded")
 		a.goesOn()
@@ -85,7 +85,7 @@ func TestRenewalKeepsALongJobAndNoticesItsCancellation(t *testing.T) {
 		job := a.add(1, 0)
 		w := a.start(language, time.Second, never)
 		a.await(job, "state = 'running' AND lease_until > started_at + '2 s'")
-		a.exec("SELECT fenceq.cancel_job(" + job + ")")
+		a.unannounced("SELECT fenceq.cancel_job(" + job + ")")
 		w.loses(job, "") // a stalled Go worker gives up on its own clock, and has no verdict
 		a.goesOn()       // though the file that the handler waited for never came
 		assert.Equal(a, "9/total=9", a.effects())
@@ -98,7 +98,7 @@ func TestACancelledJobsFinishIsRefused(t *testing.T) {
 		job := a.add(1, 0)
 		w := a.start(language, never, never)
 		a.await(job, w.holds())
-		a.exec("SELECT fenceq.cancel_job(" + job + ")")
+		a.unannounced("SELECT fenceq.cancel_job(" + job + ")")
 		a.deliver(1, "total", "7")
 		w.loses(job, "cancelled")
 		assert.Empty(a, a.effects())
@@ -183,7 +183,7 @@ func TestAMixedFleetHasOneEffectForEachJob(t *testing.T) {
 	for _, w := range fleet {
 		w.signal(syscall.SIGSTOP)
 	}
-	a.exec("SELECT fenceq.expire_lease(id) FROM fenceq.jobs")
+	a.unannounced("SELECT fenceq.expire_lease(id) FROM fenceq.jobs")
 	for i := range int64(len(fleet)) {
 		for _, file := range []string{"0", "1", "total"} {
 			a.deliver(i, file, "1")

@@ -44,7 +44,7 @@ func goWorker() {
 		})
 		return next(ctx)
 	}
-	config := jobs.Config{Concurrency: 1, Lease: lease, Poll: poll, Grace: -1, Middleware: []jobs.Middleware{report}}
+	config := jobs.Config{Concurrency: 1, Lease: lease, Poll: poll, Grace: -1, Version: "0.0.0", Middleware: []jobs.Middleware{report}}
 	if err := jobs.Run(ctx, pool, config, jobs.Define[batch]("import_batch").Handle(importBatch)); err != nil {
 		log.Fatal(err)
 	}

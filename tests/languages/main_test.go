@@ -76,6 +76,12 @@ func (a *app) exec(sql string, args ...any) {
 	testdb.Exec(a, a.pool, sql, args...)
 }
 
+// unannounced is exec with no notice to workers, so that only the fence can stop them.
+func (a *app) unannounced(sql string) {
+	a.Helper()
+	testdb.Unannounced(a, a.pool, sql)
+}
+
 // get returns the query's rows as text, joined by spaces.
 func (a *app) get(query string, args ...any) string {
 	a.Helper()
@@ -160,6 +166,11 @@ func (a *app) start(language string, lease, poll time.Duration) *worker {
 func (w *worker) said() string {
 	text, _ := os.ReadFile(w.log)
 	return string(text)
+}
+
+func (w *worker) awaitSaid(text string) {
+	w.Helper()
+	w.until("the worker to say "+text, func() bool { return strings.Contains(w.said(), text) })
 }
 
 func (w *worker) signal(s syscall.Signal) { require.NoError(w, w.cmd.Process.Signal(s)) }

@@ -41,7 +41,7 @@ func TestAStaleAttemptCommitsNothingHoweverItEnds(t *testing.T) {
 			cfg := jobs.Config{Concurrency: 1, Lease: never, Owner: "same name"}
 			stale := start(t, pool, cfg, handler)
 			receive(t, frozen.reached)
-			testdb.Exec(t, pool, "SELECT fenceq.expire_lease($1)", id)
+			testdb.Unannounced(t, pool, "SELECT fenceq.expire_lease($1)", id)
 			drain(t, pool, cfg, handler).expect("done")
 
 			frozen.open()

@@ -86,14 +86,14 @@ func TestAWriteInFlightForLongerThanTheLeaseStillCommits(t *testing.T) {
 	assert.NotContains(t, w.logs(), "lost")
 }
 
-func TestCancelReachesTheRunningHandler(t *testing.T) {
+func TestCancelReachesTheRunningHandlerWithoutANotice(t *testing.T) {
 	t.Parallel()
 	pool := testdb.New(t)
 	id := enqueue(t, pool)
 	started := make(chan int, 9)
 	w := start(t, pool, jobs.Config{Lease: 4 * shortLease}, untilCancelled(started))
 	receive(t, started)
-	testdb.Exec(t, pool, "SELECT fenceq.cancel_job($1)", id)
+	testdb.Unannounced(t, pool, "SELECT fenceq.cancel_job($1)", id)
 	out := w.expect("lost")
 	assert.ErrorIs(t, out.Err, jobs.ErrLeaseLost)
 	assert.ErrorContains(t, out.Err, "cancelled")

@@ -60,7 +60,7 @@ func TestDatabaseSQLGetsTheSameFence(t *testing.T) {
 				}
 				if j.Attempt == 1 {
 					assert.NoError(t, j.CheckpointSQL(ctx, conn, task{N: 5}, write))
-					testdb.Exec(t, pool, "SELECT fenceq.expire_lease($1)", j.ID)
+					testdb.Unannounced(t, pool, "SELECT fenceq.expire_lease($1)", j.ID)
 					assert.ErrorIs(t, j.FinishSQL(ctx, conn, write), jobs.ErrLeaseLost)
 					return nil
 				}

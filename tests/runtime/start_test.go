@@ -3,6 +3,7 @@ package runtime_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -20,12 +21,14 @@ func TestRunRefusesABadSetUpAndNamesTheCause(t *testing.T) {
 	defer cancel()
 	ok := work.Handle(succeed)
 	for cause, cfg := range map[string]jobs.Config{
-		"Config.Concurrency":  {Concurrency: -1},
-		"Config.Lease":        {Lease: 30},
-		"Config.Poll":         {Poll: -time.Second},
-		"Config.Middleware":   {Middleware: []jobs.Middleware{nil}},
-		`queue "a"`:           {Queues: map[string]int{"a": -1}},
-		`claim from queue ""`: {Queues: map[string]int{"": 1, "fine": 1}},
+		"Config.Concurrency":     {Concurrency: -1},
+		"Config.Lease":           {Lease: 30},
+		"Config.Poll":            {Poll: -time.Second},
+		"Config.Version":         {Version: strings.Repeat("v", 256)},
+		"Config.WaitForDatabase": {WaitForDatabase: -1},
+		"Config.Middleware":      {Middleware: []jobs.Middleware{nil}},
+		`queue "a"`:              {Queues: map[string]int{"a": -1}},
+		`claim from queue ""`:    {Queues: map[string]int{"": 1, "fine": 1}},
 	} {
 		assert.ErrorContains(t, jobs.Run(ctx, pool, cfg, ok), cause)
 	}

@@ -196,11 +196,11 @@ func TestEachOutcomeIsReported(t *testing.T) {
 		case "panic":
 			panic("oops")
 		}
-		_, err := db.New(r.pool).CancelJob(ctx, db.CancelJobParams{JobID: job.ID})
-		if err == nil && job.Args == "lose, then finish" {
-			err = job.Finish(ctx, nil)
+		testdb.Unannounced(t, r.pool, "SELECT fenceq.cancel_job($1)", job.ID)
+		if job.Args == "lose, then finish" {
+			return job.Finish(ctx, nil)
 		}
-		return err
+		return nil
 	})
 
 	for name, want := range cases {

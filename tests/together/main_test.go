@@ -79,7 +79,7 @@ func enqueue(t *testing.T, pool *pgxpool.Pool, queue string, numbers ...int) {
 }
 
 func cancel(t *testing.T, pool *pgxpool.Pool, number int) {
-	testdb.Exec(t, pool, "SELECT fenceq.cancel_job(id) FROM fenceq.jobs WHERE args = to_jsonb($1::int)", number)
+	testdb.Unannounced(t, pool, "SELECT fenceq.cancel_job(id) FROM fenceq.jobs WHERE args = to_jsonb($1::int)", number)
 }
 
 // lockRow holds a job's row until the returned function is called.

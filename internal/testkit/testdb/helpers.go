@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/fenceq/fenceq/db"
@@ -14,6 +16,16 @@ func Exec(t testing.TB, conn db.DBTX, sql string, args ...any) {
 	t.Helper()
 	_, err := conn.Exec(t.Context(), sql, args...)
 	require.NoError(t, err, sql)
+}
+
+// Unannounced is Exec with no notice to workers, so that only the fence or a renewal that is due tells them.
+func Unannounced(t testing.TB, pool *pgxpool.Pool, sql string, args ...any) {
+	t.Helper()
+	require.NoError(t, pgx.BeginFunc(t.Context(), pool, func(tx pgx.Tx) error {
+		Exec(t, tx, "SET LOCAL fenceq.notify = off")
+		Exec(t, tx, sql, args...)
+		return nil
+	}))
 }
 
 // Get returns the one column of a query's first row.
