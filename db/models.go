@@ -119,7 +119,7 @@ type Dependency struct {
 type Dependents struct {
 	// How many jobs would be cancelled if this one were.
 	Waiting int64
-	// The jobs that an earlier end of this one cancelled, in the order in which to retry them.
+	// Those that a dependency's end has cancelled, in the order in which to retry them.
 	CancelledIDs []int64
 	// True if it stopped after 10,000 dependencies.
 	More bool

@@ -304,6 +304,13 @@ COMMENT ON FUNCTION fenceq.check_grant IS
 
 -- From functions/internal/actions.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.actor() RETURNS text LANGUAGE sql STABLE
+RETURN left(nullif(current_setting('fenceq.actor', true), ''), 255);
+COMMENT ON FUNCTION fenceq.actor IS 'Internal. The person for whom the caller says that it acts.';
+-- +goose StatementEnd
+
+-- From functions/internal/actions.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.record_action(
   action text, queue text, job_id bigint = NULL, schedule text = NULL, detail jsonb = NULL)
 RETURNS void
@@ -311,8 +318,8 @@ LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 BEGIN
   INSERT INTO fenceq.action_record (at, role, actor, action, queue, job_id, schedule, detail)
-  VALUES (clock_timestamp(), fenceq.caller(), left(nullif(current_setting('fenceq.actor', true), ''), 255),
-          action, queue, job_id, schedule, nullif(jsonb_strip_nulls(detail), '{}'));
+  VALUES (clock_timestamp(), fenceq.caller(), fenceq.actor(), action, queue, job_id, schedule,
+          nullif(jsonb_strip_nulls(detail), '{}'));
 END $$;
 COMMENT ON FUNCTION fenceq.record_action IS
   'Internal. Records that the caller has done that to a queue, or to a job or schedule of it.';
@@ -320,20 +327,33 @@ COMMENT ON FUNCTION fenceq.record_action IS
 
 -- From functions/internal/actions.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.record_job_action(action text, job_id bigint, detail jsonb = NULL) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION fenceq.record_job_action(action text, job_id bigint, detail jsonb = NULL)
+RETURNS void LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 BEGIN
   PERFORM fenceq.record_action(action, j.queue, job_id, NULL, detail)
-  FROM fenceq.any_job j WHERE j.id = job_id;
+  FROM fenceq.live_job j WHERE j.id = job_id;
 END $$;
-COMMENT ON FUNCTION fenceq.record_job_action IS 'Internal. record_action for a job.';
+COMMENT ON FUNCTION fenceq.record_job_action IS 'Internal. record_action for a live job.';
 -- +goose StatementEnd
 
 -- From functions/internal/actions.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.record_schedule_action(action text, name text, detail jsonb = NULL) RETURNS void
+CREATE OR REPLACE FUNCTION fenceq.record_cancels(job_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO fenceq.action_record (at, role, actor, action, queue, job_id)
+  SELECT clock_timestamp(), fenceq.caller(), fenceq.actor(), 'cancel_job', j.queue, j.id
+  FROM fenceq.ended_job j WHERE j.id = ANY (job_ids);
+END $$;
+COMMENT ON FUNCTION fenceq.record_cancels IS
+  'Internal. record_action for any number of jobs that the caller has just cancelled.';
+-- +goose StatementEnd
+
+-- From functions/internal/actions.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.record_schedule_action(action text, name text, detail jsonb = NULL)
+RETURNS void LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 BEGIN
   PERFORM fenceq.record_action(action, s.queue, NULL, name, detail)
@@ -344,16 +364,17 @@ COMMENT ON FUNCTION fenceq.record_schedule_action IS 'Internal. record_action fo
 
 -- From functions/internal/actions.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.was_done_since(action text, job_id bigint, since timestamptz) RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION fenceq.was_done(action text, job_id bigint, since timestamptz, until timestamptz)
+RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 BEGIN
+  -- OFFSET 0 makes the planner use the index on jobs, and not the one on time.
   RETURN EXISTS (
     SELECT FROM (SELECT a.at, a.action FROM fenceq.action_record a WHERE a.job_id = job_id OFFSET 0) a
-    WHERE a.at >= since AND a.action = action);
+    WHERE a.at BETWEEN since AND until AND a.action = action);
 END $$;
-COMMENT ON FUNCTION fenceq.was_done_since IS
-  'Internal. Whether an operator has done that to the job since that time.';
+COMMENT ON FUNCTION fenceq.was_done IS
+  'Internal. Whether an operator did that to the job between those times.';
 -- +goose StatementEnd
 
 -- From functions/internal/activity.sql
@@ -739,22 +760,30 @@ COMMENT ON FUNCTION fenceq.cancelled_parent IS 'Internal. The job''s parent, if 
 
 -- From functions/internal/cancel.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.cancel_descendants(job_ids bigint[]) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-  step CONSTANT int := 1000;
-  descendants bigint[];
-  jobs tid[];
-  affordable tid[];
+CREATE OR REPLACE FUNCTION fenceq.descendants_of(job_ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  descendants := ARRAY(
+  RETURN ARRAY(
     WITH RECURSIVE family (id, is_root) AS (
       SELECT unnest(job_ids), true
       UNION ALL
       SELECT c.job_id, false FROM family f, LATERAL (
         SELECT c.job_id FROM fenceq.child_job c WHERE c.parent_id = f.id OFFSET 0) c)
     SELECT d.id FROM (SELECT f.id FROM family f WHERE NOT f.is_root LIMIT 10000) d ORDER BY d.id);
+END $$;
+COMMENT ON FUNCTION fenceq.descendants_of IS 'Internal. The nearest 10,000 descendants, by id.';
+-- +goose StatementEnd
 
+-- From functions/internal/cancel.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.cancel_descendants(job_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  step CONSTANT int := 1000;
+  descendants bigint[] := fenceq.descendants_of(job_ids);
+  jobs tid[];
+  affordable tid[];
+BEGIN
   FOR i IN 1 .. cardinality(descendants) BY step LOOP
     EXIT WHEN fenceq.out_of_time();
     jobs := ARRAY(SELECT j.ctid FROM fenceq.live_job j
@@ -1659,7 +1688,7 @@ BEGIN
                    WHERE j.id = job_id AND j.blockers > 0 AND j.run_regardless IS NOT TRUE);
   END IF;
   RETURN (SELECT j.state = 'cancelled' AND j.started_at IS NULL AND j.last_error LIKE 'dependency %'
-                 AND NOT fenceq.was_done_since('cancel_job', j.id, j.finished_at)
+                 AND NOT fenceq.was_done('cancel_job', j.id, j.finished_at, 'infinity')
           FROM fenceq.ended_job j WHERE j.id = job_id) IS TRUE;
 END $$;
 COMMENT ON FUNCTION fenceq.shares_fate IS
@@ -1944,6 +1973,9 @@ BEGIN
     FROM pg_locks l JOIN unnest(queues) q ON l.objid = hashtext(q)::oid
     WHERE l.locktype = 'advisory' AND l.classid IN (1717920769, 1717920771)
       AND l.mode = 'ExclusiveLock' AND (l.granted OR l.classid = 1717920769)
+      -- A pause takes a turn too, but only claims under limits wait for one.
+      AND (l.classid = 1717920769
+           OR (SELECT s.limited OR s.changed FROM fenceq.queue_setting s WHERE s.name = q))
       AND l.database = (SELECT d.oid FROM pg_database d WHERE d.datname = current_database())
     UNION
     -- A claim on a limited queue also updates the queue's row.
@@ -2100,7 +2132,8 @@ BEGIN
   -- A code names the cause, so join it to the word before it, which the next step then leaves alone.
   head := regexp_replace(head COLLATE "C", '(HTTP|SQLSTATE|status|code|answered) (?=[0-9])', E'\\1\n', 'gi');
   -- Each word with a digit or an @ in it.
-  head := regexp_replace(head COLLATE "C", '(^|[ (=:/#])[[:alnum:]_.+-]*[0-9@][[:alnum:]_.@+-]*', '\1#', 'g');
+  head := regexp_replace(
+    head COLLATE "C", '(^|[^[:alnum:]_.+\n-])[[:alnum:]_.+-]*[0-9@][[:alnum:]_.@+-]*', '\1#', 'g');
   RETURN replace(head, E'\n', ' ');
 END $$;
 COMMENT ON FUNCTION fenceq.error_pattern IS
@@ -2109,10 +2142,11 @@ COMMENT ON FUNCTION fenceq.error_pattern IS
 
 -- From functions/internal/expiry.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.expiry_error(job_id bigint, started_at timestamptz) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION fenceq.expiry_error(job_id bigint, started_at timestamptz, lease_until timestamptz)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  IF fenceq.was_done_since('expire_lease', job_id, started_at) THEN
+  -- expire_lease records itself before it cuts the lease. A later record found the lease over.
+  IF fenceq.was_done('expire_lease', job_id, started_at, lease_until) THEN
     RETURN 'the lease expired: an operator ended it';
   END IF;
   RETURN 'the lease expired: the worker died, stalled or was cut off';
@@ -2785,7 +2819,8 @@ BEGIN
   INSERT INTO fenceq.past_claim (
     job_id, epoch, started_at, attempt, queue, owner, outcome, error, ended_at)
   SELECT j.id, j.epoch, j.started_at, j.attempt, j.queue, j.owner, outcome,
-         CASE WHEN outcome = 'expired' THEN fenceq.expiry_error(j.id, j.started_at) ELSE error END,
+         CASE WHEN outcome = 'expired' THEN fenceq.expiry_error(j.id, j.started_at, j.lease_until)
+              ELSE error END,
          CASE WHEN outcome = 'expired' THEN j.lease_until ELSE clock_timestamp() END
   FROM fenceq.live_job j WHERE j.ctid = ANY (jobs) AND j.state = 'running';
 END $$;
@@ -3927,6 +3962,10 @@ BEGIN
     -- Epochs follow the clock, so those of the live job are greater.
     UPDATE fenceq.past_claim c SET job_id = ended.id
     WHERE c.job_id = old_id AND c.epoch <= ended.epoch;
+    UPDATE fenceq.lost_lease l SET job_id = ended.id
+    WHERE l.job_id = old_id AND l.epoch <= ended.epoch;
+    UPDATE fenceq.action_record a SET job_id = ended.id
+    WHERE a.job_id = old_id AND a.at < (SELECT j.created_at FROM fenceq.live_job j WHERE j.id = old_id);
     UPDATE fenceq.delivery d SET job_id = ended.id
     WHERE d.job_id = old_id AND d.open_epoch <= ended.epoch;
     UPDATE fenceq.job_key k SET job_id = ended.id
@@ -4031,13 +4070,14 @@ BEGIN
     parts := parts || part.place;
     rows := rows + part.rows;
   END LOOP;
-  IF last_table <> 'past_claim' THEN
+  IF last_table IN ('saved_step', 'unread_signal') THEN
     -- A retry would repeat the steps that are gone. The write is for one with an older snapshot.
     INSERT INTO fenceq.half_pruned_job VALUES (locked_id) ON CONFLICT DO NOTHING;
     UPDATE fenceq.ended_job j SET attempt = j.attempt WHERE j.ctid = job_row;
   END IF;
   CASE last_table
     WHEN 'past_claim' THEN DELETE FROM fenceq.past_claim p WHERE p.ctid = ANY (parts);
+    WHEN 'lost_lease' THEN DELETE FROM fenceq.lost_lease p WHERE p.ctid = ANY (parts);
     WHEN 'saved_step' THEN DELETE FROM fenceq.saved_step p WHERE p.ctid = ANY (parts);
     WHEN 'unread_signal' THEN DELETE FROM fenceq.unread_signal p WHERE p.ctid = ANY (parts);
     ELSE RETURN false;
@@ -4065,6 +4105,8 @@ CREATE OR REPLACE VIEW fenceq.job_part AS
 SELECT c.job_id, 'past_claim'::text AS in_table, c.ctid::tid AS place,
        (1 + fenceq.stored_rows(pg_column_size(c.error)))::int AS rows
 FROM fenceq.past_claim c
+UNION ALL
+SELECT l.job_id, 'lost_lease', l.ctid, 1 FROM fenceq.lost_lease l
 UNION ALL
 SELECT s.job_id, 'unread_signal', s.ctid, 1 + fenceq.stored_rows(pg_column_size(s.payload))
 FROM fenceq.unread_signal s
@@ -5548,7 +5590,8 @@ BEGIN
     UPDATE fenceq.live_job j
     SET state = 'pending', outcome = outcome, owner = NULL, lease_until = NULL,
         hidden_until = NULL, parked = NULL, attempt = j.attempt - refund,
-        last_error = CASE WHEN outcome = 'expired' THEN fenceq.expiry_error(j.id, j.started_at)
+        last_error = CASE WHEN outcome = 'expired'
+                          THEN fenceq.expiry_error(j.id, j.started_at, j.lease_until)
                           ELSE coalesce(error, j.last_error) END,
         run_at = coalesce(clock_timestamp() + delay, j.run_at)
     WHERE j.ctid = ANY (jobs) RETURNING j.ctid, j.queue)
@@ -7203,7 +7246,8 @@ BEGIN
       waiting_step = NULL,
       -- Limits count the hidden leases. Elsewhere no indexed column changes: a HOT update.
       hidden_until = CASE WHEN q.limited THEN deadline END,
-      last_error = CASE WHEN j.state = 'running' THEN fenceq.expiry_error(j.id, j.started_at)
+      last_error = CASE WHEN j.state = 'running'
+                        THEN fenceq.expiry_error(j.id, j.started_at, j.lease_until)
                         ELSE j.last_error END
   -- A deadline may have passed since the job was picked. Its notice will end the job.
   WHERE j.ctid = ANY (jobs) AND NOT fenceq.is_late(j, clock)
@@ -7318,15 +7362,21 @@ CREATE OR REPLACE FUNCTION fenceq.group_dead_letters(queue text = NULL) RETURNS 
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   budget CONSTANT int := 10000;
-  seen text[] := fenceq.seen_queues(queue);
-  queues text[] := ARRAY(SELECT g.queue FROM fenceq.history_group g
-                         WHERE g.state = 'failed' AND (seen IS NULL OR g.queue = ANY (seen)));
-  -- Each queue may have the whole budget, unless that many would fill it together.
-  crowded int := (SELECT count(*) FROM unnest(queues) q, LATERAL (
-    SELECT FROM fenceq.ended_job j WHERE j.queue = q AND j.state = 'failed'
-    ORDER BY j.finished_at DESC OFFSET budget / greatest(cardinality(queues), 1) LIMIT 1) beyond);
-  share int := greatest(budget / greatest(crowded, 1), 1);
+  queues text[] := fenceq.seen_queues(queue);
+  crowded int;
+  share int;
 BEGIN
+  IF queues IS NULL THEN
+    queues := ARRAY(SELECT g.queue FROM fenceq.history_group g WHERE g.state = 'failed');
+  ELSE
+    queues := ARRAY(SELECT DISTINCT unnest(queues)); -- two kinds of access may name one queue
+  END IF;
+  -- The queues that have more than an even part of the budget share it. The others are read whole.
+  SELECT count(*) INTO crowded FROM unnest(queues) q, LATERAL (
+    SELECT FROM fenceq.ended_job j WHERE j.queue = q AND j.state = 'failed'
+    ORDER BY j.finished_at DESC OFFSET budget / greatest(cardinality(queues), 1) LIMIT 1) beyond;
+  share := greatest(budget / greatest(crowded, 1), 1);
+
   RETURN QUERY
   WITH alike AS MATERIALIZED (
     SELECT q AS queue, newest.kind, newest.error, count(*) AS jobs,
@@ -7360,10 +7410,16 @@ CREATE OR REPLACE FUNCTION fenceq.dismiss_job(job_id bigint, revision text = NUL
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
+  descendants bigint[];
   job record;
 BEGIN
   PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL'),
           fenceq.check_job_access('operator', job_id);
+  -- In the order of locks: its live descendants, and then the job.
+  IF EXISTS (SELECT FROM fenceq.ended_job j WHERE j.id = job_id AND j.state = 'failed') THEN
+    descendants := fenceq.descendants_of(ARRAY[job_id]);
+    PERFORM FROM fenceq.live_job j WHERE j.id = ANY (descendants) ORDER BY j.id FOR UPDATE;
+  END IF;
   SELECT j.ctid, j.queue, j.state INTO job FROM fenceq.ended_job j WHERE j.id = job_id FOR UPDATE;
   PERFORM fenceq.check_revision(job_id, revision);
   IF job.state IS DISTINCT FROM 'failed' THEN
@@ -7510,7 +7566,7 @@ SELECT 0::bigint AS waiting, '{}'::bigint[] AS cancelled_ids, false::boolean AS 
 COMMENT ON VIEW fenceq.dependents_row IS 'Always empty. Names the columns that get_dependents returns.';
 COMMENT ON COLUMN fenceq.dependents_row.waiting IS 'How many jobs would be cancelled if this one were.';
 COMMENT ON COLUMN fenceq.dependents_row.cancelled_ids IS
-  'The jobs that an earlier end of this one cancelled, in the order in which to retry them.';
+  'Those that a dependency''s end has cancelled, in the order in which to retry them.';
 COMMENT ON COLUMN fenceq.dependents_row.more IS 'True if it stopped after 10,000 dependencies.';
 -- +goose StatementEnd
 
@@ -7520,14 +7576,16 @@ CREATE OR REPLACE FUNCTION fenceq.get_dependents(job_id bigint) RETURNS SETOF fe
 LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   seen text[] := fenceq.seen_queues(NULL);
+  is_live boolean;
   waiting record;
   cancelled record;
 BEGIN
-  PERFORM fenceq.get_job(job_id); -- raises unless the caller may see the job
+  -- get_job raises unless the caller may see the job.
+  SELECT j.finished_at IS NULL INTO is_live FROM fenceq.get_job(job_id) j;
   IF NOT FOUND THEN
     RETURN;
   END IF;
-  waiting := fenceq.follow_dependents(job_id, 'waiting');
+  waiting := fenceq.follow_dependents(CASE WHEN is_live THEN job_id END, 'waiting');
   cancelled := fenceq.follow_dependents(job_id, 'cancelled');
   RETURN NEXT (
     cardinality(waiting.ids)::bigint,
@@ -8170,15 +8228,16 @@ BEGIN
     RETURN NEXT fenceq.explain_orphan(parent);
   END IF;
 
-  workers := fenceq.explain_workers(job.queue, job.kind);
   IF fenceq.is_late(job, clock_timestamp()) THEN
     RETURN NEXT fenceq.reason('late', 'its start_by has passed, so it will be cancelled');
   ELSIF job.state = 'running' THEN
     RETURN NEXT fenceq.reason('expired', 'its lease is over, and no worker has taken it over yet');
+    workers := fenceq.explain_workers(job.queue, job.kind);
     IF workers.lacking THEN
       RETURN NEXT fenceq.reason('no_worker', workers.detail);
     END IF;
   ELSIF wait.is_over OR fenceq.may_run(job, clock_timestamp()) THEN
+    workers := fenceq.explain_workers(job.queue, job.kind);
     IF workers.lacking THEN
       RETURN NEXT fenceq.reason('no_worker', workers.detail);
     ELSIF NOT held_back THEN
@@ -8933,7 +8992,7 @@ BEGIN
                      FROM unnest(jobs) job);
   IF cancelled <> '{}' THEN
     PERFORM fenceq.cancel_locked(jobs, NULL, 10000);
-    PERFORM fenceq.record_job_action('cancel_job', id) FROM unnest(cancelled) id;
+    PERFORM fenceq.record_cancels(cancelled);
     PERFORM fenceq.cancel_descendants(cancelled);
   END IF;
   RETURN cancelled;
@@ -8998,6 +9057,7 @@ BEGIN
   keep_checkpoint := coalesce(keep_checkpoint, true);
   IF live.job IS NULL THEN
     IF NOT fenceq.revive_job(job_id, keep_checkpoint, revision) THEN
+      PERFORM fenceq.check_revision(job_id, revision); -- another call may have come first
       RETURN false;
     END IF;
   ELSIF live.state = 'pending' THEN
@@ -9205,35 +9265,39 @@ COMMENT ON COLUMN fenceq.task_row.more IS 'True if the task was cut short, and c
 
 -- From functions/internal/actions.sql
 -- +goose StatementBegin
+-- It goes through the queues in a lap, as the tasks in retention.sql do.
 CREATE OR REPLACE FUNCTION fenceq.prune_actions() RETURNS fenceq.task_row
 LANGUAGE plpgsql AS $$
 DECLARE
-  step CONSTANT int := 5000;
+  step CONSTANT int := 1000;
+  mark fenceq.bookmark;
+  before timestamptz;
   old tid[];
+  pruned bigint := 0;
 BEGIN
-  old := ARRAY(
-    -- This skips through the index, from the oldest action of one queue to that of the next.
-    WITH RECURSIVE oldest AS (
-      (SELECT a.queue, a.at FROM fenceq.action_record a ORDER BY a.queue, a.at LIMIT 1)
-      UNION ALL
-      SELECT later.* FROM oldest o, LATERAL (
-        SELECT a.queue, a.at FROM fenceq.action_record a
-        WHERE a.queue > o.queue ORDER BY a.queue, a.at LIMIT 1) later)
-    SELECT expired.ctid
-    FROM oldest o, LATERAL (
-      SELECT statement_timestamp() - max(fenceq.retention_of(o.queue, state)) AS before
-      FROM unnest('{done,failed,cancelled}'::text[]) state
-    ) kept, LATERAL (
-      SELECT a.ctid FROM fenceq.action_record a
-      WHERE o.at < kept.before AND a.queue BETWEEN o.queue AND o.queue AND a.at < kept.before
-      ORDER BY a.queue, a.at LIMIT step FOR UPDATE SKIP LOCKED
-    ) expired
-    LIMIT step);
-  DELETE FROM fenceq.action_record a WHERE a.ctid = ANY (old);
-  RETURN ('prune_actions'::text, cardinality(old)::bigint, cardinality(old) = step);
+  mark.task := 'prune_actions';
+  mark.queue := coalesce((SELECT b.queue FROM fenceq.bookmark b WHERE b.task = mark.task), '');
+  mark.queue := (SELECT min(a.queue) FROM fenceq.action_record a WHERE a.queue >= mark.queue);
+
+  FOR steps IN 1 .. 1000 LOOP
+    EXIT WHEN mark.queue IS NULL;
+    SELECT clock_timestamp() - max(fenceq.retention_of(mark.queue, s)) INTO before
+    FROM unnest('{done,failed,cancelled}'::text[]) s;
+    old := ARRAY(
+      SELECT a.ctid FROM fenceq.action_record a WHERE a.queue = mark.queue AND a.at < before
+      ORDER BY a.at LIMIT step FOR UPDATE SKIP LOCKED);
+    DELETE FROM fenceq.action_record a WHERE a.ctid = ANY (old);
+    pruned := pruned + cardinality(old);
+    IF cardinality(old) < step THEN
+      mark.queue := (SELECT min(a.queue) FROM fenceq.action_record a WHERE a.queue > mark.queue);
+    END IF;
+    EXIT WHEN pruned >= 5 * step OR fenceq.out_of_time();
+  END LOOP;
+  RETURN (mark.task, pruned, fenceq.save_bookmark(mark));
 END $$;
 COMMENT ON FUNCTION fenceq.prune_actions IS
-  'Internal. The task of maintain that deletes the actions older than their queue''s longest retention.';
+  'Internal. The task of maintain that deletes the actions older than their queue''s longest '
+  'retention.';
 -- +goose StatementEnd
 
 -- From functions/internal/key_rates.sql
@@ -10563,7 +10627,8 @@ SET per = CASE WHEN max_starts IS NOT NULL THEN per END,
 WHERE name IN (SELECT queue FROM fenceq.key_setting);
 TRUNCATE fenceq.job_tag, fenceq.key_start, fenceq.key_turn, fenceq.key_setting;
 
-TRUNCATE fenceq.action_record;
+-- Schema 18 would never prune these.
+TRUNCATE fenceq.action_record, fenceq.lost_lease, fenceq.worker_report;
 
 -- Schema 18 reads grants from role_access.
 INSERT INTO fenceq.role_access (grantee, access, queues)
@@ -14138,7 +14203,7 @@ DROP FUNCTION fenceq.with_many_counts;
 DROP FUNCTION fenceq.with_defaults;
 DROP FUNCTION fenceq.watch_keys_of;
 DROP FUNCTION fenceq.watch_keys;
-DROP FUNCTION fenceq.was_done_since;
+DROP FUNCTION fenceq.was_done;
 DROP FUNCTION fenceq.wait_for_dependents;
 DROP FUNCTION fenceq.uses_turns;
 DROP FUNCTION fenceq.update_queue_limits;
@@ -14214,6 +14279,7 @@ DROP FUNCTION fenceq.record_schedule_action;
 DROP FUNCTION fenceq.record_lost_leases;
 DROP FUNCTION fenceq.record_key_starts;
 DROP FUNCTION fenceq.record_job_action;
+DROP FUNCTION fenceq.record_cancels;
 DROP FUNCTION fenceq.record_action;
 DROP FUNCTION fenceq.read_queues;
 DROP FUNCTION fenceq.read_queue_notices;
@@ -14363,6 +14429,7 @@ DROP FUNCTION fenceq.diagnose_deliveries;
 DROP FUNCTION fenceq.diagnose_bloat;
 DROP FUNCTION fenceq.describe_rate;
 DROP FUNCTION fenceq.describe_holder;
+DROP FUNCTION fenceq.descendants_of;
 DROP FUNCTION fenceq.derive_key;
 DROP VIEW fenceq.dependents_row;
 DROP FUNCTION fenceq.delete_workflows;
@@ -14440,6 +14507,7 @@ DROP FUNCTION fenceq.add_new_step;
 DROP FUNCTION fenceq.add_controls;
 DROP VIEW fenceq.new_job;
 DROP FUNCTION fenceq.add_children;
+DROP FUNCTION fenceq.actor;
 DROP FUNCTION fenceq.accept;
 
 REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM PUBLIC;

@@ -47,7 +47,8 @@ SET per = CASE WHEN max_starts IS NOT NULL THEN per END,
 WHERE name IN (SELECT queue FROM fenceq.key_setting);
 TRUNCATE fenceq.job_tag, fenceq.key_start, fenceq.key_turn, fenceq.key_setting;
 
-TRUNCATE fenceq.action_record;
+-- Schema 18 would never prune these.
+TRUNCATE fenceq.action_record, fenceq.lost_lease, fenceq.worker_report;
 
 -- Schema 18 reads grants from role_access.
 INSERT INTO fenceq.role_access (grantee, access, queues)

@@ -43,22 +43,27 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.cancelled_parent IS 'Internal. The job''s parent, if that is cancelled.';
 
-CREATE FUNCTION fenceq.cancel_descendants(job_ids bigint[]) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-  step CONSTANT int := 1000;
-  descendants bigint[];
-  jobs tid[];
-  affordable tid[];
+CREATE FUNCTION fenceq.descendants_of(job_ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  descendants := ARRAY(
+  RETURN ARRAY(
     WITH RECURSIVE family (id, is_root) AS (
       SELECT unnest(job_ids), true
       UNION ALL
       SELECT c.job_id, false FROM family f, LATERAL (
         SELECT c.job_id FROM fenceq.child_job c WHERE c.parent_id = f.id OFFSET 0) c)
     SELECT d.id FROM (SELECT f.id FROM family f WHERE NOT f.is_root LIMIT 10000) d ORDER BY d.id);
+END $$;
+COMMENT ON FUNCTION fenceq.descendants_of IS 'Internal. The nearest 10,000 descendants, by id.';
 
+CREATE FUNCTION fenceq.cancel_descendants(job_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  step CONSTANT int := 1000;
+  descendants bigint[] := fenceq.descendants_of(job_ids);
+  jobs tid[];
+  affordable tid[];
+BEGIN
   FOR i IN 1 .. cardinality(descendants) BY step LOOP
     EXIT WHEN fenceq.out_of_time();
     jobs := ARRAY(SELECT j.ctid FROM fenceq.live_job j

@@ -87,7 +87,7 @@ BEGIN
                    WHERE j.id = job_id AND j.blockers > 0 AND j.run_regardless IS NOT TRUE);
   END IF;
   RETURN (SELECT j.state = 'cancelled' AND j.started_at IS NULL AND j.last_error LIKE 'dependency %'
-                 AND NOT fenceq.was_done_since('cancel_job', j.id, j.finished_at)
+                 AND NOT fenceq.was_done('cancel_job', j.id, j.finished_at, 'infinity')
           FROM fenceq.ended_job j WHERE j.id = job_id) IS TRUE;
 END $$;
 COMMENT ON FUNCTION fenceq.shares_fate IS

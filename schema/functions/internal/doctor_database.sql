@@ -62,6 +62,9 @@ BEGIN
     FROM pg_locks l JOIN unnest(queues) q ON l.objid = hashtext(q)::oid
     WHERE l.locktype = 'advisory' AND l.classid IN (1717920769, 1717920771)
       AND l.mode = 'ExclusiveLock' AND (l.granted OR l.classid = 1717920769)
+      -- A pause takes a turn too, but only claims under limits wait for one.
+      AND (l.classid = 1717920769
+           OR (SELECT s.limited OR s.changed FROM fenceq.queue_setting s WHERE s.name = q))
       AND l.database = (SELECT d.oid FROM pg_database d WHERE d.datname = current_database())
     UNION
     -- A claim on a limited queue also updates the queue's row.

@@ -13,7 +13,8 @@ BEGIN
   -- A code names the cause, so join it to the word before it, which the next step then leaves alone.
   head := regexp_replace(head COLLATE "C", '(HTTP|SQLSTATE|status|code|answered) (?=[0-9])', E'\\1\n', 'gi');
   -- Each word with a digit or an @ in it.
-  head := regexp_replace(head COLLATE "C", '(^|[ (=:/#])[[:alnum:]_.+-]*[0-9@][[:alnum:]_.@+-]*', '\1#', 'g');
+  head := regexp_replace(
+    head COLLATE "C", '(^|[^[:alnum:]_.+\n-])[[:alnum:]_.+-]*[0-9@][[:alnum:]_.@+-]*', '\1#', 'g');
   RETURN replace(head, E'\n', ' ');
 END $$;
 COMMENT ON FUNCTION fenceq.error_pattern IS

@@ -1,10 +1,11 @@
 -- What claims do about leases that have run out. There is no sweeper: an expired job is in the
 -- line like a due one, and the claim that meets it takes it over or fails it.
 
-CREATE FUNCTION fenceq.expiry_error(job_id bigint, started_at timestamptz) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION fenceq.expiry_error(job_id bigint, started_at timestamptz, lease_until timestamptz)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  IF fenceq.was_done_since('expire_lease', job_id, started_at) THEN
+  -- expire_lease records itself before it cuts the lease. A later record found the lease over.
+  IF fenceq.was_done('expire_lease', job_id, started_at, lease_until) THEN
     RETURN 'the lease expired: an operator ended it';
   END IF;
   RETURN 'the lease expired: the worker died, stalled or was cut off';

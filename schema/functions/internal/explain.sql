@@ -63,15 +63,16 @@ BEGIN
     RETURN NEXT fenceq.explain_orphan(parent);
   END IF;
 
-  workers := fenceq.explain_workers(job.queue, job.kind);
   IF fenceq.is_late(job, clock_timestamp()) THEN
     RETURN NEXT fenceq.reason('late', 'its start_by has passed, so it will be cancelled');
   ELSIF job.state = 'running' THEN
     RETURN NEXT fenceq.reason('expired', 'its lease is over, and no worker has taken it over yet');
+    workers := fenceq.explain_workers(job.queue, job.kind);
     IF workers.lacking THEN
       RETURN NEXT fenceq.reason('no_worker', workers.detail);
     END IF;
   ELSIF wait.is_over OR fenceq.may_run(job, clock_timestamp()) THEN
+    workers := fenceq.explain_workers(job.queue, job.kind);
     IF workers.lacking THEN
       RETURN NEXT fenceq.reason('no_worker', workers.detail);
     ELSIF NOT held_back THEN

@@ -25,7 +25,8 @@ BEGIN
   INSERT INTO fenceq.past_claim (
     job_id, epoch, started_at, attempt, queue, owner, outcome, error, ended_at)
   SELECT j.id, j.epoch, j.started_at, j.attempt, j.queue, j.owner, outcome,
-         CASE WHEN outcome = 'expired' THEN fenceq.expiry_error(j.id, j.started_at) ELSE error END,
+         CASE WHEN outcome = 'expired' THEN fenceq.expiry_error(j.id, j.started_at, j.lease_until)
+              ELSE error END,
          CASE WHEN outcome = 'expired' THEN j.lease_until ELSE clock_timestamp() END
   FROM fenceq.live_job j WHERE j.ctid = ANY (jobs) AND j.state = 'running';
 END $$;

@@ -50,6 +50,10 @@ BEGIN
     -- Epochs follow the clock, so those of the live job are greater.
     UPDATE fenceq.past_claim c SET job_id = ended.id
     WHERE c.job_id = old_id AND c.epoch <= ended.epoch;
+    UPDATE fenceq.lost_lease l SET job_id = ended.id
+    WHERE l.job_id = old_id AND l.epoch <= ended.epoch;
+    UPDATE fenceq.action_record a SET job_id = ended.id
+    WHERE a.job_id = old_id AND a.at < (SELECT j.created_at FROM fenceq.live_job j WHERE j.id = old_id);
     UPDATE fenceq.delivery d SET job_id = ended.id
     WHERE d.job_id = old_id AND d.open_epoch <= ended.epoch;
     UPDATE fenceq.job_key k SET job_id = ended.id

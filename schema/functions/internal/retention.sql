@@ -92,13 +92,14 @@ BEGIN
     parts := parts || part.place;
     rows := rows + part.rows;
   END LOOP;
-  IF last_table <> 'past_claim' THEN
+  IF last_table IN ('saved_step', 'unread_signal') THEN
     -- A retry would repeat the steps that are gone. The write is for one with an older snapshot.
     INSERT INTO fenceq.half_pruned_job VALUES (locked_id) ON CONFLICT DO NOTHING;
     UPDATE fenceq.ended_job j SET attempt = j.attempt WHERE j.ctid = job_row;
   END IF;
   CASE last_table
     WHEN 'past_claim' THEN DELETE FROM fenceq.past_claim p WHERE p.ctid = ANY (parts);
+    WHEN 'lost_lease' THEN DELETE FROM fenceq.lost_lease p WHERE p.ctid = ANY (parts);
     WHEN 'saved_step' THEN DELETE FROM fenceq.saved_step p WHERE p.ctid = ANY (parts);
     WHEN 'unread_signal' THEN DELETE FROM fenceq.unread_signal p WHERE p.ctid = ANY (parts);
     ELSE RETURN false;
@@ -120,6 +121,8 @@ CREATE VIEW fenceq.job_part AS
 SELECT c.job_id, 'past_claim'::text AS in_table, c.ctid::tid AS place,
        (1 + fenceq.stored_rows(pg_column_size(c.error)))::int AS rows
 FROM fenceq.past_claim c
+UNION ALL
+SELECT l.job_id, 'lost_lease', l.ctid, 1 FROM fenceq.lost_lease l
 UNION ALL
 SELECT s.job_id, 'unread_signal', s.ctid, 1 + fenceq.stored_rows(pg_column_size(s.payload))
 FROM fenceq.unread_signal s

@@ -60,7 +60,8 @@ BEGIN
       waiting_step = NULL,
       -- Limits count the hidden leases. Elsewhere no indexed column changes: a HOT update.
       hidden_until = CASE WHEN q.limited THEN deadline END,
-      last_error = CASE WHEN j.state = 'running' THEN fenceq.expiry_error(j.id, j.started_at)
+      last_error = CASE WHEN j.state = 'running'
+                        THEN fenceq.expiry_error(j.id, j.started_at, j.lease_until)
                         ELSE j.last_error END
   -- A deadline may have passed since the job was picked. Its notice will end the job.
   WHERE j.ctid = ANY (jobs) AND NOT fenceq.is_late(j, clock)
@@ -162,7 +163,8 @@ BEGIN
     UPDATE fenceq.live_job j
     SET state = 'pending', outcome = outcome, owner = NULL, lease_until = NULL,
         hidden_until = NULL, parked = NULL, attempt = j.attempt - refund,
-        last_error = CASE WHEN outcome = 'expired' THEN fenceq.expiry_error(j.id, j.started_at)
+        last_error = CASE WHEN outcome = 'expired'
+                          THEN fenceq.expiry_error(j.id, j.started_at, j.lease_until)
                           ELSE coalesce(error, j.last_error) END,
         run_at = coalesce(clock_timestamp() + delay, j.run_at)
     WHERE j.ctid = ANY (jobs) RETURNING j.ctid, j.queue)

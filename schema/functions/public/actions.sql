@@ -1,4 +1,4 @@
--- Who did what. Each function that needs operator access adds a row when it changes something.
+-- Who did what. Each of an operator's functions adds a row, unless it raises or returns false.
 
 CREATE VIEW fenceq.operator_actions AS
 SELECT a.at, a.role, a.actor, a.action, a.job_id, a.queue, a.schedule, a.detail

@@ -26,15 +26,21 @@ CREATE FUNCTION fenceq.group_dead_letters(queue text = NULL) RETURNS SETOF fence
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   budget CONSTANT int := 10000;
-  seen text[] := fenceq.seen_queues(queue);
-  queues text[] := ARRAY(SELECT g.queue FROM fenceq.history_group g
-                         WHERE g.state = 'failed' AND (seen IS NULL OR g.queue = ANY (seen)));
-  -- Each queue may have the whole budget, unless that many would fill it together.
-  crowded int := (SELECT count(*) FROM unnest(queues) q, LATERAL (
-    SELECT FROM fenceq.ended_job j WHERE j.queue = q AND j.state = 'failed'
-    ORDER BY j.finished_at DESC OFFSET budget / greatest(cardinality(queues), 1) LIMIT 1) beyond);
-  share int := greatest(budget / greatest(crowded, 1), 1);
+  queues text[] := fenceq.seen_queues(queue);
+  crowded int;
+  share int;
 BEGIN
+  IF queues IS NULL THEN
+    queues := ARRAY(SELECT g.queue FROM fenceq.history_group g WHERE g.state = 'failed');
+  ELSE
+    queues := ARRAY(SELECT DISTINCT unnest(queues)); -- two kinds of access may name one queue
+  END IF;
+  -- The queues that have more than an even part of the budget share it. The others are read whole.
+  SELECT count(*) INTO crowded FROM unnest(queues) q, LATERAL (
+    SELECT FROM fenceq.ended_job j WHERE j.queue = q AND j.state = 'failed'
+    ORDER BY j.finished_at DESC OFFSET budget / greatest(cardinality(queues), 1) LIMIT 1) beyond;
+  share := greatest(budget / greatest(crowded, 1), 1);
+
   RETURN QUERY
   WITH alike AS MATERIALIZED (
     SELECT q AS queue, newest.kind, newest.error, count(*) AS jobs,
@@ -65,10 +71,16 @@ CREATE FUNCTION fenceq.dismiss_job(job_id bigint, revision text = NULL) RETURNS 
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
+  descendants bigint[];
   job record;
 BEGIN
   PERFORM fenceq.check_that(job_id IS NOT NULL, 'job_id must not be NULL'),
           fenceq.check_job_access('operator', job_id);
+  -- In the order of locks: its live descendants, and then the job.
+  IF EXISTS (SELECT FROM fenceq.ended_job j WHERE j.id = job_id AND j.state = 'failed') THEN
+    descendants := fenceq.descendants_of(ARRAY[job_id]);
+    PERFORM FROM fenceq.live_job j WHERE j.id = ANY (descendants) ORDER BY j.id FOR UPDATE;
+  END IF;
   SELECT j.ctid, j.queue, j.state INTO job FROM fenceq.ended_job j WHERE j.id = job_id FOR UPDATE;
   PERFORM fenceq.check_revision(job_id, revision);
   IF job.state IS DISTINCT FROM 'failed' THEN

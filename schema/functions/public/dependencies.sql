@@ -29,21 +29,23 @@ SELECT 0::bigint AS waiting, '{}'::bigint[] AS cancelled_ids, false::boolean AS 
 COMMENT ON VIEW fenceq.dependents_row IS 'Always empty. Names the columns that get_dependents returns.';
 COMMENT ON COLUMN fenceq.dependents_row.waiting IS 'How many jobs would be cancelled if this one were.';
 COMMENT ON COLUMN fenceq.dependents_row.cancelled_ids IS
-  'The jobs that an earlier end of this one cancelled, in the order in which to retry them.';
+  'Those that a dependency''s end has cancelled, in the order in which to retry them.';
 COMMENT ON COLUMN fenceq.dependents_row.more IS 'True if it stopped after 10,000 dependencies.';
 
 CREATE FUNCTION fenceq.get_dependents(job_id bigint) RETURNS SETOF fenceq.dependents_row
 LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   seen text[] := fenceq.seen_queues(NULL);
+  is_live boolean;
   waiting record;
   cancelled record;
 BEGIN
-  PERFORM fenceq.get_job(job_id); -- raises unless the caller may see the job
+  -- get_job raises unless the caller may see the job.
+  SELECT j.finished_at IS NULL INTO is_live FROM fenceq.get_job(job_id) j;
   IF NOT FOUND THEN
     RETURN;
   END IF;
-  waiting := fenceq.follow_dependents(job_id, 'waiting');
+  waiting := fenceq.follow_dependents(CASE WHEN is_live THEN job_id END, 'waiting');
   cancelled := fenceq.follow_dependents(job_id, 'cancelled');
   RETURN NEXT (
     cardinality(waiting.ids)::bigint,

@@ -28,7 +28,7 @@ BEGIN
                      FROM unnest(jobs) job);
   IF cancelled <> '{}' THEN
     PERFORM fenceq.cancel_locked(jobs, NULL, 10000);
-    PERFORM fenceq.record_job_action('cancel_job', id) FROM unnest(cancelled) id;
+    PERFORM fenceq.record_cancels(cancelled);
     PERFORM fenceq.cancel_descendants(cancelled);
   END IF;
   RETURN cancelled;
@@ -84,6 +84,7 @@ BEGIN
   keep_checkpoint := coalesce(keep_checkpoint, true);
   IF live.job IS NULL THEN
     IF NOT fenceq.revive_job(job_id, keep_checkpoint, revision) THEN
+      PERFORM fenceq.check_revision(job_id, revision); -- another call may have come first
       RETURN false;
     END IF;
   ELSIF live.state = 'pending' THEN
