@@ -29,7 +29,7 @@ type session struct {
 }
 
 // A world has the queues mine and theirs. Each has a schedule and one job, which
-// is running its second attempt and has a secret in every payload column.
+// is running its second attempt and has a secret in every payload column. A worker reports both.
 type world struct {
 	admin, owner session
 	claims       map[string]*strings.Replacer // fills in $queue, $job, $epoch and $revision
@@ -54,6 +54,7 @@ func newWorld(t *testing.T) world {
 			"SELECT job_id, epoch, revision FROM claim_job('w', $1, '1 h'), due_schedules('1 day') WHERE name = $1", queue).Scan(&job, &epoch, &revision))
 		w.claims[queue] = strings.NewReplacer("$queue", "'"+queue+"'", "$job", fmt.Sprint(job), "$epoch", fmt.Sprint(epoch), "$revision", fmt.Sprint(revision))
 	}
+	w.owner.do("SELECT report_worker('w', '{mine,theirs}'), report_worker('other', '{theirs}')")
 	return w
 }
 

@@ -83,6 +83,15 @@ var matrix = map[string]struct{ who, args string }{
 	"steps":               {watchers, ""},
 	"queues":              {watchers, ""},
 	"schedules":           {watchers, ""},
+	"workers":             {watchers, ""},
+	"operator_actions":    {watchers, ""},
+	"report_worker":       {"worker", "('w', ARRAY['mine', $queue])"},
+	"dismiss_job":         {"operator", "($job)"},
+	"run_schedule":        {"operator", "($queue)"},
+	"group_dead_letters":  {watchers, "($queue)"},
+	"get_dependents":      {watchers, "($job)"},
+	"get_delivery":        {watchers, "($job)"},
+	"has_access":          {"producer worker " + watchers, "('worker', 'theirs')"},
 	"grant_access":        {"", "('pg_monitor', 'reader')"},
 	"repair":              {"", "()"},
 	"revoke_access":       {"", "('pg_monitor', 'reader')"},
@@ -109,7 +118,11 @@ func TestEachAccessOpensItsFunctionsAndViewsOnItsQueuesAlone(t *testing.T) {
 			if strings.Contains(use.args, "$") {
 				assert.Equal(t, denied, s.try(w.claims["theirs"].Replace(query)), "%s: %s on another queue", access, name)
 			} else if use.args == "" && want == "" {
-				assert.Equal(t, []string{"mine"}, s.texts("SELECT DISTINCT queue FROM "+name), "%s: %s", access, name)
+				queue := "queue"
+				if name == "workers" {
+					queue = "unnest(queues)"
+				}
+				assert.Equal(t, []string{"mine"}, s.texts("SELECT DISTINCT "+queue+" FROM "+name), "%s: %s", access, name)
 			}
 		}
 	}
@@ -192,6 +205,48 @@ func TestAMonitorSeesNoPayload(t *testing.T) {
 			assert.Empty(t, s.try("SELECT FROM "+view+" v WHERE pg_temp.peek(CASE WHEN true"+where+" THEN v::text END)"), view)
 		}
 	}
+}
+
+func TestAMonitorSeesNoErrorOfADeadLetterOrScheduleAndNoDeliverysKey(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	claim := w.claims["mine"]
+	w.owner.do(claim.Replace(`SELECT begin_delivery($job, $epoch); SELECT fail_job($job, $epoch, 'secret', permanent => true);
+		UPDATE timetable SET error = 'secret'`))
+	monitor, reader := w.role("monitor"), w.role("reader")
+	for _, shown := range []string{
+		"SELECT FROM group_dead_letters() WHERE error_pattern = 'secret'",
+		"SELECT FROM schedules WHERE error = 'secret'",
+		"SELECT FROM get_delivery($job)",
+	} {
+		query := claim.Replace("SELECT count(*)::text FROM (" + shown + ") s")
+		assert.Equal(t, []string{"0"}, monitor.texts(query), shown)
+		assert.Equal(t, []string{"1"}, reader.texts(query), shown)
+	}
+	assert.Equal(t, []string{"mine 1"}, monitor.texts("SELECT queue || ' ' || jobs FROM group_dead_letters()"))
+	assert.Equal(t, denied, monitor.try("SELECT find_jobs(error_pattern => 'secret')"))
+}
+
+func TestHasAccessAnswersForTheCallerAlone(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	const held = "SELECT a || ' ' || q FROM unnest($1::text[]) a, unnest('{mine,theirs}'::text[]) q WHERE has_access(a, q)"
+	for _, access := range accesses {
+		assert.Equal(t, []string{access + " mine"}, w.role(access).texts(held, accesses))
+	}
+	assert.Len(t, w.owner.texts(held, accesses), 2*len(accesses))
+	assert.Equal(t, "22023", w.owner.try("SELECT has_access('admin', 'mine')"))
+}
+
+func TestTheRecordsNameTheCallersRoleAndNotTheOwner(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	s := w.role("operator", "worker")
+	s.do("SELECT pause_queue('mine'), report_worker('w', '{mine}', running => 1)")
+	w.admin.do("SET ROLE " + s.name + "; SELECT fenceq.resume_queue('mine'); RESET ROLE")
+	assert.Equal(t, []string{s.name, s.name}, s.texts("SELECT role FROM operator_actions WHERE action LIKE '%_queue'"))
+	assert.ElementsMatch(t, []string{w.owner.name, s.name}, s.texts("SELECT role FROM workers WHERE worker = 'w'"),
+		"one role cannot overwrite the report of another")
 }
 
 func TestAProducerCannotDependOnAJobInAnotherQueue(t *testing.T) {

@@ -296,10 +296,21 @@ func (h *history) batch(finish bool) {
 	require.Equal(h.t, want, column[string](h, "job_id || ' ' || verdict FROM "+call, args...))
 }
 
-// operate calls an operator's function, by preference on a job in one of the states.
+// operate calls an operator's function, by preference on a job in one of the states. The job's
+// present revision makes no difference, and the call is recorded if it returns true.
 func (h *history) operate(call string, apply func(*job) bool, states ...string) {
 	j := h.someJob(func(j *job) bool { return slices.Contains(states, j.state) })
-	h.same(h.jobs[j.id] != nil && apply(j), call, j.id)
+	action, _, _ := strings.Cut(call, "(")
+	if action != "cancel_job" && h.maybe() {
+		call = strings.TrimSuffix(call, ")") + ", revision => (SELECT revision FROM jobs WHERE id = $1))"
+	}
+	const record = "action FROM operator_actions WHERE job_id = $1 ORDER BY at"
+	want := column[string](h, record, j.id)
+	done := h.jobs[j.id] != nil && apply(j)
+	if h.same(done, call, j.id); done {
+		want = append(want, action)
+	}
+	require.Equal(h.t, want, column[string](h, record, j.id))
 }
 
 func (h *history) cancelJob()   { h.operate("cancel_job($1)", h.cancel, "running", "waiting") }

@@ -9,6 +9,7 @@ import (
 
 // inspect checks what the inspection functions say of the model's present state.
 func (h *history) inspect() {
+	h.reportWorker()
 	h.explainJob(h.someJob(func(j *job) bool { return j.state != "done" }))
 	h.explainJob(h.someJob(func(j *job) bool { return j.ended() || j.state == "waiting" }))
 	h.inspectWorkflow(h.someJob(func(j *job) bool { return len(j.steps)+len(j.children) > 0 }))
@@ -16,6 +17,10 @@ func (h *history) inspect() {
 	h.findJobs(name, oneOf(h, "unfinished", "due", "scheduled", "running", "expired", "waiting", "done", "failed", "cancelled"))
 	h.findByName()
 	h.countJobs(name)
+	h.groupDeadLetters(name)
+	h.getDependents()
+	h.getDelivery()
+	h.findChildren()
 	state := oneOf(h, "done", "cancelled", "failed")
 	h.same(h.queues[name].prunes[state], "get_retention($1, $2) = '0'", name, state)
 	h.same(true, "NOT EXISTS (SELECT FROM repair())")
@@ -60,7 +65,8 @@ func (m *model) reasons(j *job) (reasons []string) {
 		add(j.future, "not_due", 0)
 		add(j.is("expired"), "expired", 0)
 		picked, _ := m.pick(j.Queue, 1, func(o *job) bool { return o == j })
-		add(j.state == "pending" && len(picked) == 1, "ready", 0)
+		add(j.mayRun() && m.report.lacks(j), "no_worker", 0)
+		add(j.state == "pending" && len(picked) == 1 && !m.report.lacks(j), "ready", 0)
 	}
 	return reasons
 }
@@ -96,10 +102,11 @@ func (h *history) countJobs(name string) {
 		for _, outcome := range j.outcomes {
 			n["claims "+outcome]++
 		}
+		n["takeovers"] += j.retaken
 	}
 	h.same(fmt.Sprint(n["due"], n["scheduled"], n["running"]-n["expired"], n["expired"], n["waiting"], n["uncertain"], n["failed"]),
 		`coalesce((SELECT concat_ws(' ', due, scheduled, running, expired, waiting, uncertain, failed) FROM queues WHERE queue = $1),
 		          '0 0 0 0 0 0 0')`, name)
-	h.same(fmt.Sprint(n["done"], n["claims failed"], n["claims expired"]),
+	h.same(fmt.Sprint(n["done"], n["claims failed"]+n["claims expired"]-n["takeovers"], n["takeovers"]),
 		"SELECT coalesce(sum(done) || ' ' || sum(failed) || ' ' || sum(takeovers), '0 0 0') FROM queue_activity('1 h', 3, $1)", name)
 }

@@ -47,6 +47,8 @@ type history struct {
 	picks      uint64
 	clock      int64 // the database's, at the last comparison
 
+	page []listed // what an operator last saw
+
 	schedules map[string]*schedule
 	revisions map[string]int64 // as a scheduler last read them
 }
@@ -62,7 +64,7 @@ func TestTheDatabaseAgreesWithTheModel(t *testing.T) {
 			SET jit = off;
 			TRUNCATE live_job, ended_job, past_claim, job_key, dependency, delivery, queue_setting, queue_start, watched_key, retention, timetable,
 				limit_change, saved_step, job_wait, unread_signal, signal_key, child_job, child_count, notice,
-				key_setting, key_turn, key_start, job_tag;
+				key_setting, key_turn, key_start, job_tag, lost_lease, action_record, worker_report;
 			ALTER SEQUENCE job_id_seq RESTART`)
 		require.NoError(t, err)
 		h := &history{
@@ -108,7 +110,7 @@ func TestTheDatabaseAgreesWithTheModel(t *testing.T) {
 		add(1, h.dependencyResults)
 		add(1, h.setSchedule)
 		add(1, h.changeSchedule)
-		add(2, h.advanceSchedule)
+		add(4, h.advanceSchedule)
 		add(1, h.fireSchedules)
 		add(2, h.saveStep)
 		add(1, h.saveAndSetStep)
@@ -118,6 +120,9 @@ func TestTheDatabaseAgreesWithTheModel(t *testing.T) {
 		add(1, h.cancelChild)
 		add(3, h.sendSignal)
 		add(1, h.expireWait)
+		add(1, h.dismissJob)
+		add(1, h.runSchedule)
+		add(1, h.actOnOldPage)
 		add(2, h.inspect)
 		h.setLimits()
 		h.enqueueJobs()
@@ -131,7 +136,7 @@ func TestTheDatabaseAgreesWithTheModel(t *testing.T) {
 		"accepted", "expired", "superseded", "cancelled", "finished", "released", "unknown",
 		"state waiting", "state uncertain", "state failed", "duplicate", "held back", "in doubt", "pruned", "fired", "stale",
 		"wait done", "wait timed_out", "wait suspended", "resumed by signal", "resumed by children", "descendant cancelled",
-		"late", "replaced", "fair claim", "out of starts", "erased",
+		"late", "replaced", "fair claim", "out of starts", "erased", "dismissed", "moved on", "run now", "no worker", "dependents",
 	} {
 		assert.True(t, seen[event], "too little happened: never saw %q", event)
 	}

@@ -26,6 +26,7 @@ type job struct {
 	epoch    int64
 	verdict  string   // on the latest claim
 	outcomes []string // of the claims that are over
+	retaken  int      // how many of those were taken over
 
 	waitsFor []int64
 	sending  int64 // the epoch of a send with no known outcome
@@ -68,6 +69,7 @@ type model struct {
 	keys   map[[2]string]int64 // the last job to take each kind and key
 	doomed []*job              // whose descendants are still to be cancelled
 	ticks  int
+	report *report // of the one worker, if it reports
 }
 
 func (j *job) ended() bool  { return j.state == "done" || j.state == "failed" || j.state == "cancelled" }
@@ -201,6 +203,7 @@ func (m *model) claim(name string, room int, match func(*job) bool) []*job {
 	for _, j := range picked {
 		if j.state == "running" {
 			j.endClaim("expired")
+			j.retaken++
 		}
 		j.state, j.verdict, j.started = "running", "accepted", true
 		j.attempt++

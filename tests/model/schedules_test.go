@@ -45,6 +45,19 @@ func (h *history) changeSchedule() {
 	}
 }
 
+func (h *history) runSchedule() {
+	name := h.someSchedule()
+	s := h.schedules[name]
+	var ids []int64
+	var duplicates []bool
+	h.row("array_agg(job_id), array_agg(duplicate) FROM run_schedule($1)", []any{name}, &ids, &duplicates)
+	if h.saw("run now", s != nil); s == nil {
+		require.Empty(h.t, ids)
+		return
+	}
+	require.Equal(h.t, h.added([]spec{s.spec}, ids), duplicates)
+}
+
 func (h *history) readSchedules() {
 	got := rows[struct {
 		Name     string
