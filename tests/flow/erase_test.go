@@ -131,6 +131,7 @@ func TestARollbackListsWhatTenantsWouldLoseAndStrandsNoJob(t *testing.T) {
   deadlines to start by: 1
   fair queues: 1
   rates for each key: 1
+  recorded actions of operators: 1
 nothing was changed: pass --drop-data to accept the loss
 `, out)
 	out, err = down("--drop-data")

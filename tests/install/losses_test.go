@@ -18,13 +18,14 @@ func TestARollbackThatLosesNothingNeedsNoFlag(t *testing.T) {
 	t.Parallel()
 	url := testdb.URL(t)
 	pool := testdb.Open(t, url)
-	run(t, pool, "SELECT fenceq.enqueue_job('a'), fenceq.cancel_job(fenceq.enqueue_job('b'))")
+	run(t, pool, `SELECT fenceq.enqueue_job('b'), fenceq.enqueue_job('a'), fenceq.report_worker('w');
+		SELECT fenceq.finish_job(job_id, epoch) FROM fenceq.claim_job('w')`)
 
 	assert.Contains(t, mustFenceq(t, url, "migrate", "down", "--to", "17"), "rolled back 00018_")
 	assert.Contains(t, mustFenceq(t, url, "migrate", "down", "--to", "1"), "rolled back 00002_")
 
 	mustFenceq(t, url, "migrate")
-	assert.Equal(t, []string{"pending", "cancelled"}, column[string](t, pool, "SELECT state FROM fenceq.jobs ORDER BY kind"))
+	assert.Equal(t, []string{"pending", "done"}, column[string](t, pool, "SELECT state FROM fenceq.jobs ORDER BY kind"))
 }
 
 func TestARollbackListsWhatItWouldLoseAndChangesNothing(t *testing.T) {
@@ -47,6 +48,7 @@ func TestARollbackListsWhatItWouldLoseAndChangesNothing(t *testing.T) {
 	require.EqualError(t, err, "exit status 1")
 	assert.Equal(t, `fenceq: this rollback would lose:
   idempotency keys of unfinished deliveries: 1
+  recorded actions of operators: 8
   schedules: 2
 nothing was changed: pass --drop-data to accept the loss
 `, out)
@@ -55,6 +57,7 @@ nothing was changed: pass --drop-data to accept the loss
 	require.EqualError(t, err, "exit status 1")
 	assert.Equal(t, `fenceq: this rollback would lose:
   idempotency keys of unfinished deliveries: 1
+  recorded actions of operators: 8
   schedules: 2
   retention settings: 1
   delivery records: 1
@@ -103,6 +106,28 @@ nothing was changed: pass --drop-data to accept the loss
 	assert.Equal(t, []int32{0}, column[int32](t, pool, "SELECT steps FROM fenceq.claim_job('w')"))
 }
 
+func TestWhatSchema18LeftCanBeOperatedAfterTheUpgrade(t *testing.T) {
+	t.Parallel()
+	url := testdb.URL(t)
+	pool := testdb.Open(t, url)
+	mustFenceq(t, url, "migrate", "down", "--to", "18")
+	run(t, pool, `
+		SELECT fenceq.set_schedule('s', 'k', every => '1 h'), fenceq.enqueue_job('k');
+		SELECT fenceq.expire_lease(job_id) FROM fenceq.claim_job('w');
+		SELECT fenceq.fail_job(job_id, epoch, 'order 7 is gone', permanent => true) FROM fenceq.claim_job('w')`)
+	mustFenceq(t, url, "migrate")
+
+	for query, want := range map[string]string{
+		"sum(failed) || ' ' || sum(takeovers) FROM fenceq.queue_activity()": "1 1",
+		"error_pattern FROM fenceq.group_dead_letters()":                    "order # is gone",
+		"skipped_ticks::text FROM fenceq.schedules":                         "0",
+	} {
+		assert.Equal(t, []string{want}, column[string](t, pool, "SELECT "+query))
+	}
+	run(t, pool, "SELECT fenceq.retry_job(id, revision => revision) FROM fenceq.get_job(1); SELECT fenceq.run_schedule('s')")
+	assert.Equal(t, []string{"retry_job", "run_schedule"}, column[string](t, pool, "SELECT action FROM fenceq.operator_actions ORDER BY at"))
+}
+
 // notes is a later migration that declares its losses.
 const notes = `-- +goose Up
 CREATE TABLE fenceq.note (pinned boolean);
@@ -145,7 +170,7 @@ func TestALaterMigrationAddsItsLossesToTheList(t *testing.T) {
 	_, err := migrate.Down(t.Context(), pool, files, 15, migrate.Nothing)
 	var loss *migrate.LossError
 	require.ErrorAs(t, err, &loss)
-	assert.Equal(t, &migrate.LossError{Items: []string{"notes: 2", "pins: 1", "schedules: 1"}}, loss)
+	assert.Equal(t, &migrate.LossError{Items: []string{"notes: 2", "pins: 1", "recorded actions of operators: 1", "schedules: 1"}}, loss)
 	assert.Len(t, column[bool](t, pool, "SELECT pinned FROM fenceq.note"), 2)
 
 	undone, err := migrate.Down(t.Context(), pool, files, 15, migrate.AllButJobs)
