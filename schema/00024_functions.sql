@@ -8242,7 +8242,7 @@ BEGIN
       RETURN NEXT fenceq.reason('no_worker', workers.detail);
     ELSIF NOT held_back THEN
       RETURN NEXT fenceq.reason(
-        'ready', format('nothing holds it back but the wait for a free worker (%s)', workers.detail));
+        'ready', format('nothing holds it back: it waits for a free worker (%s)', workers.detail));
     END IF;
   END IF;
 END $$;
