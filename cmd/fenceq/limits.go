@@ -58,7 +58,7 @@ func (f *limitsFlags) run(ctx context.Context, c *console, args []string) error 
 		return err
 	}
 	if change != (db.UpdateQueueLimitsParams{Queue: q.Queue}) {
-		if err := c.UpdateQueueLimits(ctx, change); err != nil {
+		if err := c.act(ctx, func(q *db.Queries) error { return q.UpdateQueueLimits(ctx, change) }); err != nil {
 			return err
 		}
 		if q, _, err = c.queue(ctx, q.Queue); err != nil {

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/user"
 	"strconv"
 	"strings"
 	"time"
@@ -69,12 +72,13 @@ func (c *console) note(format string, args ...any) {
 // conflictTries is how often a transaction is run before its conflict is reported.
 const conflictTries = 5
 
-// waitingAtMost runs do in a transaction that gives up on a lock after wait, and again after a conflict.
-func (c *console) waitingAtMost(ctx context.Context, wait time.Duration, do func(*db.Queries) error) error {
+// act runs do in a transaction that names the user for the record of actions, and again after a
+// conflict. A setting of the session would not do: behind a pooler it would name somebody else.
+func (c *console) act(ctx context.Context, do func(*db.Queries) error) error {
 	for try := 1; ; try++ {
 		err := pgx.BeginTxFunc(ctx, c.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
 			q := db.New(tx)
-			if err := q.SetLockTimeout(ctx, db.SetLockTimeoutParams{Milliseconds: min(max(wait.Milliseconds(), 1), 1<<31-1)}); err != nil {
+			if err := q.SetActor(ctx, db.SetActorParams{Actor: actor()}); err != nil {
 				return err
 			}
 			return do(q)
@@ -85,6 +89,32 @@ func (c *console) waitingAtMost(ctx context.Context, wait time.Duration, do func
 	}
 }
 
+// waitingAtMost is act that gives up on a lock after wait.
+func (c *console) waitingAtMost(ctx context.Context, wait time.Duration, do func(*db.Queries) error) error {
+	return c.act(ctx, func(q *db.Queries) error {
+		if err := q.SetLockTimeout(ctx, db.SetLockTimeoutParams{Milliseconds: min(max(wait.Milliseconds(), 1), 1<<31-1)}); err != nil {
+			return err
+		}
+		return do(q)
+	})
+}
+
+// actor names the person who runs the command. It is empty if nothing does, as in a container
+// whose user has only a number.
+func actor() string {
+	name := cmp.Or(os.Getenv("FENCEQ_ACTOR"), os.Getenv("SUDO_USER"))
+	if current, err := user.Current(); name == "" && err == nil {
+		name = current.Username
+	}
+	return strings.ToValidUTF8(name, "?")
+}
+
+// checkQueue refuses a bad name, and a queue that the role may not see, which a view would just leave out.
+func (c *console) checkQueue(ctx context.Context, name string) error {
+	_, err := c.GetRetention(ctx, db.GetRetentionParams{Queue: name, State: "done"})
+	return err
+}
+
 // queue returns the queue's row, and false with a blank one if it has neither jobs nor settings.
 func (c *console) queue(ctx context.Context, name string) (db.Queue, bool, error) {
 	queues, err := c.ListQueues(ctx)
@@ -93,8 +123,8 @@ func (c *console) queue(ctx context.Context, name string) (db.Queue, bool, error
 			return queue, true, nil
 		}
 	}
-	if err == nil { // The view leaves out a queue that the role may not see. A function refuses it, and a bad name too.
-		_, err = c.GetRetention(ctx, db.GetRetentionParams{Queue: name, State: "done"})
+	if err == nil {
+		err = c.checkQueue(ctx, name)
 	}
 	return db.Queue{Queue: name}, false, err
 }

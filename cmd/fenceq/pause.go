@@ -23,7 +23,8 @@ func pauseCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := c.PauseQueue(ctx, db.PauseQueueParams{Queue: args[0]}); err != nil {
+		err = c.act(ctx, func(q *db.Queries) error { return q.PauseQueue(ctx, db.PauseQueueParams{Queue: args[0]}) })
+		if err != nil {
 			return err
 		}
 		if !known {

@@ -19,13 +19,14 @@ func resumeCommand() *cobra.Command {
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeQueues,
 	}, func(ctx context.Context, c *console, args []string) error {
-		if err := c.ResumeQueue(ctx, db.ResumeQueueParams{Queue: args[0]}); err != nil {
-			return err
-		}
 		if _, known, err := c.queue(ctx, args[0]); err != nil {
 			return err
 		} else if !known {
 			return fmt.Errorf("there is no queue %q: see fenceq queues", args[0])
+		}
+		err := c.act(ctx, func(q *db.Queries) error { return q.ResumeQueue(ctx, db.ResumeQueueParams{Queue: args[0]}) })
+		if err != nil {
+			return err
 		}
 		return c.print(map[string]any{"queue": args[0], "paused": false}, []any{"resumed " + args[0]})
 	})

@@ -21,7 +21,7 @@ func showCommand() *cobra.Command {
 	var maxSteps int32
 	cmd := &cobra.Command{
 		Use:   "show ID",
-		Short: "Show a job, its attempts and steps, and why it is not running",
+		Short: "Show a job, its history, and why it is not running",
 		Example: `  fenceq show 42
   fenceq show 42 --json | jq -r '.reasons[].reason'`,
 		Args: cobra.ExactArgs(1),
@@ -42,7 +42,7 @@ func showCommand() *cobra.Command {
 		if c.json {
 			return c.print(job.object())
 		}
-		for _, table := range [][][]any{job.facts(), job.stepRows(), job.attemptRows()} {
+		for _, table := range [][][]any{job.facts(), job.stepRows(), job.attemptRows(), job.actionRows()} {
 			if err := c.print(nil, table...); err != nil {
 				return err
 			}
@@ -54,14 +54,24 @@ func showCommand() *cobra.Command {
 // A shownJob is all that show knows of a job.
 type shownJob struct {
 	db.Job
-	reasons  []db.Reason
-	attempts []db.Attempt
-	steps    []db.Step // the last ones, oldest first
-	children db.Progress
+	reasons     []db.Reason
+	attempts    []db.Attempt
+	steps       []db.Step // the last ones, oldest first
+	children    db.Progress
+	actions     []db.OperatorAction // the last ones, oldest first
+	deliveryKey *string
 }
 
+const shownActions = 200
+
 func readJob(ctx context.Context, q *db.Queries, id int64, maxSteps int32) (j shownJob, err error) {
+	if j.actions, err = q.ListJobActions(ctx, db.ListJobActionsParams{JobID: id, MaxActions: shownActions}); err != nil {
+		return j, err
+	}
 	if j.Job, err = q.GetJob(ctx, db.GetJobParams{JobID: id}); errors.Is(err, pgx.ErrNoRows) {
+		if len(j.actions) > 0 && j.actions[0].Action == "delete_job" {
+			return j, fmt.Errorf("job %d is unknown: %s erased it at %s", id, present.Text(whoDid(j.actions[0])), present.Cell(j.actions[0].At))
+		}
 		return j, fmt.Errorf("job %d is unknown, or has been pruned", id)
 	} else if err != nil {
 		return j, err
@@ -76,6 +86,12 @@ func readJob(ctx context.Context, q *db.Queries, id int64, maxSteps int32) (j sh
 		return j, err
 	}
 	slices.Reverse(j.steps)
+	slices.Reverse(j.actions)
+	if delivery, err := q.GetDelivery(ctx, db.GetDeliveryParams{JobID: id}); err == nil {
+		j.deliveryKey = &delivery.IdempotencyKey
+	} else if !errors.Is(err, pgx.ErrNoRows) {
+		return j, err
+	}
 	j.children, err = childrenOf(ctx, q, id)
 	return j, err
 }
@@ -97,6 +113,7 @@ func (j shownJob) object() map[string]any {
 	object := present.Object(j.Job)
 	object["reasons"], object["attempts"] = present.Objects(j.reasons), present.Objects(j.attempts)
 	object["steps"], object["children"] = present.Objects(j.steps), present.Object(j.children)
+	object["actions"], object["idempotency_key"] = present.Objects(j.actions), j.deliveryKey
 	return object
 }
 
@@ -122,6 +139,20 @@ func (j shownJob) attemptRows() [][]any {
 	for _, a := range j.attempts {
 		took := a.EndedAt.Sub(a.StartedAt).Round(time.Millisecond)
 		rows = append(rows, []any{a.Attempt, a.Epoch, a.Owner, a.StartedAt, took, a.Outcome, present.Cut(present.Cell(a.Error), 80)})
+	}
+	return rows
+}
+
+func (j shownJob) actionRows() [][]any {
+	if len(j.actions) == 0 {
+		return nil
+	}
+	rows := [][]any{{}, {"WHEN", "WHO", "ACTION", "DETAIL"}}
+	for _, a := range j.actions {
+		rows = append(rows, []any{a.At, whoDid(a), a.Action, a.Detail})
+	}
+	if len(j.actions) == shownActions {
+		rows = append(rows, []any{fmt.Sprintf("for earlier ones: fenceq actions --job %d --limit 10000", j.ID)})
 	}
 	return rows
 }
@@ -158,6 +189,7 @@ func (j shownJob) facts() (rows [][]any) {
 	if j.children != (db.Progress{}) {
 		add("children", describeChildren(j.children))
 	}
+	add("revision", j.Revision)
 	add("attempt", attemptOf(j.Job))
 	add("priority", j.Priority)
 	add("created", j.CreatedAt)
@@ -169,6 +201,7 @@ func (j shownJob) facts() (rows [][]any) {
 	add("owner", j.Owner)
 	add("lease until", j.LeaseUntil)
 	add("ended", j.FinishedAt)
+	add("idempotency key", j.deliveryKey)
 	add("unique key", j.UniqueKey)
 	add("unique while", j.UniqueWhile)
 	add("concurrency key", j.ConcurrencyKey)

@@ -59,7 +59,7 @@ func TestDoctorNamesBackendsThatAnOrdinaryOwnerCannotSee(t *testing.T) {
 	t.Parallel()
 	pool := testdb.Empty(t)
 	role, url := testdb.Role(t, pool.Config().ConnString())
-	s := site{t, pool, url}
+	s := site{t: t, pool: pool, url: url}
 	s.exec("GRANT CREATE ON DATABASE " + strconv.Quote(pool.Config().ConnConfig.Database) + " TO " + role)
 	s.says(0, "migrate")
 	s.exec(enqueue(2, "'k'"), start(1), start(2), "SELECT fenceq.expire_lease(1), fenceq.expire_lease(2)")

@@ -140,14 +140,14 @@ func TestTextCannotSteerTheTerminalAndNumbersKeepTheirDigits(t *testing.T) {
 func TestAMonitorSeesItsQueuesWithoutPayloadsAndChangesNothing(t *testing.T) {
 	owner := newSite(t, enqueue(3, `'k', '"secret"', CASE i WHEN 3 THEN 'other' ELSE 'mine' END`), fail(1), fail(3), enqueue(1, "'k', queue => 'other'"))
 	role, url := testdb.Role(t, owner.url)
-	s := site{t, owner.pool, url}
+	s := site{t: t, pool: owner.pool, url: url}
 	s.says(1, "queues", "permission denied", "fenceq grant")
 	owner.says(0, "grant "+role+" monitor --queue mine", "monitor access to mine")
 
 	for line, code := range map[string]int{"jobs": 0, "show 1": 0, "show 1 --json": 0, "queues": 0, "doctor --patience 0": 3} {
 		assert.NotRegexp(t, "secret|other", s.says(code, line, "mine"))
 	}
-	assert.Equal(t, "mine", site{t, testdb.Open(t, url), url}.column("SELECT DISTINCT queue FROM fenceq.queue_activity()"))
+	assert.Equal(t, "mine", site{t: t, pool: testdb.Open(t, url), url: url}.column("SELECT DISTINCT queue FROM fenceq.queue_activity()"))
 	for _, line := range []string{"show 3", "jobs --queue other", "retention other", "limits other", "retry 1", "cancel --queue mine", "pause mine"} {
 		s.says(1, line, "fenceq grant")
 	}

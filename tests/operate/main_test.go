@@ -26,13 +26,14 @@ type site struct {
 	t    *testing.T
 	pool *pgxpool.Pool
 	url  string
+	env  []string // added to the command's environment
 }
 
 // newSite runs the statements in a new database, whose job ids start at 1.
 func newSite(t *testing.T, statements ...string) site {
 	t.Parallel()
 	pool := testdb.New(t)
-	s := site{t, pool, pool.Config().ConnString()}
+	s := site{t: t, pool: pool, url: pool.Config().ConnString()}
 	s.exec(statements...)
 	return s
 }
@@ -73,6 +74,7 @@ func (s site) run(code int, args ...string) (stdout, stderr string) {
 	var out, errs bytes.Buffer
 	cmd := exec.CommandContext(ctx, binary, args...)
 	cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0", "DATABASE_URL="+s.url)
+	cmd.Env = append(cmd.Env, s.env...)
 	cmd.Stdout, cmd.Stderr = &out, &errs
 	_ = cmd.Run()
 	require.Equal(s.t, code, cmd.ProcessState.ExitCode(), "fenceq %q\n%s%s", args, &out, &errs)
@@ -112,4 +114,8 @@ func fenced(function string, id int) string {
 
 func enqueue(n int, arguments string) string {
 	return "SELECT fenceq.enqueue_job(" + arguments + ") FROM generate_series(1, " + strconv.Itoa(n) + ") i"
+}
+
+func hold(id int) string {
+	return "SELECT fenceq.hold_delivery(c.job_id, c.epoch, 'timeout') FROM " + claim(id) + " c, fenceq.begin_delivery(c.job_id, c.epoch)"
 }

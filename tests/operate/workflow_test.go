@@ -20,7 +20,7 @@ func inJob1(call string) string {
 func TestASignalWakesItsJobOnceForEachUniqueKey(t *testing.T) {
 	s := newSite(t, enqueue(1, "'k'"), start(1), inJob1("await_signal(@, 'first', 'go')"))
 	role, url := testdb.Role(t, s.url)
-	producer := site{t, s.pool, url}
+	producer := site{t: t, pool: s.pool, url: url}
 	producer.says(1, "signal 1 go", "fenceq grant")
 	s.says(0, "grant "+role+" producer --queue default")
 
@@ -99,7 +99,7 @@ func TestShowListsAWorkflowsStepsWaitAndChildren(t *testing.T) {
 	role, url := testdb.Role(t, s.url)
 	s.says(0, "grant "+role+" monitor")
 	for _, line := range []string{"show 1", "show 1 --json"} {
-		assert.NotContains(t, site{t, s.pool, url}.says(0, line, "reserve", "approved", "unfinished"), "secret")
+		assert.NotContains(t, site{t: t, pool: s.pool, url: url}.says(0, line, "reserve", "approved", "unfinished"), "secret")
 	}
 }
 
