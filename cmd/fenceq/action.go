@@ -22,16 +22,20 @@ type action struct {
 	verb, past  string
 	states      []string // that --state accepts; the first is the default, and "any" is no filter
 	newestFirst bool
-	// apply changes those of the jobs that are in state, or all if it is nil, and returns their ids.
-	apply func(ctx context.Context, q *db.Queries, ids []int64, state *string) ([]int64, error)
+	// one changes a job, unless a revision is given and the job has another.
+	one func(ctx context.Context, q *db.Queries, id int64, revision *string) (bool, error)
+	// many, if not nil, changes in one call those of the jobs that are in state, or all if it is nil,
+	// and returns their ids.
+	many func(ctx context.Context, q *db.Queries, ids []int64, state *string) ([]int64, error)
 	// obstacle, if not nil, says why a job in that state is left as it is, or "". Such a job is
 	// reported as refused, also if a filter matched it, and also in a dry run.
 	obstacle func(state string) string
 	// remark, if not nil, says what else a user should know of a job that was named by id and changed.
 	remark func(ctx context.Context, q *db.Queries, id int64) ([]string, error)
 
-	wait   time.Duration
-	dryRun bool
+	wait     time.Duration
+	dryRun   bool
+	revision *string
 }
 
 // The outcome of an action, as --json prints it.
@@ -61,6 +65,7 @@ func (a *action) command(cmd *cobra.Command) *cobra.Command {
 		cmd.Flag("state").Usage += " (default " + a.states[0] + ")"
 		cmd.Flags().BoolVar(&a.dryRun, "dry-run", false, "say which jobs match, and change nothing")
 	}
+	cmd.Flags().Var(new(singleValue), "revision", "refuse if the job has moved on since fenceq show gave this `REVISION`")
 	cmd.Flags().DurationVar(&a.wait, "wait", 5*time.Second, "how long to wait for a job whose row is held")
 	return operate(cmd, a.run)
 }
@@ -75,6 +80,9 @@ func (a *action) choose(ctx context.Context, c *console, args []string) (ids []i
 		ids, err = parseJobIDs(args)
 	default:
 		filter.State = cmp.Or(filter.State, &a.states[0])
+		if a.verb == "cancel" && *filter.State == "failed" {
+			return nil, nil, usageErrorf("%s", dismissInstead)
+		}
 		if !slices.Contains(a.states, *filter.State) {
 			return nil, nil, usageErrorf("to %s jobs, --state must be one of %s", a.verb, strings.Join(a.states, ", "))
 		}
@@ -100,6 +108,14 @@ func (a *action) choose(ctx context.Context, c *console, args []string) (ids []i
 }
 
 func (a *action) run(ctx context.Context, c *console, args []string) error {
+	if a.revision = givenFlag(c.cmd, "revision"); a.revision != nil {
+		if len(args) != 1 {
+			return usageErrorf("--revision is that of one job, so name one job by its id")
+		}
+		if *a.revision == "" {
+			return usageErrorf("--revision is empty")
+		}
+	}
 	ids, state, err := a.choose(ctx, c, args)
 	if err != nil {
 		return err
@@ -237,6 +253,9 @@ func (a *action) change(ctx context.Context, c *console, ids []int64, state *str
 		why := fmt.Sprintf("it conflicted with other transactions %d times: %s", conflictTries, pgerr.Server(err).Message)
 		report.Refused = append(report.Refused, jobNote{ids[0], why})
 		return nil
+	case db.HasMovedOn(err):
+		report.Refused = append(report.Refused, jobNote{ids[0], pgerr.Server(err).Message + ": look again with fenceq show"})
+		return nil
 	case pgerr.InUse(err):
 		why := pgerr.Server(err).Message + ": workers or fenceq maintain carry that on, so try again"
 		report.Refused = append(report.Refused, jobNote{ids[0], why})
@@ -278,6 +297,9 @@ func (a *action) whyUnchanged(ctx context.Context, c *console, id int64, held bo
 	if !held && job.State == "waiting" && c.cmd.Name() == "move" && wantsNewTime(c.cmd) {
 		return "it is suspended, and its wait decides when it is due", true, nil
 	}
+	if job.State == "failed" && a.verb == "cancel" {
+		return "it is failed: " + dismissInstead, false, nil
+	}
 	reasons, err := c.ExplainJob(ctx, db.ExplainJobParams{JobID: id})
 	for _, r := range reasons {
 		if held && r.Reason == "row_held" || !held && job.FinishedAt != nil && c.cmd.Name() == "retry" {
@@ -294,16 +316,17 @@ func (a *action) whyUnchanged(ctx context.Context, c *console, id int64, held bo
 	return "it waited too long for a lock: see fenceq doctor", true, err
 }
 
-// oneByOne makes an action's apply from a function of one job.
-func oneByOne(change func(context.Context, *db.Queries, int64) (bool, error)) func(context.Context, *db.Queries, []int64, *string) ([]int64, error) {
-	return func(ctx context.Context, q *db.Queries, ids []int64, _ *string) (changed []int64, _ error) {
-		for _, id := range ids {
-			if ok, err := change(ctx, q, id); err != nil {
-				return nil, err
-			} else if ok {
-				changed = append(changed, id)
-			}
-		}
-		return changed, nil
+// apply changes the jobs, and returns the ids of those that it has changed.
+func (a *action) apply(ctx context.Context, q *db.Queries, ids []int64, state *string) (changed []int64, _ error) {
+	if a.many != nil && a.revision == nil {
+		return a.many(ctx, q, ids, state)
 	}
+	for _, id := range ids {
+		if ok, err := a.one(ctx, q, id, a.revision); err != nil {
+			return nil, err
+		} else if ok {
+			changed = append(changed, id)
+		}
+	}
+	return changed, nil
 }

@@ -15,7 +15,10 @@ func deleteCommand() *cobra.Command {
 	erase := action{
 		verb: "delete", past: "deleted", states: append([]string{"any"}, endedStates...),
 		newestFirst: true, // a job before its parent and those it depends on, whose ends may still be on their way to it
-		apply: func(ctx context.Context, q *db.Queries, ids []int64, state *string) ([]int64, error) {
+		one: func(ctx context.Context, q *db.Queries, id int64, revision *string) (bool, error) {
+			return q.DeleteJob(ctx, db.DeleteJobParams{JobID: id, Revision: revision})
+		},
+		many: func(ctx context.Context, q *db.Queries, ids []int64, state *string) ([]int64, error) {
 			return q.DeleteJobs(ctx, db.DeleteJobsParams{JobIDs: ids, State: state})
 		},
 		obstacle: func(state string) string {

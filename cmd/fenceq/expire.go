@@ -11,9 +11,9 @@ import (
 func init() { register(expireCommand) }
 
 func expireCommand() *cobra.Command {
-	expire := action{verb: "expire", past: "expired", apply: oneByOne(func(ctx context.Context, q *db.Queries, id int64) (bool, error) {
-		return q.ExpireLease(ctx, db.ExpireLeaseParams{JobID: id})
-	})}
+	expire := action{verb: "expire", past: "expired", one: func(ctx context.Context, q *db.Queries, id int64, revision *string) (bool, error) {
+		return q.ExpireLease(ctx, db.ExpireLeaseParams{JobID: id, Revision: revision})
+	}}
 	return expire.command(&cobra.Command{
 		Use:   "expire ID...",
 		Short: "Take running jobs away from their workers",

@@ -38,7 +38,18 @@ move one, and says why.`,
 	_ = cmd.RegisterFlagCompletionFunc("to-queue", completeQueues)
 	move := action{
 		verb: "move", past: "moved", states: []string{"unfinished", "pending", "due", "scheduled", "waiting", "uncertain"},
-		apply: func(ctx context.Context, q *db.Queries, ids []int64, state *string) ([]int64, error) {
+		one: func(ctx context.Context, q *db.Queries, id int64, revision *string) (bool, error) {
+			runAt := change.RunAt
+			if change.Delay != nil {
+				session, err := q.DescribeSession(ctx)
+				if err != nil {
+					return false, err
+				}
+				runAt = new(session.Clock.Add(*change.Delay))
+			}
+			return q.UpdateJob(ctx, db.UpdateJobParams{JobID: id, Queue: change.Queue, Priority: change.Priority, RunAt: runAt, Revision: revision})
+		},
+		many: func(ctx context.Context, q *db.Queries, ids []int64, state *string) ([]int64, error) {
 			change.JobIDs, change.State = ids, state
 			return q.UpdateJobs(ctx, change)
 		},

@@ -29,7 +29,10 @@ goes on waiting unless its wait is over.`,
 	cmd.Flags().BoolVar(&restart, "drop-checkpoint", false, "start from the beginning: forget the checkpoint and the saved steps")
 	retry := action{
 		verb: "retry", past: "retried", states: []string{"failed", "cancelled", "scheduled", "pending"},
-		apply: func(ctx context.Context, q *db.Queries, ids []int64, state *string) ([]int64, error) {
+		one: func(ctx context.Context, q *db.Queries, id int64, revision *string) (bool, error) {
+			return q.RetryJob(ctx, db.RetryJobParams{JobID: id, KeepCheckpoint: new(!restart), Revision: revision})
+		},
+		many: func(ctx context.Context, q *db.Queries, ids []int64, state *string) ([]int64, error) {
 			return q.RetryJobs(ctx, db.RetryJobsParams{JobIDs: ids, State: state, KeepCheckpoint: new(!restart)})
 		},
 		remark: func(ctx context.Context, q *db.Queries, id int64) ([]string, error) {
@@ -57,6 +60,14 @@ func remarkOnRetry(ctx context.Context, q *db.Queries, id int64, restart bool) (
 	}
 	if !restart && len(last) > 0 && last[0].Outcome == "suspended" {
 		remarks = append(remarks, "a retry does not end its wait: it runs again, and goes on waiting unless the wait is over")
+	}
+
+	dependents, err := cancelledDependents(ctx, q, id)
+	if err != nil {
+		return nil, err
+	}
+	if dependents != "" {
+		remarks = append(remarks, "those that need it stay cancelled until you retry them too: "+dependents)
 	}
 
 	children, err := childrenOf(ctx, q, id)
