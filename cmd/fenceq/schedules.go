@@ -3,10 +3,12 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/spf13/cobra"
 
 	"github.com/fenceq/fenceq/db"
@@ -24,12 +26,14 @@ func schedulesCommand() *cobra.Command {
 fenceq maintain, which notice a change within a second.`,
 		Example: `  fenceq schedules
   fenceq schedules set nightly report --cron '5 2 * * *' --time-zone Europe/Berlin
+  fenceq schedules run nightly
   fenceq schedules pause nightly`,
 		Args: cobra.NoArgs,
 	}
 	cmd.AddCommand(
 		operate(&cobra.Command{Use: "list", Short: "List the schedules", Example: "  fenceq schedules list --json", Args: cobra.NoArgs}, list),
 		setScheduleCommand(),
+		runScheduleCommand(),
 		changeScheduleCommand("delete", "Delete a schedule and leave its jobs",
 			func(ctx context.Context, q *db.Queries, name string) (bool, error) {
 				return q.DeleteSchedule(ctx, db.DeleteScheduleParams{Name: name})
@@ -54,16 +58,51 @@ func changeScheduleCommand(verb, short string, change func(context.Context, *db.
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeSchedules,
 	}, func(ctx context.Context, c *console, args []string) error {
-		found, err := change(ctx, c.Queries, args[0])
+		var found bool
+		err := c.act(ctx, func(q *db.Queries) (err error) {
+			found, err = change(ctx, q, args[0])
+			return err
+		})
 		switch {
 		case err != nil:
 			return err
 		case !found:
-			return fmt.Errorf("there is no schedule %q; fenceq schedules lists them", args[0])
+			return noSchedule(args[0])
 		case verb == "delete":
 			return c.print(map[string]string{"deleted": args[0]}, []any{"Deleted schedule " + args[0] + "."})
 		}
 		return printSchedules(ctx, c, args[0])
+	})
+}
+
+func noSchedule(name string) error {
+	return fmt.Errorf("there is no schedule %q; fenceq schedules lists them", name)
+}
+
+func runScheduleCommand() *cobra.Command {
+	return operate(&cobra.Command{
+		Use:   "run NAME",
+		Short: "Add a schedule's job now",
+		Long: `Add a schedule's job now, also during a pause. Its ticks stay as they are. If another
+job holds its unique key, it adds nothing and exits with 1.`,
+		Example:           "  fenceq schedules run nightly",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: completeSchedules,
+	}, func(ctx context.Context, c *console, args []string) error {
+		var added db.Enqueued
+		err := c.act(ctx, func(q *db.Queries) (err error) {
+			added, err = q.RunSchedule(ctx, db.RunScheduleParams{Name: args[0]})
+			return err
+		})
+		switch {
+		case errors.Is(err, pgx.ErrNoRows):
+			return noSchedule(args[0])
+		case err != nil:
+			return err
+		case added.Duplicate:
+			return fmt.Errorf("added nothing: job %d holds the unique key of schedule %q", added.JobID, args[0])
+		}
+		return c.print(map[string]any{"schedule": args[0], "job_id": added.JobID}, []any{fmt.Sprintf("added job %d", added.JobID)})
 	})
 }
 
@@ -142,7 +181,7 @@ the schedule keeps its next tick, and a pause always stays.`,
 				set.TimeZone = zone
 			}
 		}
-		if err := c.SetSchedule(ctx, set); err != nil {
+		if err := c.act(ctx, func(q *db.Queries) error { return q.SetSchedule(ctx, set) }); err != nil {
 			return err
 		}
 		return printSchedules(ctx, c, set.Name)
@@ -155,7 +194,7 @@ func printSchedules(ctx context.Context, c *console, only string) error {
 	if err != nil {
 		return err
 	}
-	rows := [][]any{{"NAME", "WHEN", "QUEUE", "KIND", "LAST TICK", "LAST JOB", "NEXT TICK"}}
+	rows := [][]any{{"NAME", "WHEN", "QUEUE", "KIND", "LAST TICK", "LAST JOB", "NEXT TICK", "SKIPPED"}}
 	for _, s := range all {
 		if s.Name == only {
 			return c.print(present.Object(s), rows[0], scheduleRow(s))
@@ -183,5 +222,9 @@ func scheduleRow(s db.Schedule) []any {
 	case s.NextTick == nil:
 		next = "not read by a scheduler yet"
 	}
-	return []any{s.Name, when, s.Queue, s.Kind, s.LastTick, s.LastJobID, next}
+	skipped := ""
+	if s.SkippedTicks > 0 {
+		skipped = countOf(int(s.SkippedTicks), "tick") + ": the last job held the unique key"
+	}
+	return []any{s.Name, when, s.Queue, s.Kind, s.LastTick, s.LastJobID, next, skipped}
 }

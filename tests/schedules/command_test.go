@@ -50,6 +50,28 @@ func TestTheCommandSteersSchedules(t *testing.T) {
 	assert.Contains(t, s.fenceq(2, "schedules", "set", "s", "report", "{", "--every", "1h"), "not valid JSON")
 }
 
+func TestTheCommandRunsAScheduleNowAndShowsSkippedTicks(t *testing.T) {
+	s := newSite(t)
+	s.fenceq(0, "schedules", "set", "s", "report", "--every", "1h", "--unique-key", "k")
+	next := s.schedule().NextTick
+	assert.Equal(t, "added job 1\n", s.fenceq(0, "schedules", "run", "s"))
+	assert.Equal(t, next, s.schedule().NextTick)
+	assert.Contains(t, s.fenceq(1, "schedules", "run", "s"), "added nothing: job 1 holds the unique key")
+	assert.Contains(t, s.fenceq(1, "schedules", "run", "other"), `no schedule "other"`)
+	assert.NotContains(t, s.fenceq(0, "schedules"), "unique key")
+
+	for range 2 {
+		s.elapse(time.Hour)
+		s.fenceq(0, "maintain", "--once")
+	}
+	assert.Contains(t, s.fenceq(0, "schedules"), "2 ticks: the last job held the unique key")
+	assert.Contains(t, s.fenceq(0, "schedules", "--json"), `"skipped_ticks":2`)
+
+	s.fenceq(0, "cancel", "1")
+	s.fenceq(0, "schedules", "pause", "s")
+	assert.Regexp(t, `^{"job_id":\d+,"schedule":"s"}\n$`, s.fenceq(0, "schedules", "run", "s", "--json"))
+}
+
 func TestMaintainOnceFiresAndPrunes(t *testing.T) {
 	s := newSite(t)
 	s.set(jobs.Every(time.Hour), "sales")
