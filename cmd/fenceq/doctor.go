@@ -28,7 +28,8 @@ func doctorCommand() *cobra.Command {
 		Long: `Look for an old schema, damage from a restore, a read-only database, locked tables
 and queues, blocked and frozen workers, a backlog that nobody claims, schedules that
 do not fire, uncertain deliveries, a transaction that holds vacuum back, and bloat.
-It changes nothing, and exits with 3 if it finds any.`,
+For a backlog, it says whether a live worker handles that kind. It changes nothing,
+and exits with 3 if it finds any.`,
 		Example: `  fenceq doctor
   fenceq doctor --patience 30s --json`,
 		Args: cobra.NoArgs,
