@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/fenceq/fenceq/internal/localpg"
 	"github.com/fenceq/fenceq/schema"
@@ -24,6 +26,7 @@ func devCommand() *cobra.Command {
 		Short: "Run a local PostgreSQL and the dashboard, for development",
 		Long: `Start a PostgreSQL on loopback from this machine's binaries, install or upgrade
 the schema, print the URL to export, and serve the dashboard until Ctrl-C.
+If that PostgreSQL ends, so does the command, with exit code 1.
 
 The data stays in --dir, and the URL stays the same from one run to the next.
 No other database is touched. To start afresh, remove that folder.`,
@@ -61,13 +64,21 @@ No other database is touched. To start afresh, remove that folder.`,
 			}
 			cmd.PrintErrf("PostgreSQL is running, with its data in %s. In another terminal:\n", server.Dir())
 			fmt.Fprintf(cmd.OutOrStdout(), "export DATABASE_URL='%s'\n", server.URL())
-			return ui.serve(cmd, listener, pool)
+			return serveWhileUp(cmd, &ui, listener, pool, server)
 		},
 	}
 	cmd.Flags().StringVar(&options.Dir, "dir", devDir(), "the `folder` that keeps the database")
 	cmd.Flags().IntVar(&options.Port, "port", 15432, "PostgreSQL's port; 0 picks a free one")
 	ui.addFlags(cmd)
 	return service(cmd)
+}
+
+// serveWhileUp serves the dashboard until the command is stopped, or fails when the server ends.
+func serveWhileUp(cmd *cobra.Command, ui *uiServer, listener net.Listener, pool *pgxpool.Pool, server *localpg.Server) error {
+	both, ctx := errgroup.WithContext(cmd.Context())
+	both.Go(func() error { return ui.serve(ctx, cmd, listener, pool) })
+	both.Go(func() error { return server.Watch(ctx) })
+	return both.Wait()
 }
 
 func devDir() string {

@@ -35,7 +35,8 @@ loopback name. Any other address needs FENCEQ_UI_PASSWORD. The user name is
 FENCEQ_UI_USER, else fenceq. It speaks plain HTTP, so put TLS in front of it.
 
 The pages show and do what the database role may: monitor access hides payloads,
-and only operator access can change anything.`,
+and only operator access can change anything. --read-only still shows payloads.
+With a password, the user name goes into the record of operators' actions.`,
 		Example: `  fenceq ui
   FENCEQ_UI_PASSWORD=... fenceq ui --listen :8080 --read-only`,
 		Args: cobra.NoArgs,
@@ -53,7 +54,7 @@ and only operator access can change anything.`,
 			if _, err := db.New(pool).DescribeSession(cmd.Context()); err != nil {
 				return err
 			}
-			return ui.serve(cmd, listener, pool)
+			return ui.serve(cmd.Context(), cmd, listener, pool)
 		},
 	}
 	ui.addFlags(cmd)
@@ -68,7 +69,7 @@ type uiServer struct {
 
 func (ui *uiServer) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&ui.address, "listen", "127.0.0.1:8432", "the dashboard's `address`, as HOST:PORT")
-	cmd.Flags().BoolVar(&ui.readOnly, "read-only", false, "hide the dashboard's buttons and refuse every change")
+	cmd.Flags().BoolVar(&ui.readOnly, "read-only", false, "hide the dashboard's buttons and refuse every change; it still shows payloads")
 }
 
 // listen resolves the address first, so that nothing is opened to a network without a password.
@@ -88,11 +89,11 @@ func (ui *uiServer) listen() (net.Listener, error) {
 	return listener, nil
 }
 
-// serve answers requests until the command's context ends.
-func (ui *uiServer) serve(cmd *cobra.Command, listener net.Listener, pool *pgxpool.Pool) error {
+// serve answers requests until ctx ends.
+func (ui *uiServer) serve(ctx context.Context, cmd *cobra.Command, listener net.Listener, pool *pgxpool.Pool) error {
 	logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	mux := http.NewServeMux()
-	mux.Handle("/", ui.guard(dashboard.New(pool, dashboard.Config{ReadOnly: ui.readOnly, Logger: logger})))
+	mux.Handle("/", ui.guard(dashboard.New(pool, dashboard.Config{ReadOnly: ui.readOnly, Logger: logger, Actor: ui.actor})))
 	mux.Handle("/metrics", ui.guard(dashboard.Metrics(pool)))
 	mux.HandleFunc("/healthz", func(w http.ResponseWriter, r *http.Request) { // open to probes, so it tells nothing
 		ctx, cancel := context.WithTimeout(r.Context(), 5*time.Second)
@@ -112,16 +113,28 @@ func (ui *uiServer) serve(cmd *cobra.Command, listener net.Listener, pool *pgxpo
 
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
+	if ui.readOnly {
+		cmd.PrintErrln("Read-only pages still show payloads. To hide them, connect as a role with only monitor access.")
+	}
 	cmd.PrintErrf("The dashboard is at http://%s/\n", listener.Addr())
 	select {
 	case err := <-failed:
 		return err
-	case <-cmd.Context().Done():
+	case <-ctx.Done():
 		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 		defer cancel()
 		_ = server.Shutdown(ctx) // Close ends what is left
 		return nil
 	}
+}
+
+// actor is the user whom guard has let in. Without a password it has checked no name.
+func (ui *uiServer) actor(r *http.Request) string {
+	if ui.password == "" {
+		return ""
+	}
+	user, _, _ := r.BasicAuth()
+	return user
 }
 
 // guard asks for the password. With none, it checks the Host header instead:

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -107,12 +108,17 @@ func TestCommandsRefuseToStartBadly(t *testing.T) {
 	}
 }
 
-func TestDevKeepsItsDataAndItsURL(t *testing.T) {
-	t.Parallel()
+func devDir(t *testing.T) string {
 	dir, err := os.MkdirTemp("", "fenceq-dev-") // under root, the server's user cannot enter t.TempDir
 	require.NoError(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	require.NoError(t, os.Chmod(dir, 0o755))
+	return dir
+}
+
+func TestDevKeepsItsDataAndItsURL(t *testing.T) {
+	t.Parallel()
+	dir := devDir(t)
 	port, err := localpg.FreePort()
 	require.NoError(t, err)
 	env := []string{"DATABASE_URL=" + testdb.EmptyURL(t)}
@@ -130,4 +136,60 @@ func TestDevKeepsItsDataAndItsURL(t *testing.T) {
 	second, _ := site{t: t}.command(env, args...)
 	assert.Equal(t, first.pool.Config().ConnString(), second.pool.Config().ConnString())
 	second.expect(http.StatusOK, "kept", "job?id="+id, "")
+}
+
+func TestUIRecordsOnlyAUserWhoseNameItHasChecked(t *testing.T) {
+	t.Parallel()
+	signedIn := "Basic " + base64.StdEncoding.EncodeToString([]byte("ana:sesame"))
+	for password, actor := range map[string]string{"sesame": "ana", "": "nobody"} {
+		s := newSite(t)
+		s, _ = s.command([]string{"DATABASE_URL=" + s.pool.Config().ConnString(), "FENCEQ_UI_USER=ana", "FENCEQ_UI_PASSWORD=" + password}, "ui")
+		s.expect(http.StatusOK, "", "", "do=pause&name=default", "Authorization", signedIn)
+		assert.Equal(t, actor, s.sql("SELECT coalesce(actor, 'nobody') FROM fenceq.operator_actions"))
+	}
+}
+
+func TestReadOnlySaysThatItStillShowsPayloads(t *testing.T) {
+	t.Parallel()
+	help, err := fenceq(t, nil, "ui", "--help").Output()
+	require.NoError(t, err)
+	assert.Regexp(t, `--read-only .* still shows payloads`, string(help))
+
+	cmd := fenceq(t, []string{"DATABASE_URL=" + testdb.URL(t)}, "ui", "--read-only", "--listen", "127.0.0.1:0")
+	before, _ := startServing(t, cmd)
+	assert.Contains(t, before, "still show payloads")
+	require.NoError(t, cmd.Process.Signal(os.Interrupt))
+	assert.NoError(t, cmd.Wait())
+}
+
+// startServing returns what cmd logs until it serves, and a reader of the rest.
+func startServing(t *testing.T, cmd *exec.Cmd) (before string, rest io.Reader) {
+	pipe, err := cmd.StderrPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	log := bufio.NewReader(pipe)
+	for !strings.Contains(before, "The dashboard is at") {
+		line, err := log.ReadString('\n')
+		require.NoError(t, err, before+line)
+		before += line
+	}
+	return before, log
+}
+
+func TestDevEndsWhenItsDatabaseDoes(t *testing.T) {
+	t.Parallel()
+	dir := devDir(t)
+	cmd := fenceq(t, nil, "dev", "--dir", dir, "--port", "0", "--listen", "127.0.0.1:0")
+	_, log := startServing(t, cmd)
+	pidFile, err := os.ReadFile(dir + "/data/postmaster.pid")
+	require.NoError(t, err)
+	pid, err := strconv.Atoi(strings.Fields(string(pidFile))[0])
+	require.NoError(t, err)
+	require.NoError(t, syscall.Kill(pid, syscall.SIGQUIT))
+
+	last, _ := io.ReadAll(log)
+	_ = cmd.Wait()
+	assert.Equal(t, 1, cmd.ProcessState.ExitCode())
+	assert.Contains(t, string(last), "fenceq: PostgreSQL has stopped")
+	assert.Contains(t, string(last), "immediate shutdown request", "the cause, from the server's log")
 }
