@@ -1,12 +1,13 @@
 package dashboard
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,50 +17,69 @@ import (
 	"github.com/fenceq/fenceq/db"
 )
 
-// Metrics returns a handler that serves the figures of the queues and schedules
-// in Prometheus's text format. It reads them from the database for each request,
+// Metrics returns a handler that serves the figures of the queues, workers and
+// schedules in Prometheus's text format. It reads them from the database for each request,
 // so one instance covers all workers. Monitor access is enough.
 func Metrics(pool *pgxpool.Pool) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 		defer cancel()
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		var text bytes.Buffer
-		if err := writeMetrics(ctx, db.New(pool), &text); err != nil {
+		f, err := readFigures(ctx, db.New(pool))
+		if err != nil {
 			http.Error(w, strings.TrimSuffix(diagnose(err).message, seeLog), http.StatusServiceUnavailable)
 			return
 		}
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-		_, _ = text.WriteTo(w) // the client has gone
+		f.writeQueues(w)
+		f.writeWorkers(w)
+		f.writeSchedules(w)
 	})
 }
 
-func writeMetrics(ctx context.Context, q *db.Queries, w io.Writer) error {
+// figures is what one scrape reads.
+type figures struct {
+	now       time.Time // by the database's clock
+	queues    []db.Queue
+	recent    map[string]db.Activity // by queue, for the five minutes up to now
+	workers   []db.Worker
+	schedules []db.Schedule
+}
+
+func readFigures(ctx context.Context, q *db.Queries) (f figures, err error) {
 	session, err := q.DescribeSession(ctx)
 	if err != nil {
-		return err
+		return f, err
 	}
-	queues, err := q.ListQueues(ctx)
+	f.now = session.Clock
+	if f.queues, err = q.ListQueues(ctx); err != nil {
+		return f, err
+	}
+	activity, err := q.QueueActivity(ctx, db.QueueActivityParams{Bucket: new(5 * time.Minute), Buckets: new(int32(1)), Until: &f.now})
 	if err != nil {
-		return err
+		return f, err
 	}
-	activity, err := activityByQueue(ctx, q, time.Minute, 6)
-	if err != nil {
-		return err
+	f.recent = map[string]db.Activity{}
+	for _, row := range activity {
+		f.recent[row.Queue] = row
 	}
-	schedules, err := q.ListSchedules(ctx)
-	if err != nil {
-		return err
+	if f.workers, err = q.ListWorkers(ctx); err != nil {
+		return f, err
 	}
-	late := func(at *time.Time) float64 {
-		if at == nil {
-			return 0
-		}
-		return max(session.Clock.Sub(*at), 0).Seconds()
-	}
+	f.schedules, err = q.ListSchedules(ctx)
+	return f, err
+}
 
+func (f figures) secondsPast(at *time.Time) float64 {
+	if at == nil {
+		return 0
+	}
+	return max(f.now.Sub(*at), 0).Seconds()
+}
+
+func (f figures) writeQueues(w io.Writer) {
 	sample := gauge(w, "fenceq_jobs", "Jobs in each state. failed is the dead letters.")
-	for _, queue := range queues {
+	for _, queue := range f.queues {
 		counts := []int64{queue.Due, queue.Scheduled, queue.Running, queue.Expired, queue.Waiting, queue.Uncertain, queue.Failed}
 		for i, state := range []string{"due", "scheduled", "running", "expired", "waiting", "uncertain", "failed"} {
 			sample(float64(counts[i]), label("queue", queue.Queue), label("state", state))
@@ -67,41 +87,63 @@ func writeMetrics(ctx context.Context, q *db.Queries, w io.Writer) error {
 	}
 	perQueue := func(name, help string, value func(db.Queue) float64) {
 		sample := gauge(w, name, help)
-		for _, queue := range queues {
+		for _, queue := range f.queues {
 			sample(value(queue), label("queue", queue.Queue))
 		}
 	}
-	recent := func(figure func(db.Activity) float64) func(db.Queue) float64 {
-		return func(queue db.Queue) (sum float64) {
-			history := activity[queue.Queue]
-			for _, bucket := range history[:max(len(history)-1, 0)] { // the last is still filling
-				sum += figure(bucket)
+	perQueue("fenceq_queue_paused", "1 if the queue is paused.",
+		func(q db.Queue) float64 { return oneIf(q.Paused) })
+	perQueue("fenceq_oldest_due_seconds", "How long the oldest due job has been due.",
+		func(q db.Queue) float64 { return f.secondsPast(q.OldestDueAt) })
+	perQueue("fenceq_recent_done", "Jobs done in the last five minutes.",
+		func(q db.Queue) float64 { return float64(f.recent[q.Queue].Done) })
+	perQueue("fenceq_recent_failures", "Attempts that failed in the last five minutes, or ran out of lease with no takeover to follow.",
+		func(q db.Queue) float64 { return float64(f.recent[q.Queue].Failed) })
+	perQueue("fenceq_recent_takeovers", "Jobs taken over in the last five minutes, after their lease had run out.",
+		func(q db.Queue) float64 { return float64(f.recent[q.Queue].Takeovers) })
+	perQueue("fenceq_recent_estimated", "1 if the queue's recent figures come from a sample.",
+		func(q db.Queue) float64 { return oneIf(f.recent[q.Queue].Estimated) })
+}
+
+// writeWorkers covers the queues that have no workers, and those that have nothing else.
+func (f figures) writeWorkers(w io.Writer) {
+	counts := map[string]map[string]int{} // by queue and state
+	for _, queue := range f.queues {
+		counts[queue.Queue] = map[string]int{}
+	}
+	for _, worker := range f.workers {
+		for _, queue := range worker.Queues {
+			if counts[queue] == nil {
+				counts[queue] = map[string]int{}
 			}
-			return sum
+			counts[queue][worker.State]++
 		}
 	}
-	perQueue("fenceq_queue_paused", "1 if the queue is paused.", func(q db.Queue) float64 { return oneIf(q.Paused) })
-	perQueue("fenceq_oldest_due_seconds", "How long the oldest due job has been due.", func(q db.Queue) float64 { return late(q.OldestDueAt) })
-	perQueue("fenceq_recent_done", "Jobs done in the last five whole minutes.", recent(func(a db.Activity) float64 { return float64(a.Done) }))
-	perQueue("fenceq_recent_failures", "Failed attempts in the last five whole minutes.", recent(func(a db.Activity) float64 { return float64(a.Failed) }))
-	perQueue("fenceq_recent_takeovers", "Leases that ran out in the last five whole minutes, and were taken over.", recent(func(a db.Activity) float64 { return float64(a.Takeovers) }))
-	perQueue("fenceq_recent_estimated", "1 if the queue's recent figures come from a sample.", func(q db.Queue) float64 {
-		return min(recent(func(a db.Activity) float64 { return oneIf(a.Estimated) })(q), 1)
-	})
+	sample := gauge(w, "fenceq_reporting_workers", "Workers by their last report. A worker need not report, so 0 does not prove that there is none.")
+	for _, queue := range slices.Sorted(maps.Keys(counts)) {
+		for _, state := range []string{"live", "silent"} {
+			sample(float64(counts[queue][state]), label("queue", queue), label("state", state))
+		}
+	}
+}
 
-	sample = gauge(w, "fenceq_schedule_overdue_seconds", "How long the schedule's next tick has been due. 0 while it is paused, +Inf until a scheduler has read its cron expression.")
-	for _, s := range schedules {
-		overdue := late(s.NextTick) * oneIf(!s.Paused)
+func (f figures) writeSchedules(w io.Writer) {
+	sample := gauge(w, "fenceq_schedule_overdue_seconds", "How long the schedule's next tick has been due. 0 while it is paused, +Inf until a scheduler has read its cron expression.")
+	for _, s := range f.schedules {
+		overdue := f.secondsPast(s.NextTick) * oneIf(!s.Paused)
 		if s.NextTick == nil && !s.Paused && s.Error == nil {
 			overdue = math.Inf(1) // or with no scheduler at all, nothing would ever be overdue
 		}
 		sample(overdue, label("schedule", s.Name))
 	}
 	sample = gauge(w, "fenceq_schedule_broken", "1 if the schedule has an error that keeps it from firing.")
-	for _, s := range schedules {
+	for _, s := range f.schedules {
 		sample(oneIf(s.Error != nil), label("schedule", s.Name))
 	}
-	return nil
+	sample = gauge(w, "fenceq_schedule_skipped_ticks", "How many of the latest ticks in a row added no job, because the unique key was held.")
+	for _, s := range f.schedules {
+		sample(float64(s.SkippedTicks), label("schedule", s.Name))
+	}
 }
 
 // gauge begins a metric, and returns what writes its samples.
