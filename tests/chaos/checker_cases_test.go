@@ -67,6 +67,8 @@ func TestCheckerNamesTheRuleThatAHistoryBreaks(t *testing.T) {
 		{"a step made twice", "checkpoint", func(h *history) { h.ledger = slices.Insert(h.ledger, 1, entry{1, 20, 7, 1, 0, 1, 0}) }},
 		{"a checkpoint went back", "checkpoint", func(h *history) { h.jobs[0].Checkpoint = 0 }},
 		{"the effect of another job", "forgotten claim", func(h *history) { h.ledger[1].N = 6 }},
+		{"the claim that an operator saw is evicted", "", func(h *history) { h.evictions = []eviction{{1, at(4), at(0)}} }},
+		{"its successor is evicted", "operator", func(h *history) { h.evictions = []eviction{{1, at(6), at(0)}} }},
 		{"half a transfer", "money", func(h *history) { h.balances[1] = 5 }},
 		{"too many running", "max_running", crowd(maxRunning+1, "abcd", 1, 100)},
 		{"too many of a key", "max_running_per_key", crowd(maxPerKey+1, "a", 1, 100)},

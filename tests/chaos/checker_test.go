@@ -71,6 +71,7 @@ func check(h *history) findings {
 		f.order(s, stories)
 	}
 	f.answers(h.events, stories)
+	f.evictions(h, stories)
 	f.money(h)
 	f.limits(stories)
 	f.deliveries(h)

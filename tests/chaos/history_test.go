@@ -92,6 +92,8 @@ type history struct {
 	ledger   []entry    // in the order written
 	steps    []stepRow  // in the order saved
 	balances []int64    // by account
+
+	evictions []eviction
 }
 
 type jobRow struct {
@@ -131,6 +133,8 @@ func (r *run) history() *history {
 		balances: read(r, pgx.RowTo[int64], `SELECT balance FROM chaos.accounts ORDER BY id`),
 		steps: read(r, pgx.RowToStructByPos[stepRow], `
 			SELECT job_id, step, status, coalesce(result->'done', result, '0')::bigint, saved_at FROM fenceq.steps ORDER BY position`),
+		evictions: read(r, pgx.RowToStructByPos[eviction], `
+			SELECT job_id, at, actor::timestamptz FROM fenceq.operator_actions WHERE action = 'expire_lease'`),
 	}
 	j := &r.journal
 	j.with(func() { h.events, h.requests, h.faults = j.events, j.requests, maps.Clone(j.faults) })

@@ -189,6 +189,8 @@ func (r *run) storm() {
 	}
 	var backlogsAdded atomic.Bool
 	injectors.Go(func() { backlogsAdded.Store(r.plan.backlog == 0 || r.addBacklogs(ctx)) })
+	var operatorRefused atomic.Bool
+	injectors.Go(func() { r.operate(ctx, func() { operatorRefused.Store(true) }) })
 	var now tally
 	var struck int
 	logged := time.Now()
@@ -201,10 +203,11 @@ func (r *run) storm() {
 			r.t.Logf("so far: %+v", now)
 			logged = time.Now()
 		}
-		return now.reaches(r.plan.goal) && struck == kinds && backlogsAdded.Load() || r.t.Failed()
+		return now.reaches(r.plan.goal) && struck == kinds && backlogsAdded.Load() && operatorRefused.Load() || r.t.Failed()
 	})
 	assert.Equal(r.t, kinds, struck, "kinds of fault that struck")
 	assert.True(r.t, backlogsAdded.Load(), "the backlogs were added")
+	assert.True(r.t, operatorRefused.Load(), "an operator's old revision was refused")
 }
 
 // drain demands that the fleet, as the faults left it, ends every job. It then stops the fleet.
@@ -226,7 +229,8 @@ func (r *run) verify(h *history) {
 	for _, c := range h.claims {
 		outcomes[c.Outcome]++
 	}
-	r.t.Logf("%+v\njobs: %v\nclaims: %v\nfenced steps: %d\nfaults: %v", h.tally(), kinds, outcomes, len(h.ledger), h.faults)
+	r.t.Logf("%+v\njobs: %v\nclaims: %v\nfenced steps: %d\nevictions: %d\nfaults: %v",
+		h.tally(), kinds, outcomes, len(h.ledger), len(h.evictions), h.faults)
 	assert.Positive(r.t, outcomes["suspended"], "waits that suspended a workflow")
 	assert.Empty(r.t, check(h))
 	assert.True(r.t, h.tally().reaches(r.plan.goal), "too little happened: the goal is %+v", r.plan.goal)
