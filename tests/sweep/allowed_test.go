@@ -36,6 +36,11 @@ var allowances = []allowance{
 	{[]string{"find_jobs by a common tag"}, "tags queues", 0, "it probes each queue that has the tag"},
 	{[]string{"find_jobs of a rare kind", "find_jobs by key", "find_jobs by text", "queue_activity of all queues"}, anyHistory + " queues", 0, "it was asked about every queue"},
 	{[]string{"queue_activity"}, "history|tags", 200000, "it counts before it samples"},
+	{[]string{"find_jobs by error", "group_dead_letters*"}, anyHistory, 30000, "it reads the newest dead letters, a third of the crowd"},
+	{[]string{"group_dead_letters of all queues"}, anyHistory + " queues", 0, "it was asked about every queue"},
+	{[]string{"get_dependents"}, "dependents", 10000, "it counts them"},
+	{[]string{"workers", "explain_job*", "diagnose", "maintain"}, "workers", 0, "it reads the last hour's reports"},
+	{[]string{"explain_job*"}, "running|renewed|parked", 2000, "it looks for a worker that does not report"},
 	{[]string{"maintain"}, "outdated|queues", 10000, "it takes a batch"},
 
 	{[]string{"claim_job of any kind", "next_due of any kind"}, "kinds", 0, "it probes each kind that has jobs"},

@@ -69,6 +69,10 @@ var crowds = map[string][]string{
 	"outdated": slices.Concat(history(12, "1 year"), []string{
 		"INSERT INTO wakeup (queue, wanted) SELECT queue, true FROM :members",
 	}),
+	"workers": {
+		`INSERT INTO worker_report (worker, instance, role, queues, kinds, stopped, started_at, seen_at)
+		 SELECT 'worker' || n, '', 'role', ARRAY[queue], ARRAY[kind], false, now(), now() FROM :members`,
+	},
 	"schedules": {
 		`INSERT INTO timetable (name, every, next_tick, due_at, queue, kind, args, metadata, priority, max_attempts, revision)
 		 SELECT 'schedule' || n, '1 day', now() + '1 day', now() + '1 day', queue, kind, '{}', '{}', priority, 1, 1 FROM :members`,
@@ -123,7 +127,8 @@ func deadlines(million int, within string) []string {
 	}
 }
 
-// history adds done, failed and cancelled jobs of that age, each with a past claim and a unique key.
+// history adds done, failed and cancelled jobs of that age, each with two past claims, a unique key
+// and an operator's action.
 func history(million int, age string) []string {
 	id, at := fmt.Sprintf("%d000000 + n", million), fmt.Sprintf("now() - interval '%s' + n * interval '1 ms'", age)
 	return []string{
@@ -133,6 +138,9 @@ func history(million int, age string) []string {
 			SELECT %s, ('{done,failed,cancelled}'::text[])[1 + n %% 3], now(), now(), %s, '1', 1, 1,
 			       queue, kind, priority, key, n, '{}' FROM :members`, id, at),
 		fmt.Sprintf("INSERT INTO past_claim SELECT %s, 1, now(), %s, 1, queue, 'w', 'failed' FROM :members", id, at),
+		fmt.Sprintf("INSERT INTO past_claim SELECT %s, 2, now(), %s, 1, queue, 'w', 'expired' FROM :members", id, at),
+		fmt.Sprintf("INSERT INTO lost_lease SELECT %s, 2, %s, true, queue FROM :members", id, at),
+		fmt.Sprintf("INSERT INTO action_record (job_id, at, queue, role, action) SELECT %s, %s, queue, 'role', 'retry_job' FROM :members", id, at),
 		fmt.Sprintf("INSERT INTO job_key SELECT kind, n, %s FROM :members", id),
 	}
 }

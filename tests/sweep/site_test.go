@@ -58,7 +58,8 @@ func newSite(t *testing.T, url string, s scenario) *site {
 	site.do(subjects)
 	site.do("SELECT maintain()") // which reads the subjects' notices
 	site.do("SELECT set_schedule('mine', 'mine', cron => '@daily')")
-	if s.has("newlimit") { // which no claim has applied yet
+	site.do("SELECT report_worker('w', kinds => '{absent}')") // so that explain_job looks for one that does not report
+	if s.has("newlimit") {                                    // which no claim has applied yet
 		site.do(queues["ordered"])
 	}
 	site.subjects = strings.NewReplacer(

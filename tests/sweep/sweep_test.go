@@ -59,6 +59,7 @@ var quick = []string{
 	"spent keys rated stale",
 	"tags deadlines own plain stale",
 	"late own fair missing",
+	"workers own plain stale",
 }
 
 func scenarios() (all []scenario) {
@@ -70,7 +71,7 @@ func scenarios() (all []scenario) {
 	}
 	for i, crowd := range []string{
 		"due", "scheduled held", "running", "renewed", "expired", "parked", "history schedules", "outdated", "dependents",
-		"workflows", "workflows outdated", "children steps", "notices", "turns", "spent", "tags deadlines", "late",
+		"workflows", "workflows outdated", "children steps", "notices", "turns", "spent", "tags deadlines", "late", "workers",
 	} {
 		for j, spread := range spreadsFor(crowd) {
 			// The kinds of queue take turns, so that each meets every crowd, spread and state of the statistics.
@@ -92,7 +93,7 @@ func spreadsFor(crowd string) []string {
 		return []string{"keys", "onekey", "other keys", "kinds keys", "priorities keys"}
 	case "history schedules", "outdated", "dependents": // none of which stands in the line
 		return []string{"own", "kinds", "priorities keys", "queues"}
-	case "workflows", "workflows outdated", "children steps", "notices", "tags deadlines", "late":
+	case "workflows", "workflows outdated", "children steps", "notices", "tags deadlines", "late", "workers":
 		return []string{"own", "priorities keys", "queues"}
 	}
 	return []string{
