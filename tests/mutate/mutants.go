@@ -39,6 +39,13 @@ const (
 	folded     = "TestG11ABacklogOfEndedChildrenIsFoldedBeforeItIsAddedUp"
 	orphans    = "TestNoChildStartsWhileACancelIsCarriedOn"
 
+	present   = "TestAnActionNeedsTheJobsPresentRevision"
+	secondTab = "TestASecondTabIsRefusedThoughTheJobIsInTheSameStateAgain"
+	twoTabs   = "TestARevisionIsCheckedAfterTheLock"
+	recorded  = "TestEveryOperatorsFunctionIsRecordedWithRoleAndActor"
+
+	checkRevision = `fenceq\.check_revision`
+
 	noFence     = "(SELECT j.ctid FROM fenceq.live_job j WHERE j.id = job_id)"
 	fence       = `fenceq\.fence\(job_id, epoch\)`
 	peek        = `fenceq\.peek_at_claim\(job_id, epoch\)`
@@ -107,6 +114,19 @@ var mutants = []mutant{
 	{"no idle timeout", timeouts, []edit{{"limit_waits", `idle_in_transaction_session_timeout,`, ""}}},
 	{"no lock timeout", timeouts, []edit{{"limit_waits", `,lock_timeout`, ""}}},
 	{"the caller's timeouts are loosened", timeouts, []edit{{"limit_waits", `::interval > lease`, "::interval <> lease"}}},
+
+	// The operator's fence.
+	{"operator: any revision will do", secondTab, []edit{{"check_revision", `revision IS NULL`, "true"}}},
+	{"operator: a live job's revision is not checked", present, []edit{{"lock_job", checkRevision, "concat"}}},
+	{"operator: a cancel ignores revisions", present, []edit{{"cancel_jobs", checkRevision, "concat"}}},
+	{"operator: a dismissal ignores the revision", present, []edit{{"dismiss_job", checkRevision, "concat"}}},
+	{"operator: an erasure ignores the revision", present, []edit{{"delete_job", checkRevision, "concat"}}},
+	{"operator: the revision is read before the lock", twoTabs, []edit{
+		{"lock_job", checkRevision, "concat"}, {"lock_job", `BEGIN`, "BEGIN PERFORM fenceq.check_revision(job_id, revision);"}}},
+	{"operator: a retry checks only before its lock", twoTabs, []edit{{"revive_job", checkRevision, "concat"}}},
+	{"operator: a retry that came second is not told", twoTabs, []edit{{"retry_job", checkRevision, "concat"}}},
+	{"operator: a dismissal takes no lock", twoTabs, []edit{{"dismiss_job", `job_id FOR UPDATE`, "job_id"}}},
+	{"operator: the actor is not recorded", recorded, []edit{{"record_action", `fenceq\.actor\(\)`, "NULL"}}},
 
 	// The guard.
 	{"the guard lets everything through", guardTakes, []edit{{"require_fence", `IF applies THEN`, "IF false THEN"}}},
