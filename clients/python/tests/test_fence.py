@@ -357,7 +357,7 @@ def test_django_runs_its_hooks_only_after_a_real_commit(db, use, mistake):
 
     def handler(job):
         if mistake == "stale":
-            db.execute("SELECT fenceq.expire_lease(%s)", [job.id])
+            db.execute("SELECT set_config('fenceq.notify', 'off', true), fenceq.expire_lease(%s)", [job.id])
         with suppress(fenceq.Error), job.finish(connection):
             transaction.on_commit(lambda: hooks.append("ran"))
             app.execute(INSERT)

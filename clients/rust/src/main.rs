@@ -2,12 +2,14 @@
 
 mod tls;
 
-use std::{env, future::poll_fn, ops::Deref, path::Path, process, sync::Arc, time::Duration};
+use std::{
+    cell::Cell, env, future::poll_fn, ops::Deref, path::Path, process, sync::Arc, time::Duration,
+};
 
 use serde_json::Value;
 use tokio::signal::unix::{signal, SignalKind};
 use tokio::sync::{watch, Notify};
-use tokio::time::{sleep, Instant};
+use tokio::time::{sleep, timeout, Instant};
 use tokio_postgres::{AsyncMessage, Client, Error, Transaction};
 
 type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
@@ -119,6 +121,49 @@ async fn await_amount(file: &Path) -> Result<i64> {
     Ok(amount.map_err(|_| format!("not an amount: {text}"))?)
 }
 
+/// The label of this worker's claims and reports.
+fn owner() -> String {
+    format!("rust:{}", process::id())
+}
+
+/// This worker's row in the view `workers`.
+struct Report {
+    instance: String, // tells apart the workers that share a label
+    running: Cell<i32>,
+}
+
+impl Report {
+    /// No work depends on a report, so a failure is only logged.
+    async fn send(&self, db: &Client, stopped: bool) {
+        let report = "SELECT fenceq.report_worker($1, kinds => $2, version => $3, running => $4,
+                                                  concurrency => 1, instance => $5, stopped => $6)";
+        let (version, running) = (env!("CARGO_PKG_VERSION"), self.running.get());
+        let sent = db
+            .execute(
+                report,
+                &[
+                    &owner(),
+                    &KINDS,
+                    &version,
+                    &running,
+                    &self.instance,
+                    &stopped,
+                ],
+            )
+            .await;
+        if let Err(error) = sent {
+            eprintln!("cannot report this worker: {}", describe(&error));
+        }
+    }
+
+    async fn repeat(&self, db: &Client) -> Result<()> {
+        loop {
+            self.send(db, false).await;
+            sleep(Duration::from_secs(10)).await;
+        }
+    }
+}
+
 struct Worker {
     db: Client,
     side: Client,
@@ -128,7 +173,7 @@ struct Worker {
 
 impl Worker {
     async fn claim(&self) -> Result<Option<Job>> {
-        let owner = format!("rust:{}", process::id());
+        let owner = owner();
         // tokio-postgres has no type for an interval.
         let claim = "SELECT job_id, epoch, args, checkpoint
                      FROM fenceq.claim_job($1, lease => make_interval(secs => $2), kinds => $3)";
@@ -164,11 +209,13 @@ impl Worker {
         Ok(())
     }
 
-    async fn run(&mut self, poll: Duration, wake: &Notify) -> Result<()> {
+    async fn run(&mut self, poll: Duration, wake: &Notify, report: &Report) -> Result<()> {
         self.side.batch_execute("LISTEN fenceq").await?;
         while !*self.stopping.borrow() {
             if let Some(job) = self.claim().await? {
+                report.running.set(1);
                 self.work(job).await?;
+                report.running.set(0);
                 continue;
             }
             let next =
@@ -187,7 +234,7 @@ impl Worker {
 
 /// Fires schedules and prunes old jobs, until that fails. It has a connection of its own, so that
 /// it neither waits for a job nor holds up a renewal.
-async fn keep_house(db: Client) -> Result<()> {
+async fn keep_house(db: &Client) -> Result<()> {
     let mut maintain_at = Instant::now();
     loop {
         if Instant::now() >= maintain_at {
@@ -243,10 +290,18 @@ async fn run() -> Result<()> {
         stopping,
     };
     let chores = connect(wake.clone()).await?;
-    tokio::select! {
-        result = worker.run(poll, &wake) => result,
-        result = keep_house(chores) => result,
-    }
+    let random = "SELECT gen_random_uuid()::text";
+    let report = Report {
+        instance: chores.query_one(random, &[]).await?.get(0),
+        running: Cell::new(0),
+    };
+    let result = tokio::select! {
+        result = worker.run(poll, &wake, &report) => result,
+        result = keep_house(&chores) => result,
+        result = report.repeat(&chores) => result,
+    };
+    let _ = timeout(Duration::from_secs(1), report.send(&chores, true)).await;
+    result
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -22,6 +22,8 @@ export interface WorkerOptions {
   untilEmpty?: boolean;
   /** The worker's name in the view jobs. By default HOST:PID. */
   owner?: string;
+  /** Shown beside the worker in the view workers. */
+  version?: string;
   /** By default the console. */
   logger?: { warn(message: string): void; error(message: string): void };
   /** Hears how each attempt has ended. */
@@ -34,12 +36,14 @@ function withDefaults(options: WorkerOptions): Settings {
   const { pool, handlers, concurrency = 10, leaseMs = 30_000, pollMs = 1000, graceMs = 20_000, ...rest } = options;
   const { untilEmpty = false, owner = `${hostname()}:${process.pid}`, logger = console, onOutcome = () => {} } = rest;
   const queues = rest.queues ?? Object.fromEntries(handlers.map((handler) => [handler.queue, concurrency]));
-  return { pool, handlers, concurrency, queues, leaseMs, pollMs, graceMs, untilEmpty, owner, logger, onOutcome };
+  const timing = { leaseMs, pollMs, graceMs };
+  const version = rest.version ?? "";
+  return { pool, handlers, concurrency, queues, ...timing, untilEmpty, owner, version, logger, onOutcome };
 }
 
 export function checkOptions(options: WorkerOptions): Settings {
   const settings = withDefaults(options);
-  const { pool, handlers, queues, leaseMs, pollMs, graceMs } = settings;
+  const { pool, handlers, queues, leaseMs, pollMs, graceMs, version } = settings;
   const unknown = Object.keys(options).find((name) => !(name in settings));
   if (unknown) throw new TypeError(`a worker has no option ${unknown}`);
   requirePool(pool);
@@ -60,5 +64,8 @@ export function checkOptions(options: WorkerOptions): Settings {
     throw new RangeError(`leaseMs is ${leaseMs}; it must be from 100 to a day`);
   if (!(pollMs > 0)) throw new RangeError(`pollMs is ${pollMs}; it must be positive`);
   if (!(graceMs >= 0)) throw new RangeError(`graceMs is ${graceMs}; it must not be negative`);
+  if (typeof version !== "string" || Buffer.byteLength(version) > 255) {
+    throw new TypeError("version must be a string of up to 255 bytes");
+  }
   return settings;
 }

@@ -3,6 +3,7 @@ import type pg from "pg";
 import { Attempt, type Claim, type Runtime } from "./attempt.js";
 import { fireSchedules, isBusy, maintain, ping } from "./chores.js";
 import { Connections } from "./connections.js";
+import { Doubts } from "./doubts.js";
 import { describe } from "./errors.js";
 import { Finisher } from "./finisher.js";
 import type { Outcome } from "./job.js";
@@ -11,6 +12,7 @@ import { expireLeases, renewLeases } from "./leases.js";
 import { requireCurrentSchema } from "./migrate.js";
 import { surviveBrokenConnections } from "./pg.js";
 import { Queue, type Host } from "./queue.js";
+import { Reporter } from "./reporter.js";
 import { awaitsFinish, record, runHandler } from "./run.js";
 import { checkOptions, type Settings, type WorkerOptions } from "./settings.js";
 import { Bell } from "./timing.js";
@@ -31,6 +33,7 @@ export class Worker {
   readonly #queues: Queue[];
   /** Every attempt whose end is not recorded yet. */
   readonly #attempts = new Map<Attempt, Queue>();
+  readonly #doubts = new Doubts();
   readonly #attemptEnded = new Bell();
   readonly #stopping = new AbortController();
   readonly #stopped = new AbortController();
@@ -83,6 +86,8 @@ export class Worker {
     const background: Promise<void>[] = [];
     try {
       await requireCurrentSchema(this.#calls);
+      // A job claimed before the line listens could miss its notice, and would be in doubt.
+      await ping(this.#line).catch((error: unknown) => this.#report("listen", error));
       background.push(...this.#startBackground());
       const claiming = this.#queues.map((queue) => queue.run().finally(() => void this.stop()));
       await Promise.allSettled(claiming);
@@ -91,6 +96,7 @@ export class Worker {
     } finally {
       this.#stopping.abort();
       this.#stopped.abort();
+      this.#doubts.news.ring();
       await Promise.all(background);
       await Promise.all([this.#calls.close(), this.#line.close(), this.#chores.close()]);
     }
@@ -101,11 +107,17 @@ export class Worker {
     const { signal: stopping } = this.#stopping;
     const { signal: stopped } = this.#stopped;
     const beatMs = leaseMs / 8;
+    const running = () => [...this.#attempts.keys()].filter((attempt) => !attempt.over).length;
+    const reporter = new Reporter(this.#settings, this.#calls, running, (error) =>
+      this.#report("report itself", error),
+    );
     const tasks = [
+      reporter.run(stopping, stopped),
+      this.#repeat("renew leases", stopped, 200, () => this.#renewInDoubt()),
       this.#repeat("renew leases", stopped, beatMs, () => renewLeases(this.#line, this.#attempts.keys(), beatMs)),
       this.#repeat("watch leases", stopped, beatMs, () => expireLeases(this.#attempts.keys(), leaseMs)),
       // This opens the line, and finds out if it has broken.
-      this.#repeat("listen", stopping, 2000, () => ping(this.#line)),
+      this.#repeat("listen", stopped, 2000, () => ping(this.#line)),
       this.#repeat("maintain", stopping, 60_000, () => maintain(this.#chores)),
       this.#repeat("fire schedules", stopping, 1000, () => fireSchedules(this.#chores)),
     ];
@@ -127,9 +139,26 @@ export class Worker {
   }
 
   async #listen(client: pg.PoolClient): Promise<void> {
-    client.on("notification", ({ payload }) => this.#queues.find((queue) => queue.name === payload)?.wake());
-    await client.query("LISTEN fenceq");
-    for (const queue of this.#queues) queue.wake(); // for what was announced while nobody listened
+    client.on("notification", ({ channel, payload = "" }) => {
+      if (channel === "fenceq_revoked") this.#doubts.noteNotice(payload);
+      else this.#queues.find((queue) => queue.name === payload)?.wake();
+    });
+    await client.query("LISTEN fenceq; LISTEN fenceq_revoked");
+    // For what was announced while nobody listened:
+    this.#doubts.noteListening();
+    for (const queue of this.#queues) queue.wake();
+  }
+
+  /** Renews the leases that are in doubt, or else waits for news. Returns how many milliseconds to pause. */
+  async #renewInDoubt(): Promise<number> {
+    this.#doubts.forgetOld();
+    const doubted = [...this.#attempts.keys()].filter((attempt) => this.#doubts.concern(attempt));
+    if (doubted.length > 0) {
+      await renewLeases(this.#line, doubted, 0);
+      return Infinity; // and then look again, since a row may have been locked
+    }
+    await this.#doubts.news.sleep();
+    return 20; // so that a cancel of many jobs leads to one renewal
   }
 
   async #stopIfEmpty(): Promise<void> {
@@ -142,6 +171,7 @@ export class Worker {
   async #work(claim: Claim, sent: number, queue: Queue): Promise<void> {
     const attempt = new Attempt(this.#runtime, this.#handlers.get(claim.kind)!, claim, sent);
     this.#attempts.set(attempt, queue);
+    if (this.#doubts.concern(attempt)) this.#doubts.news.ring(); // the notice has overtaken the claim's answer
     await runHandler(attempt);
     queue.handlerReturned();
     if (!this.#attempts.has(attempt)) return; // a shutdown has handed it back

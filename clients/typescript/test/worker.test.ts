@@ -147,7 +147,7 @@ test("renewals go on while the application's pool is exhausted, and notice a can
     leaseMs: 8000,
   });
   await until(async () => (await jobRow(id, "lease_until > started_at + '8.5 s'")) === "true");
-  await pool.query("SELECT fenceq.cancel_job($1)", [id]);
+  await pool.query("SELECT set_config('fenceq.notify', 'off', true), fenceq.cancel_job($1)", [id]);
   assert.equal(await ends(1), "lost");
   assert.match(String(outcomes[0]!.error), /cancelled/);
 });
@@ -164,6 +164,26 @@ test("a write on a stalled connection ends with the lease", async (t) => {
   proxy.cutAll();
   assert.ok(outcomes[0]!.error instanceof LeaseLost);
   assert.equal(await effects(), "");
+});
+
+test("its last report has no running job, even if the drain ends during the one before", async (t) => {
+  await kind.enqueue(pool, 0);
+  const began = gate();
+  const handler = kind.handle(
+    (job) => (began.open(), once(job.signal, "abort").then(() => job.signal.throwIfAborted())),
+  );
+  const { worker, ends } = start(t, [handler], { owner: "slow" });
+  const report = () => get("SELECT (state, running) FROM fenceq.workers WHERE worker = 'slow'");
+  await began;
+  await until(async () => (await report()) !== "");
+  const holder = await pool.connect();
+  t.after(() => holder.release(true));
+  await holder.query("BEGIN; SELECT FROM fenceq.worker_report FOR UPDATE");
+  const stopped = worker.stop();
+  assert.equal(await ends(1), "released");
+  await holder.query("COMMIT");
+  await stopped;
+  assert.equal(await report(), "(stopped,0)");
 });
 
 test("a shutdown lets running jobs finish, and claims no more", async (t) => {

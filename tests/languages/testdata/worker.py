@@ -17,7 +17,11 @@ class Batch:
 
 
 worker = fenceq.Worker(
-    concurrency=1, lease=float(os.environ["LEASE_SECONDS"]), poll=float(os.environ["POLL_SECONDS"]), grace=0
+    concurrency=1,
+    lease=float(os.environ["LEASE_SECONDS"]),
+    poll=float(os.environ["POLL_SECONDS"]),
+    grace=0,
+    version="0.0.0",
 )
 
 

@@ -9,6 +9,7 @@ import psycopg
 
 from ._attempt import Attempt
 from ._claimer import Claimer
+from ._doubts import Doubts
 from ._errors import LeaseLost
 from ._finisher import claim_arrays
 from ._links import Link, backoff
@@ -30,10 +31,13 @@ def repeat(what: str, chore: Callable[[], float | None], closed: threading.Event
                 log.warning("cannot %s: %s", what, error)
 
 
-def renew(link: Link, attempts: set[Attempt], lease: float) -> float:
-    """Renew each lease of which a third has passed."""
+def renew(link: Link, attempts: set[Attempt], lease: float, doubts: Doubts) -> float:
+    """Renew each lease that is in doubt, or of which a third has passed. Then wait for the next."""
+    doubts.news.clear()
+    doubts.forget_old()
     now = time.monotonic()
-    due = [each for each in attempts.copy() if now - each.renewed_at > lease / 3 and not (each.ended or each.lost)]
+    held = [each for each in attempts.copy() if not (each.ended or each.lost)]
+    due = [each for each in held if now - each.renewed_at > lease / 3 or doubts.concern(each)]
     for first in range(0, len(due), 1000):
         batch, sent = due[first : first + 1000], time.monotonic()
         verdicts = link.query("SELECT verdict FROM fenceq.renew_jobs(%s, %s)", claim_arrays(batch))
@@ -44,20 +48,30 @@ def renew(link: Link, attempts: set[Attempt], lease: float) -> float:
                 attempt.heard_at = sent
             else:
                 attempt.interruption = attempt.interruption or LeaseLost(attempt.claim.id, verdict)
-    return lease / 12
+    unsettled = any(doubts.concern(each) for each in due)  # its row was locked
+    if doubts.news.wait(min(lease / 12, 0.2) if unsettled else lease / 12):
+        return min(lease / 12, 0.02)  # so that a cancel of many jobs leads to one renewal
+    return 0
 
 
-def listen(link: Link, claimers: Mapping[str, Claimer]) -> float | None:
-    """Wake a queue's claimer when the database announces a job. Polling covers for whatever this misses."""
-    if link.query("SELECT pg_backend_pid()")[0][0] != link.connection().info.backend_pid:
-        log.info("connected through a pooler, where LISTEN may not work: polling instead")
-        link.close()
-        return None
-    link.query("LISTEN fenceq")
+def listen(link: Link, claimers: Mapping[str, Claimer], doubts: Doubts, tried: threading.Event) -> float | None:
+    """Hear of new jobs and of revoked ones. Polling and renewals cover for whatever this misses."""
+    try:
+        if link.query("SELECT pg_backend_pid()")[0][0] != link.connection().info.backend_pid:
+            log.info("connected through a pooler, where LISTEN may not work: polling instead")
+            link.close()
+            return None
+        link.query("LISTEN fenceq")
+        link.query("LISTEN fenceq_revoked")
+        doubts.note_listening()
+    finally:
+        tried.set()
     for claimer in claimers.values():
         claimer.wake()
     for notification in link.connection().notifies(timeout=60):  # and then see whether the connection still answers
-        if notification.payload in claimers:
+        if notification.channel == "fenceq_revoked":
+            doubts.note_notice(notification.payload)
+        elif notification.payload in claimers:
             claimers[notification.payload].wake()
     return 0
 

@@ -24,6 +24,7 @@ _NEXT_DUE = "SELECT date_part('epoch', fenceq.next_due(%s, %s) - clock_timestamp
 class Settings:
     url: str
     name: str
+    version: str
     queues: list[str]
     concurrency: int
     connections: int
@@ -48,6 +49,10 @@ class Claimer:
         # A suspect may be what killed its last worker, so one runs at a time, until it ends or has outlived a lease.
         self._suspect: Claim | None = None
         self._suspect_until = 0.0
+
+    @property
+    def running(self) -> int:
+        return self._running
 
     def wake(self) -> None:
         self._news.set()

@@ -11,11 +11,13 @@ from . import _chores
 from ._adapters import after_job
 from ._attempt import Attempt, Claim
 from ._claimer import Claimer, Settings
+from ._doubts import Doubts
 from ._errors import Shutdown
 from ._finisher import BATCH, Finisher
-from ._links import Link, Pool
+from ._links import Link, Pool, SharedLink
 from ._migrate import require_schema
 from ._outcome import Handler, Outcome, perform, record
+from ._reporter import Reporter
 
 log = logging.getLogger("fenceq")
 
@@ -45,31 +47,40 @@ class Engine:
         self._ready: dict[str, SimpleQueue[Attempt | None]] = {queue: SimpleQueue() for queue in settings.queues}
         self._claimers: dict[str, Claimer] = {}
         self._finisher = Finisher(self._link(), self._settle, self._closed)
+        self._doubts = Doubts()
+        self._chores_link = self._link(SharedLink)
+        self._reporter = Reporter(settings, list(handlers), self._chores_link, self._running)
+        self._reporting: threading.Thread | None = None
 
     def start(self) -> None:
         settings = self._settings
         with self._pool.borrow() as link:
             require_schema(link.connection())
         for queue in settings.queues:
-            link = self._link()
-            self._claimers[queue] = claimer = Claimer(settings, queue, list(self._handlers), link)
-            for _ in range(settings.concurrency):
-                self._spawn("handler", partial(self._work, claimer))
-            self._claiming.append(self._spawn("claim", partial(claimer.run, self._dispatch)))
+            self._claimers[queue] = Claimer(settings, queue, list(self._handlers), self._link())
+        tried_to_listen = threading.Event()
         chores: dict[str, Callable[[], float | None]] = {
-            "renew leases": partial(_chores.renew, self._link(), self._attempts, settings.lease),
-            "listen": partial(_chores.listen, self._link(), self._claimers),
-            "fire schedules and prune": _chores.Housekeeper(self._link()).run,
+            "renew leases": partial(_chores.renew, self._link(), self._attempts, settings.lease, self._doubts),
+            "listen": partial(_chores.listen, self._link(), self._claimers, self._doubts, tried_to_listen),
+            "fire schedules and prune": _chores.Housekeeper(self._chores_link).run,
             "time calls": self._cut_overdue_calls,
         }
         for what, chore in chores.items():
             self._threads.append(self._spawn(what, partial(_chores.repeat, what, chore, self._closed)))
         self._threads.append(self._spawn("finish", self._finisher.run))
+        self._reporting = self._spawn("report", self._reporter.run)
+        self._threads.append(self._reporting)
+        tried_to_listen.wait(5)  # a job claimed before that could miss its notice, and would be in doubt
+        for claimer in self._claimers.values():
+            for _ in range(settings.concurrency):
+                self._spawn("handler", partial(self._work, claimer))
+            self._claiming.append(self._spawn("claim", partial(claimer.run, self._dispatch)))
 
     def drain(self, hurry: Callable[[], bool]) -> None:
         """Stop claiming, give handlers their grace, and hand back the jobs of those that are still running."""
         for claimer in self._claimers.values():
             claimer.stop()
+        self._reporter.draining.set()
         self._await_settled(self._settings.grace, hurry)
         for attempt in self._attempts.copy():
             attempt.interruption = attempt.interruption or Shutdown("the worker is stopping")
@@ -80,6 +91,10 @@ class Engine:
         self._await_settled(_LAST_WAIT)
 
     def close(self) -> None:
+        self._reporter.draining.set()
+        self._reporter.drained.set()
+        if self._reporting:
+            self._reporting.join(1)
         self._closed.set()
         for queue, claimer in self._claimers.items():
             claimer.stop()
@@ -88,6 +103,7 @@ class Engine:
         deadline = time.monotonic() + _LAST_WAIT
         for thread in self._threads + self._claiming:
             while thread.is_alive() and time.monotonic() < deadline:
+                self._doubts.news.set()  # which the renewing thread waits for
                 for link in self._links:
                     link.cut()
                 thread.join(0.02)
@@ -96,9 +112,12 @@ class Engine:
                 link.close()
         self._pool.close()
 
-    def _link(self) -> Link:
-        self._links.append(Link(self._settings.url, timeout=max(min(self._settings.lease / 3, 30), 5)))
+    def _link(self, sort: type[Link] = Link) -> Link:
+        self._links.append(sort(self._settings.url, timeout=max(min(self._settings.lease / 3, 30), 5)))
         return self._links[-1]
+
+    def _running(self) -> int:
+        return sum(claimer.running for claimer in self._claimers.values())
 
     def _cut_overdue_calls(self) -> float:
         for link in self._links + self._pool.links:
@@ -121,6 +140,8 @@ class Engine:
         for claim in claims:
             attempt = Attempt(claim, self._pool, self._settings.lease, claimed_at)
             self._attempts.add(attempt)
+            if self._doubts.concern(attempt):  # the notice has overtaken the claim's answer
+                self._doubts.news.set()
             self._ready[claim.queue].put(attempt)
         while self._finisher.waiting.qsize() > BATCH and not self._closed.wait(0.005):
             pass  # claim no faster than jobs are finished

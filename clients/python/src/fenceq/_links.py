@@ -81,6 +81,18 @@ class Link:
         self._connection = self._socket = None
 
 
+class SharedLink(Link):
+    """A link on which threads take turns to query."""
+
+    def __init__(self, url: str, timeout: float) -> None:
+        super().__init__(url, timeout)
+        self._turn = threading.Lock()
+
+    def query(self, sql: str, params: Sequence[object] | None = None) -> list[Row]:
+        with self._turn:
+            return super().query(sql, params)
+
+
 class Pool:
     """The links that handlers share."""
 

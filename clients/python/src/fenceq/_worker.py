@@ -33,6 +33,7 @@ class Worker:
         poll: How often an idle worker looks for jobs that it was not told of.
         grace: How long running handlers may go on after `stop`.
         name: Shown as the owner of its jobs. The default is the host and the process id.
+        version: Shown beside it in the view `workers`.
         on_end: Called with the outcome of each attempt, from any thread. It must be quick.
     """
 
@@ -47,6 +48,7 @@ class Worker:
         poll: Duration = 1,
         grace: Duration = 20,
         name: str = "",
+        version: str = "",
         on_end: Callable[[Outcome], None] | None = None,
     ) -> None:
         if not isinstance(url, str | None):
@@ -58,9 +60,12 @@ class Worker:
                 raise ValueError(f"{setting} must be a whole number from 1, not {count!r}")
         if seconds("poll", poll) == 0 or seconds("lease", lease) == 0:
             raise ValueError("lease and poll must be more than 0")
+        if not isinstance(version, str) or len(version.encode()) > 255:
+            raise ValueError(f"version must be a string of up to 255 bytes, not {version!r}")
         self._settings = Settings(
             url=os.environ.get("DATABASE_URL", "") if url is None else url,
             name=name,
+            version=version,
             queues=list(dict.fromkeys(queues)),
             concurrency=concurrency,
             connections=connections,

@@ -33,6 +33,7 @@ const worker = new Worker({
   leaseMs: 1000 * Number(process.env.LEASE_SECONDS),
   pollMs: 1000 * Number(process.env.POLL_SECONDS),
   graceMs: 0,
+  version: "0.0.0",
 });
 process.once("SIGTERM", () => void worker.stop());
 await worker.run();
