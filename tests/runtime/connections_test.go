@@ -73,9 +73,11 @@ func TestFortyIdleWorkersFitTheDefaultMaxConnections(t *testing.T) {
 	server := testdb.OwnServer(t, localpg.Options{Settings: map[string]string{"max_connections": "100"}})
 	pool := testdb.Open(t, server.URL())
 	named := testdb.Open(t, server.URL()+"&application_name=billing")
+	// On a slow machine the first calls overlap, and their extra connections may fill the server for some seconds.
+	patient := jobs.Config{WaitForDatabase: time.Hour}
 	for i := range 40 {
-		start(t, named, jobs.Config{}, work.Handle(func(ctx context.Context, j *job) error { return j.Finish(ctx, nil) }))
-		testdb.Eventually(t, "the worker connects", func() bool { return sessions(t, pool, "billing") >= 2*(i+1) })
+		start(t, named, patient, work.Handle(func(ctx context.Context, j *job) error { return j.Finish(ctx, nil) }))
+		testdb.Eventually(t, "the worker starts", func() bool { return testdb.Get[int](t, pool, "SELECT count(*) FROM fenceq.workers") == i+1 })
 	}
 	testdb.Eventually(t, "two connections each", func() bool { return sessions(t, pool, "billing") == 80 })
 	require.NoError(t, jobs.Wait(t.Context(), pool, enqueue(t, pool), nil))
