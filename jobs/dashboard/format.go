@@ -18,6 +18,7 @@ var formats = template.FuncMap{
 	"jobsLink": jobsLink,
 	"count":    count,
 	"duration": duration,
+	"items":    func(list string) []string { return strings.SplitAfter(list, ",") },
 	"json":     indentJSON,
 	"list":     func(values ...any) []any { return values },
 	"relative": relative,

@@ -29,6 +29,7 @@ type site struct {
 	t    testing.TB
 	pool *pgxpool.Pool
 	url  string
+	role string // the dashboard's, if it is not the owner
 }
 
 func newSite(t testing.TB) site {
@@ -51,6 +52,7 @@ func (s site) serve(pool *pgxpool.Pool, config dashboard.Config) site {
 func (s site) as(access string, queues ...string) site {
 	name, roleURL := testdb.Role(s.t, s.pool.Config().ConnString())
 	s.sql("SELECT fenceq.grant_access($1::text::regrole, $2, $3)", name, access, queues)
+	s.role = name
 	return s.serve(testdb.Open(s.t, roleURL), dashboard.Config{})
 }
 
@@ -102,6 +104,7 @@ type reply struct {
 	url    string // after redirects
 	html   string
 	text   string // as a reader sees it
+	took   time.Duration
 }
 
 var tags = regexp.MustCompile(`<[^>]*>`)
@@ -120,13 +123,15 @@ func (s site) send(path, form string, headers ...string) reply {
 		request.Header.Set(headers[i], headers[i+1])
 	}
 	request.Host = request.Header.Get("Host")
+	began := time.Now()
 	response, err := http.DefaultClient.Do(request)
 	require.NoError(s.t, err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	require.NoError(s.t, err)
+	took := time.Since(began)
 	text := strings.Join(strings.Fields(html.UnescapeString(tags.ReplaceAllString(string(body), " "))), " ")
-	return reply{response.StatusCode, response.Header, response.Request.URL.String(), string(body), text}
+	return reply{response.StatusCode, response.Header, response.Request.URL.String(), string(body), text, took}
 }
 
 func (s site) get(path string) reply {

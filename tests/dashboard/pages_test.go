@@ -113,15 +113,15 @@ func TestTimelineShowsEachClaimButNoLiveEpoch(t *testing.T) {
 	s.sql("SELECT fenceq.fail_job(" + id + ", " + first + ", 'timed out', retry_in => '0')")
 	second := s.claim(id, "bob")
 	s.sql("SELECT fenceq.expire_lease(" + id + ")")
-	assert.Regexp(t, `Why it is not running Its lease is over.* bob expired held for`, s.get("job?id="+id).text)
+	assert.Regexp(t, `Why it is not running Its lease is over.* bob expired lasted`, s.get("job?id="+id).text)
 	third := s.claim(id, "cy")
 	s.sql("UPDATE fenceq.past_claim SET started_at = ended_at - interval '90 s' WHERE owner = 'ann' RETURNING 1")
 
 	page := s.get("job?id=" + id)
-	assert.Regexp(t, `ann failed held for 1 min 30 s Attempt 1 · epoch `+first+` .* timed out bob expired .* epoch `+second+` .* cy running so far`, page.text)
+	assert.Regexp(t, `ann failed lasted 1 min 30 s Attempt 1 · epoch `+first+` .* timed out bob expired .* epoch `+second+` .* cy running so far`, page.text)
 	assert.NotContains(t, page.html, third)
 	s.sql("SELECT fenceq.finish_job(" + id + ", " + third + ")")
-	assert.Regexp(t, `cy finished held for .* Attempt 3 · epoch `+third, s.get("job?id="+id).text)
+	assert.Regexp(t, `cy finished lasted .* Attempt 3 · epoch `+third, s.get("job?id="+id).text)
 
 	s.sql(`INSERT INTO fenceq.past_claim SELECT ` + id + `, i, now(), now(), 1, 'default', 'w', 'released' FROM generate_series(1, 300) i RETURNING 1`)
 	page = s.get("job?id=" + id)

@@ -48,6 +48,25 @@ func TestAWorkflowsPageShowsItsStepsWaitAndChildren(t *testing.T) {
 	s.expect(http.StatusConflict, "Its parent, job "+id+", is cancelled.", "job?id="+child, "do=retry&id="+child)
 }
 
+func TestAWorkflowsStepsAndChildrenAreOnTheFirstScreen(t *testing.T) {
+	t.Parallel()
+	s, b := newSite(t), newBrowser(t)
+	id, child := s.suspendedWorkflow()
+	assert.Regexp(t, "waiting 0 of 20 started ", b.open(s.url+"jobs?kind=order").text("tbody"), "the end of its wait is not when it is due")
+
+	b.click("td.main a")
+	assert.Equal(t, []string{"<i>reserve", "review", "Now"}, b.texts("#steps b"))
+	assert.Equal(t, []string{"failed", "due", "done", "done"}, b.texts(".children .badge"))
+	assert.True(t, b.inView("#steps"))
+	assert.True(t, b.inView("#children"))
+
+	s.drive(child, "finish_job(@)")
+	b.awaitText("#children", "4 of 4 ended")
+	b.click("#children a.done")
+	assert.Len(t, b.texts("td.main"), 3)
+	assert.Equal(t, id, b.text(".chip code"))
+}
+
 func TestAWorkflowsPageStaysSmall(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

@@ -53,7 +53,22 @@ function identity(element) {
 }
 const alike = (name) => [...content().querySelectorAll("a, button, pre")].filter((element) => identity(element) === name);
 
+// A button that a refresh leaves looking the same still names the job as it was when that button first
+// appeared. Or else a forgotten tab would send a delivery again. Cancel means the same in any attempt.
+const firstRevisions = new Map();
+function rememberRevisions() {
+  for (const { value, form } of content().querySelectorAll("form:has([name=revision]) button:not([value=cancel])")) {
+    const key = `${value} ${form.elements.id.value}`;
+    if (!firstRevisions.has(key)) firstRevisions.set(key, form.elements.revision.value);
+  }
+}
+document.addEventListener("formdata", ({ formData }) => {
+  const revision = firstRevisions.get(`${formData.get("do")} ${formData.get("id")}`);
+  if (revision) formData.set("revision", revision);
+});
+
 function replaceContent(page) {
+  rememberRevisions();
   const focused = content().contains(document.activeElement) ? document.activeElement : null;
   const name = focused && identity(focused);
   const turn = alike(name).indexOf(focused);
