@@ -1,8 +1,12 @@
 package dashboard_test
 
 import (
+	_ "embed"
 	"flag"
-	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,51 +19,77 @@ import (
 
 var endedJobs = flag.Int("ended", 50_000, "how many ended jobs BenchmarkPages inserts")
 
-// history spreads %[1]d ended jobs over 24 hours and ten queues. 2% are dead letters, and 10% had an earlier claim.
-const history = `
-INSERT INTO fenceq.ended_job (id, run_at, created_at, started_at, finished_at, ended_by, epoch, attempt, max_attempts,
-                              priority, queue, kind, state, outcome, owner, args, last_error)
-SELECT nextval('fenceq.job_id_seq'), at, at, at, at, pg_current_xact_id(), 2, 1 + (i %% 100 < 10)::int, 2,
-       0, 'queue' || i %% 10, 'kind' || i %% 7, CASE WHEN dead THEN 'failed' ELSE 'done' END,
-       CASE WHEN dead THEN 'failed' ELSE 'finished' END, 'worker', jsonb_build_object('order', i, 'token', md5(i::text)),
-       CASE WHEN dead THEN 'connection refused' END
-FROM generate_series(1, %[1]d) i, LATERAL (SELECT now() - interval '24 h' * (1 - i::float / %[1]d), i %% 500 < 10) x (at, dead);
-
-INSERT INTO fenceq.past_claim (job_id, epoch, started_at, ended_at, attempt, queue, owner, outcome, error)
-SELECT id, 1, started_at, started_at, 1, queue, owner, CASE WHEN id %% 300 < 100 THEN 'expired' ELSE 'failed' END, 'connection refused'
-FROM fenceq.ended_job WHERE attempt = 2 ORDER BY id;
-
-SELECT count(fenceq.enqueue_job('kind' || i %% 7, queue => 'queue' || i %% 10)) FROM generate_series(1, %[1]d / 50) i;
-SELECT fenceq.set_schedule('schedule' || i, 'kind0', every => '1 h') FROM generate_series(1, 10) i`
+//go:embed testdata/history.sql
+var history string
 
 // BenchmarkPages gives each page's mean, and its first answer after a restart of the server. See docs/dashboard.md.
 func BenchmarkPages(b *testing.B) {
 	server := testdb.OwnServer(b, localpg.Options{Durable: true})
 	pool := testdb.Open(b, server.URL())
-	testdb.Exec(b, pool, fmt.Sprintf(history, *endedJobs))
+	began := time.Now()
+	testdb.Exec(b, pool, strings.ReplaceAll(history, ":ended", strconv.Itoa(*endedJobs)))
 	testdb.Exec(b, pool, "VACUUM ANALYZE")
-	s := site{t: b, pool: pool}.serve(pool, dashboard.Config{})
+	b.Logf("loaded in %s", time.Since(began).Round(time.Second))
 
-	for _, page := range []struct{ path, shows string }{
-		{"?period=1h", "queue9"}, {"?period=24h", "queue9"}, {"?period=7d", "queue9"},
-		{"jobs", "kind0"}, {"jobs?state=done", "kind0"}, {"jobs?state=failed", "connection refused"},
-		{"jobs?queue=queue3&kind=kind3&state=done", "kind3"},
-		{"jobs?kind=none", "match"}, {"jobs?queue=none", "No job matches"}, {"jobs?state=cancelled", "No cancelled jobs"},
-		{"job?id=1", "connection refused"}, {"schedules", "schedule10"}, {"metrics", "queue9"},
-	} {
-		b.Run(page.path, func(b *testing.B) {
+	s := site{t: b, pool: pool}.serve(pool, dashboard.Config{})
+	due := s.sql("SELECT max(id) FROM fenceq.live_job WHERE kind = 'kind0'")
+	workflow := s.sql("SELECT id FROM fenceq.live_job WHERE kind = 'workflow'")
+	const cause = "charge order #: dial tcp #:#: connection refused"
+	group := url.Values{"state": {"failed"}, "queue": {"queue1"}, "kind": {"kind1"}, "error": {cause}}.Encode()
+
+	measure := func(name, shows, path, form string) {
+		b.Run(name, func(b *testing.B) {
 			pool.Reset()
 			require.NoError(b, server.Restart(b.Context()))
 			s.t = b
-			began := time.Now()
-			require.Contains(b, s.get(page.path).text, page.shows)
-			first := time.Since(began)
+			first := s.expect(http.StatusOK, shows, path, form).took
+			var total time.Duration
 			for b.Loop() {
-				s.get(page.path)
+				total += s.expect(http.StatusOK, "", path, form).took
 			}
 			b.ReportMetric(first.Seconds()*1000, "first-ms")
-			b.ReportMetric(b.Elapsed().Seconds()*1000/float64(b.N), "ms/op")
+			b.ReportMetric(total.Seconds()*1000/float64(b.N), "ms/op")
 			b.ReportMetric(0, "ns/op")
 		})
 	}
+	retryAll := s.get("dead-letters").bulkForm("retry")
+
+	for _, page := range []struct{ name, path, shows string }{
+		{"overview/1h", "?period=1h", "queue9"},
+		{"overview/24h", "?period=24h", "queue9"},
+		{"overview/7d", "?period=7d", "queue9"},
+		{"queue/1h", "queue?name=queue1&period=1h", cause},
+		{"queue/24h", "queue?name=queue1&period=24h", cause},
+		{"queue/7d", "queue?name=queue1&period=7d", cause},
+		{"jobs/all", "jobs", "child"},
+		{"jobs/done", "jobs?state=done", "kind0"},
+		{"jobs/three-filters", "jobs?queue=queue3&kind=kind3&state=done", "kind3"},
+		{"jobs/children", "jobs?parent=" + workflow, "child"},
+		{"jobs/no-such-kind", "jobs?kind=none", "match"},
+		{"jobs/no-such-queue", "jobs?queue=none", "No job matches"},
+		{"jobs/none-cancelled", "jobs?state=cancelled", "No cancelled jobs"},
+		{"jobs/none-uncertain", "jobs?state=uncertain", "Nothing is in doubt"},
+		{"search/number", "search?q=101", "Job id This job’s own id"},
+		{"search/old-tag", "search?q=order:1", "kind1 #1 "},
+		{"search/common-tag", "search?q=common", "Tag All matches"},
+		{"search/key", "search?q=customer7", "Concurrency key All matches"},
+		{"search/text", "search?q=order", "Text in args or errors All matches"},
+		{"search/nothing", "search?q=nowhere", "Tag: no job has it"},
+		{"search/older-text", "jobs?state=done&search=nowhere&scan=1", "No match so far"},
+		{"dead-letters/groups", "dead-letters", cause},
+		{"dead-letters/groups-of-a-queue", "dead-letters?queue=queue1", cause},
+		{"dead-letters/list", "jobs?state=failed", "Retry all"},
+		{"dead-letters/one-group", "jobs?" + group, "kind1 #"},
+		{"dead-letters/text", "jobs?state=failed&search=refused", "Retry all"},
+		{"job/ended", "job?id=1", "ada queued the job to run"},
+		{"job/due", "job?id=" + due, "Why it is not running"},
+		{"job/workflow", "job?id=" + workflow, "step200"},
+		{"workers", "workers", "1,000 live"},
+		{"schedules", "schedules", "schedule10"},
+		{"metrics", "metrics", "queue9"},
+	} {
+		measure(page.name, page.shows, page.path, "")
+	}
+	// This changes the jobs, so it comes last. Each request takes the next dead letters, while there are any.
+	measure("retry-all", "jobs queued to run", "bulk", retryAll)
 }
