@@ -43,11 +43,6 @@ func loadActivity(ctx context.Context, s *source, queue *string) (activity, erro
 	return activity{periods, p, groupByQueue(rows)}, err
 }
 
-func activityByQueue(ctx context.Context, q *db.Queries, bucket time.Duration, buckets int32) (map[string][]db.Activity, error) {
-	rows, err := q.QueueActivity(ctx, db.QueueActivityParams{Bucket: &bucket, Buckets: &buckets})
-	return groupByQueue(rows), err
-}
-
 func groupByQueue(rows []db.Activity) map[string][]db.Activity {
 	byQueue := map[string][]db.Activity{}
 	for _, row := range rows {
