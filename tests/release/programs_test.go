@@ -81,10 +81,12 @@ func TestTheReleasedTestsPassOnTodaysSchema(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "canary_test.go"), fmt.Appendf(nil, canary, latestVersion(t)), 0o644))
 
 	// The first rolls back with the released command, which rightly refuses a newer database. The
-	// second needs a cancellation to wait for an open producer, which stalled queues. The last two
-	// need set_schedule to store a bad cron expression, which it now refuses.
+	// second needs a cancellation to wait for an open producer, which stalled queues. The next two
+	// need set_schedule to store a bad cron expression, which it now refuses. The last is one case
+	// that expects the words "1 starts"; today's tests/operate has it with "1 start".
 	const skip = "^(TestDoctorFindsAnOldOrMissingSchema|TestACancellationDownSeveralLevelsDoesNotDeadlock|" +
-		"TestARejectedCronIsRecordedAndNotRetried|TestMaintainOnceFiresAndPrunes)$"
+		"TestARejectedCronIsRecordedAndNotRetried|TestMaintainOnceFiresAndPrunes)$|" +
+		"^TestShowSaysWhyAJobIsNotRunning$/^rate_limit$"
 	args := []string{"test", "-count=1", "-vet=off", "-skip", skip, "./tests/_canary"}
 	for suite := range strings.SplitSeq(*suites, ",") {
 		args = append(args, "./tests/"+suite)

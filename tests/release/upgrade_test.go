@@ -69,6 +69,36 @@ func TestJobsInEveryStateSurviveTheUpgradeAndRunToTheirEnds(t *testing.T) {
 	}
 }
 
+func TestAnOldGrantCoversTheNewFunctionsAndViews(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.exec("SELECT fenceq.grant_access($1::text::regrole, a, '{plain}') FROM unnest('{worker,operator}'::text[]) a", s.granted)
+
+	s.fenceq(todaysCommand(t), "migrate")
+
+	conn := testdb.Connect(t, s.grantedURL)
+	testdb.Exec(t, conn, "SELECT fenceq.report_worker('w', '{plain}'), fenceq.pause_queue('plain')")
+	assert.Equal(t, s.granted, testdb.Get[string](t, conn, "SELECT role FROM fenceq.workers"))
+	assert.Equal(t, s.granted, testdb.Get[string](t, conn, "SELECT role FROM fenceq.operator_actions"))
+}
+
+func TestAViewThatIsInTheWayIsNamedAndKept(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.exec("CREATE VIEW public.my_activity AS SELECT * FROM fenceq.queue_activity(); CREATE VIEW public.my_jobs AS SELECT * FROM fenceq.jobs")
+
+	_, err := output("", todaysCommand(t), "migrate", "--database-url", s.ownerURL)
+	require.ErrorContains(t, err, "drop or change these first: view my_activity")
+	s.exec("DROP VIEW public.my_activity")
+	s.fenceq(todaysCommand(t), "migrate")
+
+	_, err = output("", todaysCommand(t), "migrate", "down", "--to", fmt.Sprint(releasedVersion), "--database-url", s.ownerURL)
+	require.ErrorContains(t, err, "drop or change these first: view my_jobs")
+	assert.Equal(t, latestVersion(t), s.version())
+	s.exec("DROP VIEW public.my_jobs")
+	s.rollBack()
+}
+
 // addHistory writes ended jobs straight into the released tables, as running millions would take too long.
 func (s *site) addHistory(jobs int) {
 	s.exec(`
