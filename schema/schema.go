@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fenceq/fenceq/internal/citus/install"
 	"github.com/fenceq/fenceq/internal/migrate"
 )
 
@@ -23,7 +24,10 @@ var FS embed.FS
 // Any number of processes may call it at once, also through PgBouncer in
 // transaction mode. To apply a migration it opens three connections of its own,
 // configured like pool. It never touches the application's goose table.
+//
+// On the coordinator of a cluster that `fenceq migrate --citus` has set up, it
+// upgrades every node.
 func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
-	_, err := migrate.UpAndRepair(ctx, pool, FS, migrate.Quick)
+	_, err := install.Migrate(ctx, pool, FS, migrate.Quick, "")
 	return err
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fenceq/fenceq/internal/citus"
+	"github.com/fenceq/fenceq/internal/citus/install"
 	"github.com/fenceq/fenceq/internal/command/present"
 	"github.com/fenceq/fenceq/internal/migrate"
 	"github.com/fenceq/fenceq/schema"
@@ -20,17 +22,26 @@ func migrateCommand() *cobra.Command {
 	var (
 		printSQL, embed bool
 		from            int64
+		table           string
 	)
 	cmd := &cobra.Command{
 		Use:   "migrate",
 		Short: "Install or upgrade the schema",
 		Long: `Install the schema fenceq, or upgrade it, and repair what a restore has broken.
-It is safe to run again, from many machines at once, and while workers run.`,
+It is safe to run again, from many machines at once, and while workers run.
+
+With --citus, on a Citus coordinator, it installs fenceq on every node, and jobs
+that have a distribution key go to the node that has that key's rows in the table.
+From then on every run covers the cluster, and takes in its new nodes.`,
 		Example: `  fenceq migrate
+  fenceq migrate --citus accounts
   fenceq migrate --print | psql -v ON_ERROR_STOP=1 "$DATABASE_URL"
   fenceq migrate --print --embed > shop/migrations/fenceq.sql`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("citus") && (table == "" || printSQL) {
+				return usageErrorf("--citus needs the name of a distributed table, and does not go with --print")
+			}
 			if printSQL {
 				write := migrate.Script
 				if embed {
@@ -49,23 +60,24 @@ It is safe to run again, from many machines at once, and while workers run.`,
 			if embed {
 				return usageErrorf("--embed needs --print")
 			}
-			return migrateUp(cmd)
+			return migrateUp(cmd, table)
 		},
 	}
 	cmd.Flags().BoolVar(&printSQL, "print", false, "print the SQL and connect to nothing")
 	cmd.Flags().BoolVar(&embed, "embed", false, "with --print, one statement for a migration of Django, Alembic or the like")
 	cmd.Flags().Int64Var(&from, "from", 0, "with --print, the `version` that the database has now (default 0, no fenceq yet)")
+	cmd.Flags().StringVar(&table, "citus", "", "spread the queue over a Citus cluster, following this distributed `table`")
 	cmd.AddCommand(migrateStatusCommand(), migrateDownCommand())
 	return cmd
 }
 
-func migrateUp(cmd *cobra.Command) error {
+func migrateUp(cmd *cobra.Command, table string) error {
 	pool, err := connect(cmd)
 	if err != nil {
 		return err
 	}
 	defer pool.Close()
-	done, err := migrate.UpAndRepair(cmd.Context(), pool, schema.FS, migrate.Thorough)
+	done, err := install.Migrate(cmd.Context(), pool, schema.FS, migrate.Thorough, table)
 	for _, name := range done.Applied {
 		fmt.Fprintln(cmd.OutOrStdout(), "applied", name)
 	}
@@ -101,7 +113,7 @@ func migrateStatusCommand() *cobra.Command {
 			fmt.Fprintln(table, "VERSION\tMIGRATION\tAPPLIED")
 			for _, m := range list {
 				applied := "pending"
-				if m.AppliedAt.IsZero() {
+				if m.IsPending() {
 					pending++
 				} else {
 					version, applied = m.Version, m.AppliedAt.Format(time.DateTime)
@@ -144,6 +156,9 @@ that allows the loss.`,
 				return err
 			}
 			defer pool.Close()
+			if isCluster, err := citus.IsCluster(cmd.Context(), pool); err != nil || isCluster {
+				return cmp.Or(err, errors.New("a queue that is spread over a Citus cluster cannot be rolled back"))
+			}
 			mayLose := migrate.Nothing
 			switch {
 			case dropJobs:

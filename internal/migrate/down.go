@@ -20,7 +20,7 @@ func Down(ctx context.Context, pool *pgxpool.Pool, files fs.FS, to int64, mayLos
 	if err != nil {
 		return nil, err
 	}
-	err = withLock(ctx, pool, func(own *pgxpool.Pool) error {
+	err = WithLock(ctx, pool, lockKey, func(own *pgxpool.Pool) error {
 		applied, err := appliedVersions(ctx, own)
 		if err != nil {
 			return err

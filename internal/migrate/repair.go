@@ -29,16 +29,16 @@ type Done struct {
 // UpAndRepair is [Up] for a database that may have been restored, followed by fenceq.repair.
 func UpAndRepair(ctx context.Context, pool *pgxpool.Pool, files fs.FS, search Search) (done Done, err error) {
 	list, err := Status(ctx, pool, files)
-	if err != nil || slices.ContainsFunc(list, func(m Migration) bool { return m.Name == "" }) {
+	if err != nil || slices.ContainsFunc(list, Migration.IsUnknown) {
 		return done, err // A newer database is left alone.
 	}
-	if slices.ContainsFunc(list, func(m Migration) bool { return m.AppliedAt.IsZero() }) {
+	if slices.ContainsFunc(list, Migration.IsPending) {
 		// The caller's connections would sit idle meanwhile, and the server may end them for that.
-		if pool, err = ownPool(ctx, pool); err != nil {
+		if pool, err = NewPool(ctx, pool.Config()); err != nil {
 			return done, err
 		}
 		defer pool.Close()
-		err := withLock(ctx, pool, func(own *pgxpool.Pool) error {
+		err := WithLock(ctx, pool, lockKey, func(own *pgxpool.Pool) error {
 			_, err := own.Exec(ctx, mendVersionTable)
 			return err
 		})

@@ -18,6 +18,12 @@ type Migration struct {
 	AppliedAt time.Time // zero if pending; goose records no time zone
 }
 
+// IsPending says whether the database lacks it.
+func (m Migration) IsPending() bool { return m.AppliedAt.IsZero() }
+
+// IsUnknown says whether a newer release has applied it.
+func (m Migration) IsUnknown() bool { return m.Name == "" }
+
 // Status lists the migrations of files and of the database, in order. Unlike
 // goose's status it creates nothing, so it works on a standby too.
 func Status(ctx context.Context, pool *pgxpool.Pool, files fs.FS) ([]Migration, error) {

@@ -41,10 +41,10 @@ END $$;
 func Up(ctx context.Context, pool *pgxpool.Pool, files fs.FS) (applied []string, err error) {
 	// Most calls find nothing to do, and need no lock for that.
 	list, err := Status(ctx, pool, files)
-	if err != nil || !slices.ContainsFunc(list, func(m Migration) bool { return m.AppliedAt.IsZero() }) {
+	if err != nil || !slices.ContainsFunc(list, Migration.IsPending) {
 		return nil, err
 	}
-	err = withLock(ctx, pool, func(own *pgxpool.Pool) error {
+	err = WithLock(ctx, pool, lockKey, func(own *pgxpool.Pool) error {
 		if _, err := own.Exec(ctx, createSchema); err != nil {
 			return fmt.Errorf("create the schema: %w", err)
 		}
@@ -67,28 +67,27 @@ func Up(ctx context.Context, pool *pgxpool.Pool, files fs.FS) (applied []string,
 	return applied, explain(err)
 }
 
-// ownPool returns a small pool that is configured like the caller's, but for the session's settings.
-func ownPool(ctx context.Context, pool *pgxpool.Pool) (*pgxpool.Pool, error) {
-	config := pool.Config()
+// NewPool returns a small pool with that configuration, but for the session's settings.
+func NewPool(ctx context.Context, config *pgxpool.Config) (*pgxpool.Pool, error) {
 	session.Configure(config, "fenceq migrate")
 	config.MaxConns, config.MinConns, config.MinIdleConns = 2, 0, 0
 	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec // No prepared statements, for poolers.
 	return pgxpool.NewWithConfig(ctx, config)
 }
 
-// withLock runs fn while no other migrator does.
+// WithLock runs fn while no other migrator holds the advisory lock with that key.
 //
 // The lock belongs to a transaction that stays open beside fn. goose's own lockers
 // fit less well: a session lock leaks behind PgBouncer, and a lock table keeps
 // the next migrator waiting after a crash.
-func withLock(ctx context.Context, pool *pgxpool.Pool, fn func(own *pgxpool.Pool) error) error {
-	own, err := ownPool(ctx, pool)
+func WithLock(ctx context.Context, pool *pgxpool.Pool, key string, fn func(own *pgxpool.Pool) error) error {
+	own, err := NewPool(ctx, pool.Config())
 	if err != nil {
 		return err
 	}
 	defer own.Close()
 
-	tx, err := lock(ctx, own)
+	tx, err := lock(ctx, own, key)
 	if err != nil {
 		return err
 	}
@@ -113,14 +112,14 @@ func withLock(ctx context.Context, pool *pgxpool.Pool, fn func(own *pgxpool.Pool
 }
 
 // lock polls, so that waiting migrators cannot use up a pooler's server connections.
-func lock(ctx context.Context, pool *pgxpool.Pool) (pgx.Tx, error) {
+func lock(ctx context.Context, pool *pgxpool.Pool, key string) (pgx.Tx, error) {
 	for {
 		tx, err := pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
 		if err != nil {
 			return nil, err
 		}
 		var locked bool
-		err = tx.QueryRow(ctx, "SELECT pg_try_advisory_xact_lock("+lockKey+
+		err = tx.QueryRow(ctx, "SELECT pg_try_advisory_xact_lock("+key+
 			"), set_config('idle_in_transaction_session_timeout', '30s', true)").Scan(&locked, nil)
 		if err == nil && locked {
 			return tx, nil

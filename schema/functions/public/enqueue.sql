@@ -21,6 +21,28 @@ COMMENT ON FUNCTION fenceq.enqueue_job IS
   'that holds unique_key.';
 SELECT fenceq.publish('{producer}', 'enqueue_job');
 
+-- One database has every key. `fenceq migrate --citus` puts a router in front of this.
+CREATE FUNCTION fenceq.enqueue_on(
+  key anycompatible, kind text, args jsonb = '{}', queue text = 'default', run_at timestamptz = NULL,
+  priority int = 0, max_attempts int = 20, unique_key text = NULL, metadata jsonb = '{}',
+  unique_while text = 'unfinished', concurrency_key text = NULL, depends_on bigint[] = NULL,
+  delay interval = NULL, run_regardless boolean = false, parent_id bigint = NULL,
+  on_duplicate text = 'keep', max_delay interval = NULL, start_by timestamptz = NULL,
+  tags text[] = NULL)
+RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM fenceq.check_that(key IS NOT NULL, 'key must not be NULL');
+  RETURN fenceq.enqueue_job(
+    kind, args, queue, run_at, priority, max_attempts, unique_key, metadata, unique_while,
+    concurrency_key, depends_on, delay, run_regardless, parent_id, on_duplicate, max_delay, start_by,
+    tags);
+END $$;
+COMMENT ON FUNCTION fenceq.enqueue_on IS
+  'enqueue_job on the node of a Citus cluster that has the rows of that distribution key. Outside a '
+  'cluster the key makes no difference.';
+SELECT fenceq.publish('{producer}', 'enqueue_on');
+
 CREATE VIEW fenceq.enqueued_row AS
 SELECT 0::bigint AS job_id, false::boolean AS duplicate WHERE false;
 COMMENT ON VIEW fenceq.enqueued_row IS 'Always empty. Names the columns that enqueue_jobs returns.';

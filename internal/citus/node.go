@@ -1,0 +1,91 @@
+// Package citus finds the nodes of a queue that is spread over a Citus cluster, and
+// connects to them. To this package a plain PostgreSQL is a cluster of one node.
+//
+// Package install has the SQL that makes such a cluster, and explains its design.
+package citus
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"strconv"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/fenceq/fenceq/db"
+)
+
+// A Node is a server with a fenceq of its own. The zero Node is the one that the user
+// connects to, which in a cluster is the coordinator.
+type Node struct {
+	ID   int // its group in pg_dist_node
+	Host string
+	Port uint16
+}
+
+func (n Node) String() string {
+	if n.ID == 0 {
+		return "the coordinator"
+	}
+	return fmt.Sprintf("node %d (%s)", n.ID, net.JoinHostPort(n.Host, strconv.Itoa(int(n.Port))))
+}
+
+// These queries are not in db/, whose every query must work on a plain PostgreSQL.
+const (
+	isCluster = `SELECT EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = 'fenceq_citus')`
+	ledNodes  = `SELECT node, host, port FROM fenceq_citus.led_nodes()`
+	hasJoined = `SELECT fenceq_citus.has_joined()`
+)
+
+// IsCluster says whether `fenceq migrate --citus` has made conn's database part of a cluster.
+func IsCluster(ctx context.Context, conn db.DBTX) (is bool, err error) {
+	err = conn.QueryRow(ctx, isCluster, pgx.QueryExecModeExec).Scan(&is)
+	return is, err
+}
+
+// LedNodes returns the other nodes if conn is on a cluster's coordinator, and none if it
+// is on another node of a cluster.
+func LedNodes(ctx context.Context, conn db.DBTX) ([]Node, error) {
+	rows, err := conn.Query(ctx, ledNodes, pgx.QueryExecModeExec)
+	if err != nil {
+		return nil, err
+	}
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[Node])
+}
+
+// HasJoined says whether conn's node gives out job ids of its own. One that is new, or is
+// a copy of another, does not until `fenceq migrate` has taken it in.
+func HasJoined(ctx context.Context, conn db.DBTX) (has bool, err error) {
+	err = conn.QueryRow(ctx, hasJoined, pgx.QueryExecModeExec).Scan(&has)
+	return has, err
+}
+
+// Config returns the coordinator's configuration, with the node's address.
+func (n Node) Config(coordinator *pgxpool.Pool) *pgxpool.Config {
+	config := coordinator.Config()
+	if n.ID == 0 {
+		return config
+	}
+	conn := config.ConnConfig
+	// A fallback is another host, or the first host with another choice of TLS.
+	var fallbacks []*pgconn.FallbackConfig
+	for _, f := range conn.Fallbacks {
+		if f.Host == conn.Host && f.Port == conn.Port {
+			fallbacks = append(fallbacks, &pgconn.FallbackConfig{Host: n.Host, Port: n.Port, TLSConfig: n.tls(f.TLSConfig)})
+		}
+	}
+	conn.Host, conn.Port, conn.TLSConfig, conn.Fallbacks = n.Host, n.Port, n.tls(conn.TLSConfig), fallbacks
+	return config
+}
+
+func (n Node) tls(coordinators *tls.Config) *tls.Config {
+	if coordinators == nil {
+		return nil
+	}
+	own := coordinators.Clone()
+	own.ServerName = n.Host
+	return own
+}
