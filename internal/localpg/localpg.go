@@ -5,6 +5,7 @@
 package localpg
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -31,6 +32,10 @@ type Options struct {
 	Durable bool
 	// Port is the port to listen on; 0 picks a free one.
 	Port int
+	// Bin is the folder of PostgreSQL's programs. The default is that of [FindBin].
+	Bin string
+	// Password is the superuser's in a new database. The default is a random one.
+	Password string
 	// Settings are server settings. They override this package's.
 	Settings map[string]string
 }
@@ -125,8 +130,10 @@ func (s *Server) prepare(ctx context.Context) (err error) {
 	if runtime.GOOS == "windows" {
 		return errors.New("a private server needs a Unix system")
 	}
-	if s.bin, err = FindBin(); err != nil {
-		return err
+	if s.bin = s.opts.Bin; s.bin == "" {
+		if s.bin, err = FindBin(); err != nil {
+			return err
+		}
 	}
 	if s.user, err = serverUser(); err != nil {
 		return err
@@ -162,7 +169,7 @@ func (s *Server) initdb(ctx context.Context) error {
 	if entries, _ := os.ReadDir(s.DataDir()); len(entries) > 0 {
 		return fmt.Errorf("%s is not empty, and is not a database that fenceq finished making: remove it or choose another folder", s.DataDir())
 	}
-	s.password = rand.Text()
+	s.password = cmp.Or(s.opts.Password, rand.Text())
 	pwfile := filepath.Join(s.dir, passwordFile)
 	defer os.Remove(pwfile)
 	if err := errors.Join(os.WriteFile(pwfile, []byte(s.password), 0o600), s.Chown(pwfile),
