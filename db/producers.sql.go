@@ -158,6 +158,80 @@ func (q *Queries) EnqueueJobs(ctx context.Context, arg EnqueueJobsParams) ([]Enq
 	return items, nil
 }
 
+const enqueueOn = `-- name: EnqueueOn :one
+SELECT fenceq.enqueue_on(
+  key => $1::text,
+  kind => $2::text,
+  args => $3::jsonb,
+  queue => $4::text,
+  run_at => $5::timestamptz,
+  priority => $6::int,
+  max_attempts => $7::int,
+  unique_key => $8::text,
+  metadata => $9::jsonb,
+  unique_while => $10::text,
+  concurrency_key => $11::text,
+  depends_on => $12::bigint[],
+  delay => $13::interval,
+  run_regardless => $14::boolean,
+  parent_id => $15::bigint,
+  on_duplicate => $16::text,
+  max_delay => $17::interval,
+  start_by => $18::timestamptz,
+  tags => $19::text[]
+)::bigint AS job_id
+`
+
+type EnqueueOnParams struct {
+	Key            string
+	Kind           string
+	Args           json.RawMessage
+	Queue          *string
+	RunAt          *time.Time
+	Priority       *int32
+	MaxAttempts    *int32
+	UniqueKey      *string
+	Metadata       json.RawMessage
+	UniqueWhile    *string
+	ConcurrencyKey *string
+	DependsOn      []int64
+	Delay          *time.Duration
+	RunRegardless  *bool
+	ParentID       *int64
+	OnDuplicate    *string
+	MaxDelay       *time.Duration
+	StartBy        *time.Time
+	Tags           []string
+}
+
+// EnqueueOn is EnqueueJob on the node of a Citus cluster that has the rows of that distribution key.
+func (q *Queries) EnqueueOn(ctx context.Context, arg EnqueueOnParams) (int64, error) {
+	row := q.db.QueryRow(ctx, enqueueOn,
+		arg.Key,
+		arg.Kind,
+		arg.Args,
+		arg.Queue,
+		arg.RunAt,
+		arg.Priority,
+		arg.MaxAttempts,
+		arg.UniqueKey,
+		arg.Metadata,
+		arg.UniqueWhile,
+		arg.ConcurrencyKey,
+		arg.DependsOn,
+		arg.Delay,
+		arg.RunRegardless,
+		arg.ParentID,
+		arg.OnDuplicate,
+		arg.MaxDelay,
+		arg.StartBy,
+		arg.Tags,
+	)
+	var job_id int64
+	err := row.Scan(&job_id)
+	return job_id, err
+}
+
 const getJob = `-- name: GetJob :one
 SELECT id, queue, kind, state, args, metadata, priority, attempt, max_attempts, unique_key, run_at, owner, lease_until, checkpoint, result, last_error, created_at, finished_at, started_at, unique_while, concurrency_key, depends_on, parent_id, start_by, tags, revision FROM fenceq.get_job(job_id => $1::bigint)
 `

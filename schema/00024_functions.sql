@@ -118,6 +118,7 @@ SELECT name, accesses::text[] FROM (VALUES
   ('enqueue_each', '{producer}'),
   ('enqueue_job', '{producer}'),
   ('enqueue_jobs', '{producer}'),
+  ('enqueue_on', '{producer}'),
   ('expire_lease', '{operator}'),
   ('expire_wait', '{operator}'),
   ('explain_job', '{monitor,reader,operator}'),
@@ -8080,6 +8081,31 @@ SELECT fenceq.publish('{producer}', 'enqueue_job');
 
 -- From functions/public/enqueue.sql
 -- +goose StatementBegin
+-- One database has every key. `fenceq migrate --citus` puts a router in front of this.
+CREATE OR REPLACE FUNCTION fenceq.enqueue_on(
+  key anycompatible, kind text, args jsonb = '{}', queue text = 'default', run_at timestamptz = NULL,
+  priority int = 0, max_attempts int = 20, unique_key text = NULL, metadata jsonb = '{}',
+  unique_while text = 'unfinished', concurrency_key text = NULL, depends_on bigint[] = NULL,
+  delay interval = NULL, run_regardless boolean = false, parent_id bigint = NULL,
+  on_duplicate text = 'keep', max_delay interval = NULL, start_by timestamptz = NULL,
+  tags text[] = NULL)
+RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM fenceq.check_that(key IS NOT NULL, 'key must not be NULL');
+  RETURN fenceq.enqueue_job(
+    kind, args, queue, run_at, priority, max_attempts, unique_key, metadata, unique_while,
+    concurrency_key, depends_on, delay, run_regardless, parent_id, on_duplicate, max_delay, start_by,
+    tags);
+END $$;
+COMMENT ON FUNCTION fenceq.enqueue_on IS
+  'enqueue_job on the node of a Citus cluster that has the rows of that distribution key. Outside a '
+  'cluster the key makes no difference.';
+SELECT fenceq.publish('{producer}', 'enqueue_on');
+-- +goose StatementEnd
+
+-- From functions/public/enqueue.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.enqueue_jobs(jobs jsonb) RETURNS SETOF fenceq.enqueued_row
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -14409,6 +14435,8 @@ DELETE FROM fenceq.public_object WHERE name = 'expire_wait';
 DROP FUNCTION fenceq.error_pattern;
 DROP FUNCTION fenceq.error_head;
 DROP FUNCTION fenceq.erase_jobs;
+DROP FUNCTION fenceq.enqueue_on;
+DELETE FROM fenceq.public_object WHERE name = 'enqueue_on';
 DROP FUNCTION fenceq.ended_cursor;
 DROP FUNCTION fenceq.end_hold;
 DROP FUNCTION fenceq.end_expired_claims;
