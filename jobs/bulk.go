@@ -72,7 +72,7 @@ func split(ctx context.Context, requests []Request) ([]*part, error) {
 		err := r.err
 		if i == 0 || !r.repeats(requests[i-1]) {
 			if arg, err = r.params(ctx); err == nil {
-				head, err = jobjson.NewHead(&arg)
+				head, err = jobjson.NewHead(&arg, r.settings.distributionKey)
 			}
 		}
 		if err != nil {
@@ -80,7 +80,7 @@ func split(ctx context.Context, requests []Request) ([]*part, error) {
 		}
 		if p == nil || len(p.jobs) == worker.MaxCallJobs || p.size >= worker.MaxCallBytes {
 			n := min(len(requests)-i, worker.MaxCallJobs)
-			p = &part{first: arg, jobs: make([]jobjson.Job, 0, n), alike: fitsEnqueueEach(&arg)}
+			p = &part{first: arg, jobs: make([]jobjson.Job, 0, n), alike: fitsEnqueueEach(&arg) && r.settings.distributionKey == nil}
 			parts = append(parts, p)
 		}
 		p.add(jobjson.Job{Head: head, Args: r.args})

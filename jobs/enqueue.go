@@ -30,11 +30,7 @@ func (k Kind[T]) Name() string { return k.name }
 // transaction, or comes from [SQL]. In a transaction, the job exists if and only
 // if that commits.
 func (k Kind[T]) Enqueue(ctx context.Context, conn db.DBTX, args T, opts ...Option) (id int64, err error) {
-	arg, err := k.Request(args, opts...).params(ctx)
-	if err == nil {
-		id, err = session.Borrow(conn).EnqueueJob(ctx, arg)
-	}
-	if err != nil {
+	if id, err = k.Request(args, opts...).send(ctx, session.Borrow(conn)); err != nil {
 		return 0, fmt.Errorf("enqueue %s: %w", k.name, pgerr.Explain(err))
 	}
 	return id, nil
@@ -69,6 +65,23 @@ func encode(what string, v any) (json.RawMessage, error) {
 		return nil, fmt.Errorf("a string in %s holds NUL, which PostgreSQL cannot store; use []byte for binary data", what)
 	}
 	return encoded, nil
+}
+
+func (r Request) send(ctx context.Context, q *db.Queries) (id int64, err error) {
+	job, err := r.params(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if r.settings.distributionKey == nil {
+		return q.EnqueueJob(ctx, job)
+	}
+	return q.EnqueueOn(ctx, db.EnqueueOnParams{
+		Key: *r.settings.distributionKey, Kind: job.Kind, Args: job.Args, Queue: job.Queue, RunAt: job.RunAt,
+		Priority: job.Priority, MaxAttempts: job.MaxAttempts, UniqueKey: job.UniqueKey, Metadata: job.Metadata,
+		UniqueWhile: job.UniqueWhile, ConcurrencyKey: job.ConcurrencyKey, DependsOn: job.DependsOn, Delay: job.Delay,
+		RunRegardless: job.RunRegardless, ParentID: job.ParentID, OnDuplicate: job.OnDuplicate, MaxDelay: job.MaxDelay,
+		StartBy: job.StartBy, Tags: job.Tags,
+	})
 }
 
 func (r Request) params(ctx context.Context) (arg db.EnqueueJobParams, err error) {

@@ -13,22 +13,23 @@ import (
 type Option func(*settings)
 
 type settings struct {
-	queue          string
-	runAt          time.Time
-	delay          time.Duration
-	priority       int
-	maxAttempts    *int
-	uniqueKey      *string
-	uniqueWhile    string
-	onDuplicate    string
-	maxDelay       *time.Duration
-	startBy        time.Time
-	tags           []string
-	concurrencyKey *string
-	dependsOn      []int64
-	runRegardless  bool
-	parentID       int64
-	metadata       []func(context.Context) map[string]any
+	queue           string
+	runAt           time.Time
+	delay           time.Duration
+	priority        int
+	maxAttempts     *int
+	uniqueKey       *string
+	uniqueWhile     string
+	onDuplicate     string
+	maxDelay        *time.Duration
+	startBy         time.Time
+	tags            []string
+	concurrencyKey  *string
+	dependsOn       []int64
+	runRegardless   bool
+	parentID        int64
+	distributionKey *string
+	metadata        []func(context.Context) map[string]any
 }
 
 // with returns a copy of s that has opts applied.
@@ -152,4 +153,11 @@ func RunRegardless() Option {
 // is the [Job.ParentID] of a job without a parent, means none.
 func ChildOf(parentID int64) Option {
 	return func(s *settings) { s.parentID = parentID }
+}
+
+// DistributionKey puts the job on the node of a Citus cluster that has the rows of that
+// key, written as text. Without it a job stays on the node that is given the enqueue.
+// Outside a cluster the key makes no difference.
+func DistributionKey(key string) Option {
+	return func(s *settings) { s.distributionKey = &key }
 }

@@ -35,7 +35,8 @@ func Every(d time.Duration) Timing { return Timing{every: &d} }
 // a tick adds nothing while the key is held. To pause or delete, use package db.
 //
 // It refuses the options that a schedule cannot keep, even as defaults of the kind:
-// [After], [At], [DependsOn], [ChildOf], [OnDuplicate], [MaxDelay], [StartBy] and [Tags].
+// [After], [At], [DependsOn], [ChildOf], [OnDuplicate], [MaxDelay], [StartBy], [Tags]
+// and [DistributionKey].
 func (k Kind[T]) Schedule(ctx context.Context, conn db.DBTX, name string, when Timing, args T, opts ...Option) error {
 	if err := setSchedule(ctx, conn, name, when, k.Request(args, opts...)); err != nil {
 		return fmt.Errorf("set schedule %q: %w", name, pgerr.Explain(err))
@@ -54,6 +55,8 @@ func setSchedule(ctx context.Context, conn db.DBTX, name string, when Timing, r 
 		return errors.New("the jobs of a schedule cannot have the option ChildOf")
 	case job.OnDuplicate != nil && *job.OnDuplicate != "keep" || job.MaxDelay != nil || job.StartBy != nil || job.Tags != nil:
 		return errors.New("a schedule cannot keep the options OnDuplicate, MaxDelay, StartBy or Tags")
+	case r.settings.distributionKey != nil:
+		return errors.New("a schedule cannot keep the option DistributionKey: its jobs are on the coordinator")
 	case when == Timing{}:
 		return errors.New("the Timing is empty; make it with Cron or Every")
 	case when.cron != nil:

@@ -33,6 +33,7 @@ type enqueueFlags struct {
 	priority, maxAttempts            int
 	uniqueKey, uniqueWhile, groupKey string
 	onDuplicate, maxDelay, startBy   string
+	distributionKey                  string
 	runRegardless                    bool
 	parent                           int64
 }
@@ -85,12 +86,15 @@ line, in the order of the records.`,
 	flags.BoolVar(&f.runRegardless, "run-regardless", false, "run once those jobs have ended, however they ended")
 	flags.Int64Var(&f.parent, "parent", 0, "make it a child of the unfinished job with this `ID`")
 	flags.StringVar(&f.template.ParentField, "parent-field", "", "take the id of each job's parent from this `FIELD` of its args")
+	flags.StringVar(&f.distributionKey, "distribution-key", "", "in a Citus cluster, put the job on the node that has the rows of `KEY`")
+	flags.StringVar(&f.template.DistributionField, "distribution-field", "", "take each job's distribution key from this `FIELD` of its args")
 	flags.Lookup("depends-on").DefValue = ""
 	cmd.MarkFlagsMutuallyExclusive("parent", "parent-field")
 	cmd.MarkFlagsMutuallyExclusive("delay", "run-at")
 	cmd.MarkFlagsMutuallyExclusive("start-by", "start-by-field")
 	cmd.MarkFlagsMutuallyExclusive("unique-key", "unique-field")
 	cmd.MarkFlagsMutuallyExclusive("concurrency-key", "concurrency-field")
+	cmd.MarkFlagsMutuallyExclusive("distribution-key", "distribution-field")
 	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(fileFormats, cobra.ShellCompDirectiveNoFileComp))
 	_ = cmd.RegisterFlagCompletionFunc("unique-while",
 		cobra.FixedCompletions([]string{"pending", "unfinished", "retained"}, cobra.ShellCompDirectiveNoFileComp))
@@ -173,6 +177,8 @@ func (f *enqueueFlags) check(cmd *cobra.Command, args []string) error {
 		return errors.New("--parent-field is empty")
 	case given("start-by-field") && f.template.StartByField == "":
 		return errors.New("--start-by-field is empty")
+	case given("distribution-field") && f.template.DistributionField == "":
+		return errors.New("--distribution-field is empty")
 	case slices.Contains(f.template.TagFields, ""):
 		return errors.New("--tag-field is empty")
 	case f.skipRows < 0:
@@ -214,6 +220,9 @@ func (f *enqueueFlags) fillTemplate(cmd *cobra.Command, kind string) error {
 	}
 	if given("concurrency-key") {
 		job.ConcurrencyKey = &f.groupKey
+	}
+	if given("distribution-key") {
+		f.template.DistributionKey = &f.distributionKey
 	}
 	if given("parent") {
 		job.ParentID = &f.parent

@@ -7,9 +7,11 @@ package citus
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"strconv"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -33,9 +35,13 @@ func (n Node) String() string {
 	return fmt.Sprintf("node %d (%s)", n.ID, net.JoinHostPort(n.Host, strconv.Itoa(int(n.Port))))
 }
 
+// NodeOfJob returns the ID of the node that has a job. fenceq_citus.first_id has the rule.
+func NodeOfJob(id int64) int { return int(id >> 44) }
+
 // These queries are not in db/, whose every query must work on a plain PostgreSQL.
 const (
 	isCluster = `SELECT EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = 'fenceq_citus')`
+	hasCitus  = `SELECT EXISTS (SELECT FROM pg_catalog.pg_extension WHERE extname = 'citus')`
 	ledNodes  = `SELECT node, host, port FROM fenceq_citus.led_nodes()`
 	hasJoined = `SELECT fenceq_citus.has_joined()`
 )
@@ -46,9 +52,17 @@ func IsCluster(ctx context.Context, conn db.DBTX) (is bool, err error) {
 	return is, err
 }
 
-// LedNodes returns the other nodes if conn is on a cluster's coordinator, and none if it
-// is on another node of a cluster.
+// MayHaveNodes says whether conn's database is part of a cluster, or has Citus and so may become one.
+func MayHaveNodes(ctx context.Context, conn db.DBTX) (may bool, err error) {
+	err = conn.QueryRow(ctx, fmt.Sprintf("SELECT (%s) OR (%s)", isCluster, hasCitus), pgx.QueryExecModeExec).Scan(&may)
+	return may, err
+}
+
+// LedNodes returns the other nodes if conn is on a cluster's coordinator, and otherwise none.
 func LedNodes(ctx context.Context, conn db.DBTX) ([]Node, error) {
+	if is, err := IsCluster(ctx, conn); !is {
+		return nil, err
+	}
 	rows, err := conn.Query(ctx, ledNodes, pgx.QueryExecModeExec)
 	if err != nil {
 		return nil, err
@@ -56,11 +70,24 @@ func LedNodes(ctx context.Context, conn db.DBTX) ([]Node, error) {
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[Node])
 }
 
-// HasJoined says whether conn's node gives out job ids of its own. One that is new, or is
-// a copy of another, does not until `fenceq migrate` has taken it in.
-func HasJoined(ctx context.Context, conn db.DBTX) (has bool, err error) {
-	err = conn.QueryRow(ctx, hasJoined, pgx.QueryExecModeExec).Scan(&has)
-	return has, err
+// patience is how long a node may take to show that it is there.
+const patience = 3 * time.Second
+
+var errNotJoined = errors.New("it has not joined the queue: run fenceq migrate")
+
+// check returns nil if conn's node answers, and gives out job ids of its own. One that is new,
+// or is a copy of another, does not until `fenceq migrate` has taken it in.
+func check(ctx context.Context, conn db.DBTX) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var joined bool
+	if err := conn.QueryRow(ctx, hasJoined, pgx.QueryExecModeExec).Scan(&joined); err != nil {
+		return err
+	}
+	if !joined {
+		return errNotJoined
+	}
+	return nil
 }
 
 // Config returns the coordinator's configuration, with the node's address.

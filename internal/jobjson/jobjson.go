@@ -17,9 +17,9 @@ import (
 // their args share one.
 type Head []byte
 
-// NewHead encodes all of job but its Args.
-func NewHead(job *db.EnqueueJobParams) (Head, error) {
-	names := []*string{&job.Kind, job.Queue, job.UniqueKey, job.ConcurrencyKey}
+// NewHead encodes all of job but its Args. Its distribution key may be nil.
+func NewHead(job *db.EnqueueJobParams, distributionKey *string) (Head, error) {
+	names := []*string{&job.Kind, job.Queue, job.UniqueKey, job.ConcurrencyKey, distributionKey}
 	for i := range job.Tags {
 		names = append(names, &job.Tags[i])
 	}
@@ -36,27 +36,28 @@ func NewHead(job *db.EnqueueJobParams) (Head, error) {
 		maxDelay = Interval(*job.MaxDelay)
 	}
 	object, err := json.Marshal(&struct {
-		Kind           string          `json:"kind"`
-		Queue          *string         `json:"queue,omitempty"`
-		RunAt          *time.Time      `json:"run_at,omitempty"`
-		Delay          string          `json:"delay,omitempty"`
-		Priority       *int32          `json:"priority,omitempty"`
-		MaxAttempts    *int32          `json:"max_attempts,omitempty"`
-		UniqueKey      *string         `json:"unique_key,omitempty"`
-		UniqueWhile    *string         `json:"unique_while,omitempty"`
-		Metadata       json.RawMessage `json:"metadata,omitempty"`
-		ConcurrencyKey *string         `json:"concurrency_key,omitempty"`
-		DependsOn      []int64         `json:"depends_on,omitempty"`
-		RunRegardless  *bool           `json:"run_regardless,omitempty"`
-		ParentID       *int64          `json:"parent_id,omitempty"`
-		OnDuplicate    *string         `json:"on_duplicate,omitempty"`
-		MaxDelay       string          `json:"max_delay,omitempty"`
-		StartBy        *time.Time      `json:"start_by,omitempty"`
-		Tags           []string        `json:"tags,omitempty"`
+		Kind            string          `json:"kind"`
+		Queue           *string         `json:"queue,omitempty"`
+		RunAt           *time.Time      `json:"run_at,omitempty"`
+		Delay           string          `json:"delay,omitempty"`
+		Priority        *int32          `json:"priority,omitempty"`
+		MaxAttempts     *int32          `json:"max_attempts,omitempty"`
+		UniqueKey       *string         `json:"unique_key,omitempty"`
+		UniqueWhile     *string         `json:"unique_while,omitempty"`
+		Metadata        json.RawMessage `json:"metadata,omitempty"`
+		ConcurrencyKey  *string         `json:"concurrency_key,omitempty"`
+		DependsOn       []int64         `json:"depends_on,omitempty"`
+		RunRegardless   *bool           `json:"run_regardless,omitempty"`
+		ParentID        *int64          `json:"parent_id,omitempty"`
+		OnDuplicate     *string         `json:"on_duplicate,omitempty"`
+		MaxDelay        string          `json:"max_delay,omitempty"`
+		StartBy         *time.Time      `json:"start_by,omitempty"`
+		Tags            []string        `json:"tags,omitempty"`
+		DistributionKey *string         `json:"distribution_key,omitempty"`
 	}{
 		job.Kind, job.Queue, job.RunAt, delay, job.Priority, job.MaxAttempts, job.UniqueKey, job.UniqueWhile,
 		job.Metadata, job.ConcurrencyKey, job.DependsOn, job.RunRegardless, job.ParentID,
-		job.OnDuplicate, maxDelay, job.StartBy, job.Tags,
+		job.OnDuplicate, maxDelay, job.StartBy, job.Tags, distributionKey,
 	})
 	if err != nil {
 		return nil, err

@@ -45,7 +45,9 @@ export class JobKind<Args> {
 
   /** Adds a job, in the connection's transaction if it has one. Returns its id, or that of its unique key's holder. */
   async enqueue(connection: Connection, args: Args, options?: JobOptions): Promise<string> {
-    return (await row<{ id: string }>(connection, enqueueJob, JSON.stringify(this.request(args, options)))).id;
+    const request = this.request(args, options);
+    const text = "distribution_key" in request ? enqueueOn : enqueueJob;
+    return (await row<{ id: string }>(connection, text, JSON.stringify(request))).id;
   }
 
   request(args: Args, options: JobOptions = {}): JobRequest {
@@ -92,6 +94,8 @@ export function enqueueMany(
 export async function deleteSchedule(connection: Connection, name: string): Promise<boolean> {
   return (await row<{ found: boolean }>(connection, "SELECT fenceq.delete_schedule($1::text) AS found", name)).found;
 }
+
+const enqueueOn = "SELECT job_id::text AS id FROM fenceq.enqueue_jobs(jsonb_build_array($1::text::jsonb))";
 
 const enqueueJob = `
   SELECT fenceq.enqueue_job(

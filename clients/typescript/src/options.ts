@@ -20,6 +20,8 @@ export interface JobOptions {
   dependsOn?: readonly string[];
   runRegardless?: boolean;
   parentId?: string;
+  /** The `key` of `enqueue_on`: in a Citus cluster, the job goes to the node that has its rows. */
+  distributionKey?: string;
 }
 
 export const scheduledJobOptions = [
@@ -47,6 +49,7 @@ export const jobOptions = [
   "dependsOn",
   "runRegardless",
   "parentId",
+  "distributionKey",
 ] as const;
 
 /** Gives options their names in SQL, such as `max_delay` for `maxDelayMs`. */

@@ -22,19 +22,22 @@ const (
 
 // A Template is what the jobs have in common.
 type Template struct {
-	Job db.EnqueueJobParams // without its Args
+	Job             db.EnqueueJobParams // without its Args
+	DistributionKey *string
 
 	// The fields of each job's args that hold its keys, its parent's id and its deadline, or "".
-	UniqueField      string
-	ConcurrencyField string
-	ParentField      string
-	StartByField     string
+	UniqueField       string
+	ConcurrencyField  string
+	DistributionField string
+	ParentField       string
+	StartByField      string
 
 	TagFields []string // each holds a tag or an array of them, besides those of Job
 }
 
 func (t *Template) hasFields() bool {
-	return t.UniqueField != "" || t.ConcurrencyField != "" || t.ParentField != "" || t.StartByField != "" || len(t.TagFields) > 0
+	return t.UniqueField != "" || t.ConcurrencyField != "" || t.DistributionField != "" ||
+		t.ParentField != "" || t.StartByField != "" || len(t.TagFields) > 0
 }
 
 type job struct {
@@ -65,7 +68,7 @@ func newEncoder(t Template) (*encoder, error) {
 	if t.ConcurrencyField != "" {
 		t.Job.ConcurrencyKey = new("key")
 	}
-	head, err := jobjson.NewHead(&t.Job)
+	head, err := jobjson.NewHead(&t.Job, t.DistributionKey)
 	if err != nil {
 		return nil, err
 	}
@@ -96,6 +99,11 @@ func (e *encoder) headWithFields(args json.RawMessage) (_ jobjson.Head, err erro
 			return nil, err
 		}
 	}
+	if t.DistributionField != "" {
+		if t.DistributionKey, err = keyIn(fields, t.DistributionField, "distribution_key"); err != nil {
+			return nil, err
+		}
+	}
 	if t.ParentField != "" {
 		if t.Job.ParentID, err = parentIn(fields, t.ParentField); err != nil {
 			return nil, err
@@ -113,7 +121,7 @@ func (e *encoder) headWithFields(args json.RawMessage) (_ jobjson.Head, err erro
 		}
 		t.Job.Tags = slices.Concat(t.Job.Tags, tags)
 	}
-	return jobjson.NewHead(&t.Job)
+	return jobjson.NewHead(&t.Job, t.DistributionKey)
 }
 
 // deadlineIn returns the time that a field holds.

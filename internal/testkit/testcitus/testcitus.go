@@ -66,27 +66,35 @@ func (c *Cluster) start() Node {
 	c.t.Cleanup(func() { assert.NoError(c.t, server.Stop()) })
 	node := Node{server, testdb.Open(c.t, server.URL())}
 	testdb.Exec(c.t, node.Pool, `CREATE EXTENSION citus`)
-	// Every role has the one password, with which the nodes also connect to each other.
-	for _, role := range []string{"postgres", "owner", "app"} {
-		testdb.Exec(c.t, node.Pool, `INSERT INTO pg_dist_authinfo VALUES (0, $1, $2)`, role, "password="+c.opts.Password)
-	}
 	c.Nodes = append(c.Nodes, node)
+	c.sharePassword()
 	return node
+}
+
+// Every role has the one password, with which the nodes also connect to each other.
+func (c *Cluster) sharePassword() {
+	for _, node := range c.Nodes {
+		testdb.Exec(c.t, node.Pool, `
+			INSERT INTO pg_dist_authinfo SELECT 0, rolname, $1 FROM pg_roles WHERE rolcanlogin ON CONFLICT DO NOTHING`,
+			"password="+c.opts.Password)
+	}
 }
 
 // AddNode starts a server and adds it to the cluster, with no shards yet.
 func (c *Cluster) AddNode() Node {
 	node := c.start()
 	testdb.Exec(c.t, c.Pool(), `SELECT citus_add_node('127.0.0.1', $1)`, node.Port())
+	c.sharePassword()
 	return node
 }
 
 // Pool is a superuser's, on the coordinator.
 func (c *Cluster) Pool() *pgxpool.Pool { return c.Nodes[0].Pool }
 
-// Role makes the login role "owner" or "app" on every node, and returns its URL for the coordinator.
+// Role makes a login role on every node, and returns its URL for the coordinator.
 func (c *Cluster) Role(name string) string {
 	testdb.Exec(c.t, c.Pool(), "CREATE ROLE "+name+" LOGIN PASSWORD '"+c.opts.Password+"'")
+	c.sharePassword()
 	parsed, err := url.Parse(c.Nodes[0].URL())
 	require.NoError(c.t, err)
 	parsed.User = url.UserPassword(name, c.opts.Password)

@@ -119,7 +119,7 @@ DECLARE
   known CONSTANT text[] := ARRAY[
     'kind', 'queue', 'run_at', 'priority', 'max_attempts', 'unique_key', 'unique_while',
     'concurrency_key', 'depends_on', 'delay', 'run_regardless', 'parent_id', 'on_duplicate',
-    'max_delay', 'start_by', 'tags'];
+    'max_delay', 'start_by', 'tags', 'distribution_key'];
   bad record;
 BEGIN
   -- The options are read by printing them, so their size is checked first.

@@ -67,7 +67,8 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.enqueue_jobs IS
   'Adds up to 10,000 jobs, all or none, from a JSON array of objects keyed like the arguments of '
-  'enqueue_job. Returns a row for each, in input order.';
+  'enqueue_job. Returns a row for each, in input order. A job''s distribution_key is the key of '
+  'enqueue_on.';
 SELECT fenceq.publish('{producer}', 'enqueue_jobs');
 
 CREATE FUNCTION fenceq.enqueue_each(

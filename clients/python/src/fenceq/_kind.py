@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, Literal, NamedTuple, TypedDict, TypeVar, Unpack
+from uuid import UUID
 
 from ._adapters import query
 from ._codec import Duration, dumps, dumps_as, interval
@@ -33,6 +34,8 @@ class Options(ScheduleOptions, total=False):
     on_duplicate: Literal["keep", "replace"] | None
     max_delay: Duration | None
     tags: Sequence[str] | None
+    distribution_key: str | int | UUID | None
+    """The `key` of `enqueue_on`: in a Citus cluster, the job goes to the node that has its rows."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,11 @@ class Kind(Generic[A]):
 
     def enqueue(self, db: object, args: A, **options: Unpack[Options]) -> int:
         """Add a job and return its id, or the id of the job that holds its unique key."""
-        return int(self._call(db, "enqueue_job", args, self._defaults | _arguments(options, Options)))
+        arguments = self._defaults | _arguments(options, Options)
+        key = arguments.pop("distribution_key", None)
+        if key is None:
+            return int(self._call(db, "enqueue_job", args, arguments))
+        return int(self._call(db, "enqueue_on", args, arguments | {"key": key}))
 
     def request(self, args: A, **options: Unpack[Options]) -> Request:
         """Describe a job for `enqueue_many`."""
@@ -124,6 +131,8 @@ def _argument(name: str, value: Any) -> Any:
         if isinstance(value, str) or not isinstance(value, Iterable):
             raise TypeError(f"{name} must be a list, not {value!r}")
         return list(value)
+    if name == "distribution_key" and isinstance(value, int | UUID):
+        return str(value)
     if name == "metadata":
         return dict(value)
     expected = {"priority": int, "max_attempts": int, "parent_id": int, "run_regardless": bool}.get(name, str)

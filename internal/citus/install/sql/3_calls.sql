@@ -94,24 +94,3 @@ BEGIN
     END IF;
   END LOOP;
 END $$;
-
-CREATE OR REPLACE FUNCTION fenceq_citus.cancel_jobs(job_ids bigint[], revisions text[]) RETURNS bigint[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  part record;
-  answer text;
-  cancelled bigint[] := '{}';
-BEGIN
-  -- The function itself judges arguments that cannot be split.
-  IF coalesce(cardinality(job_ids), 0) = 0 OR cardinality(revisions) <> cardinality(job_ids) THEN
-    RETURN fenceq_local.cancel_jobs(job_ids, revisions);
-  END IF;
-  FOR part IN
-    SELECT fenceq_citus.node_of_job(j.id) AS node, array_agg(j.id) AS ids, array_agg(j.revision) AS revisions
-    FROM unnest(job_ids, revisions) AS j (id, revision) GROUP BY 1 ORDER BY 1
-  LOOP
-    answer := fenceq_citus.call_on(part.node, 'cancel_jobs', ARRAY[part.ids::text, part.revisions::text]);
-    cancelled := cancelled || answer::bigint[];
-  END LOOP;
-  RETURN cancelled;
-END $$;

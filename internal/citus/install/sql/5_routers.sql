@@ -9,7 +9,7 @@ BEGIN
     ('by_job', ARRAY['send_signal', 'get_job', 'get_progress', 'get_delivery', 'get_dependents',
                      'explain_job', 'cancel_job', 'retry_job', 'update_job', 'delete_job', 'dismiss_job',
                      'expire_lease', 'expire_wait', 'resolve_delivery']),
-    ('by_jobs', ARRAY['cancel_jobs']),
+    ('split', ARRAY['enqueue_jobs', 'cancel_jobs']),
     ('coordinator', ARRAY['set_schedule', 'delete_schedule', 'pause_schedule', 'resume_schedule',
                           'run_schedule']),
     ('everywhere', ARRAY['grant_access', 'revoke_access', 'pause_queue', 'resume_queue',
@@ -27,8 +27,8 @@ DECLARE
 BEGIN
   IF route = 'everywhere' THEN
     RETURN format('SELECT fenceq_citus.call_everywhere(%L, %s)', original.proname, args);
-  ELSIF route = 'by_jobs' THEN
-    RETURN format('SELECT fenceq_citus.%I($1, $2)', original.proname);
+  ELSIF route = 'split' THEN
+    RETURN format('SELECT * FROM fenceq_citus.%I(%s)', original.proname, array_to_string(original.proargnames, ', '));
   END IF;
   RETURN format('SELECT answer::%s FROM fenceq_citus.call_on(%s, %L, %s) answer',
                 original.prorettype::regtype, node, original.proname, args);
