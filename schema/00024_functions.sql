@@ -5395,7 +5395,7 @@ DECLARE
   known CONSTANT text[] := ARRAY[
     'kind', 'queue', 'run_at', 'priority', 'max_attempts', 'unique_key', 'unique_while',
     'concurrency_key', 'depends_on', 'delay', 'run_regardless', 'parent_id', 'on_duplicate',
-    'max_delay', 'start_by', 'tags'];
+    'max_delay', 'start_by', 'tags', 'distribution_key'];
   bad record;
 BEGIN
   -- The options are read by printing them, so their size is checked first.
@@ -8122,7 +8122,8 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION fenceq.enqueue_jobs IS
   'Adds up to 10,000 jobs, all or none, from a JSON array of objects keyed like the arguments of '
-  'enqueue_job. Returns a row for each, in input order.';
+  'enqueue_job. Returns a row for each, in input order. A job''s distribution_key is the key of '
+  'enqueue_on.';
 SELECT fenceq.publish('{producer}', 'enqueue_jobs');
 -- +goose StatementEnd
 

@@ -51,7 +51,7 @@ BEGIN
     name, pg_get_function_arguments(original.oid), pg_get_function_result(original.oid),
     fenceq_citus.router_body(original, route));
   EXECUTE format('COMMENT ON FUNCTION fenceq.%I IS %L', name, obj_description(original.oid, 'pg_proc'));
-  PERFORM fenceq.publish(o.accesses, name) FROM fenceq.public_objects() o WHERE o.name = add_router.name;
+  PERFORM fenceq.publish(o.accesses, o.name) FROM fenceq.public_objects() o WHERE o.name = add_router.name;
 END $$;
 
 -- A router runs as its caller, who so needs the same privilege on the function behind it.
