@@ -69,8 +69,7 @@ func TestCitusLeavesNoEffectOfAFinishThatDiesInItsCommit(t *testing.T) {
 	home.Crash()
 	require.Error(t, <-committed)
 	require.NoError(t, gate.Rollback(t.Context()))
-	require.NoError(t, home.Restart(t.Context()))
-	home.Pool.Reset()
+	c.Restart(1)
 
 	testdb.Eventually(t, "the write's end", func() bool {
 		testdb.Exec(t, home.Pool, `SELECT recover_prepared_transactions()`)

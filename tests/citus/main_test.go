@@ -20,10 +20,12 @@ const accountsTable = `
 	CREATE TABLE accounts (id int PRIMARY KEY, balance int NOT NULL DEFAULT 0);
 	INSERT INTO accounts SELECT generate_series(1, 200)`
 
+// Only the tests recover prepared transactions, so that they can count them.
+var recoveryByHand = localpg.Options{Settings: map[string]string{"citus.recover_2pc_interval": "-1"}}
+
 // bareCluster has two nodes beside the coordinator, the distributed table accounts, and no fenceq.
 func bareCluster(t *testing.T) *testcitus.Cluster {
-	// Only the tests recover prepared transactions, so that they can count them.
-	c := testcitus.Start(t, 2, localpg.Options{Settings: map[string]string{"citus.recover_2pc_interval": "-1"}})
+	c := testcitus.Start(t, 2, recoveryByHand)
 	testdb.Exec(t, c.Pool(), accountsTable)
 	testdb.Exec(t, c.Pool(), `SELECT create_distributed_table('accounts', 'id')`)
 	return c

@@ -88,6 +88,14 @@ func (c *Cluster) AddNode() Node {
 	return node
 }
 
+// Restart brings back a node that has crashed, and drops the connections that knew it before.
+func (c *Cluster) Restart(node int) {
+	require.NoError(c.t, c.Nodes[node].Restart(c.t.Context()))
+	for _, n := range c.Nodes {
+		n.Pool.Reset()
+	}
+}
+
 // Pool is a superuser's, on the coordinator.
 func (c *Cluster) Pool() *pgxpool.Pool { return c.Nodes[0].Pool }
 
