@@ -100,3 +100,11 @@ groups:
         annotations:
           summary: "Schedule {{ $labels.schedule }} has skipped {{ $value }} ticks in a row"
           description: An earlier job still holds its unique key. fenceq schedules names that job.
+
+      - alert: FenceqNodeMissing
+        expr: fenceq_node_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Node {{ $labels.node }} of the Citus cluster is missing from the figures"
+          description: It is down, or has not joined the queue. Run fenceq doctor.

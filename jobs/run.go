@@ -29,7 +29,8 @@ type Config struct {
 	Lease time.Duration
 
 	// Poll is the longest that an idle queue goes without asking for work. It
-	// matters only where LISTEN does not work. The default is 1 s.
+	// matters only where LISTEN does not work. The default is 1 s, and 200 ms
+	// on the other nodes of a Citus cluster.
 	Poll time.Duration
 
 	// Grace is how long handlers may go on once Run's context has ended. The
@@ -79,6 +80,10 @@ type Config struct {
 // pool serves [Job.Finish] and [Job.Checkpoint]. So that handlers cannot starve
 // it, Run opens connections of its own with pool's configuration: two when it is
 // idle and ten at most, however many queues it works.
+//
+// If pool is on the coordinator of a queue that is spread over a Citus cluster,
+// Run works every node within one concurrency. For each it opens those
+// connections again, and a pool like pool.
 func Run(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers ...Handler) error {
 	control := &cmp.Or(cfg.Control, new(Control)).shared
 	if err := control.Begin(); err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/citus"
 	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
@@ -131,9 +132,9 @@ func (a *action) run(ctx context.Context, c *console, args []string) error {
 	}
 
 	progress := newProgressLine(c.cmd.ErrOrStderr())
-	for batch := range slices.Chunk(ids, actionBatch) {
+	for _, batch := range citus.Batches(ids, actionBatch, func(id int64) int64 { return id }) {
 		progress.update("%s %d of %s", a.past, len(report.JobIDs), countOf(len(ids), "job"))
-		if err = a.change(ctx, c, batch, state, len(args) == 0, &report); err != nil {
+		if err = a.change(ctx, c.ofJob(batch[0]), batch, state, len(args) == 0, &report); err != nil {
 			break
 		}
 	}
@@ -189,7 +190,7 @@ func (a *action) noteRefusals(c *console, report actionReport) {
 
 func (a *action) addRemarks(ctx context.Context, c *console, report *actionReport) error {
 	for _, id := range report.JobIDs {
-		remarks, err := a.remark(ctx, c.Queries, id)
+		remarks, err := a.remark(ctx, c.OfJob(id).Queries, id)
 		if err != nil {
 			return fmt.Errorf("%s %s, but could not read job %d afterwards: %w", a.past, countOf(len(report.JobIDs), "job"), id, err)
 		}

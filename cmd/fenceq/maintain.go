@@ -2,17 +2,20 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/spf13/cobra"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/citus"
 	"github.com/fenceq/fenceq/internal/housekeeping"
 	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/internal/retry"
@@ -41,7 +44,7 @@ and each rides out restarts and failovers. It needs worker or operator access.`,
 			if once {
 				return m.once(cmd.Context(), cmd.OutOrStdout())
 			}
-			return m.forever(cmd.Context())
+			return m.everywhere(cmd.Context())
 		},
 	}
 	cmd.Flags().BoolVar(&once, "once", false, "do what is due, print a count for each task, and exit")
@@ -70,12 +73,53 @@ func (m maintainer) once(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	nodes, err := citus.LedNodes(ctx, m.pool)
+	for _, node := range nodes {
+		if failure := m.onceOn(ctx, node, counts); failure != nil {
+			err = errors.Join(err, fmt.Errorf("%s is left out: %w", node, failure))
+		}
+	}
 	for _, task := range slices.Sorted(maps.Keys(counts)) {
 		if _, err := fmt.Fprintln(out, task, counts[task]); err != nil {
 			return err
 		}
 	}
-	return nil
+	return err
+}
+
+// onceOn adds what it has done to counts.
+func (m maintainer) onceOn(ctx context.Context, node citus.Node, counts housekeeping.Counts) (err error) {
+	if m.pool, err = pgxpool.NewWithConfig(ctx, node.Config(m.pool)); err != nil {
+		return err
+	}
+	defer m.pool.Close()
+	done, err := m.keeper().Once(ctx)
+	for task, n := range done {
+		counts[task] += n
+	}
+	return err
+}
+
+// everywhere is forever, also on each node of a cluster.
+func (m maintainer) everywhere(ctx context.Context) error {
+	mayHaveNodes, err := citus.MayHaveNodes(ctx, m.pool)
+	if err != nil {
+		return err
+	}
+	var nodes sync.WaitGroup
+	defer nodes.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if mayHaveNodes {
+		follower := citus.Follower{
+			Coordinator: m.pool, Like: m.pool, Report: retry.NewLog(m.log).Failed,
+			Work: func(ctx context.Context, node citus.Node, pool *pgxpool.Pool) error {
+				return maintainer{pool, m.log.With("node", node.ID)}.forever(ctx)
+			},
+		}
+		nodes.Go(func() { follower.Run(ctx) })
+	}
+	return m.forever(ctx)
 }
 
 func (m maintainer) forever(ctx context.Context) error {

@@ -12,19 +12,18 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/spf13/cobra"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/citus"
 	"github.com/fenceq/fenceq/internal/command/present"
 	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
 // A console is what the commands that inspect and steer queues have in common.
 type console struct {
-	*db.Queries
+	*citus.View
 	cmd  *cobra.Command
-	pool *pgxpool.Pool
 	json bool
 }
 
@@ -36,14 +35,25 @@ func operate(cmd *cobra.Command, run func(ctx context.Context, c *console, args 
 	if cmd.ValidArgsFunction == nil {
 		cmd.ValidArgsFunction = cobra.NoFileCompletions
 	}
-	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if c.pool, err = connect(cmd); err != nil {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		pool, err := connect(cmd)
+		if err != nil {
 			return err
 		}
-		defer c.pool.Close()
-		c.Queries = db.New(c.pool)
+		defer pool.Close()
+		cluster := citus.New(pool)
+		defer cluster.Close()
+		if c.View, err = cluster.View(cmd.Context()); err != nil {
+			return err
+		}
 		err = run(cmd.Context(), c, args)
+		for _, node := range c.Missing() {
+			c.note("fenceq: %s is left out: %v", node.Node, node.Err)
+			err = cmp.Or(err, exitWith(exitFailed, nil))
+		}
 		switch message := present.Text(pgerr.Server(err).Message); {
+		case errors.Is(err, citus.ErrBadCursor):
+			return usageErrorf("%w", err)
 		case pgerr.BadArgument(err):
 			return usageErrorf("%s", message)
 		case pgerr.UnknownObject(err): // a role
@@ -55,6 +65,9 @@ func operate(cmd *cobra.Command, run func(ctx context.Context, c *console, args 
 	}
 	return cmd
 }
+
+// ofJob returns the console on the node that has the job.
+func (c *console) ofJob(id int64) *console { return &console{c.OfJob(id), c.cmd, c.json} }
 
 // print writes value for --json, and otherwise the rows.
 func (c *console) print(value any, rows ...[]any) error {
@@ -76,7 +89,7 @@ const conflictTries = 5
 // conflict. A setting of the session would not do: behind a pooler it would name somebody else.
 func (c *console) act(ctx context.Context, do func(*db.Queries) error) error {
 	for try := 1; ; try++ {
-		err := pgx.BeginTxFunc(ctx, c.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		err := pgx.BeginTxFunc(ctx, c.Pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
 			q := db.New(tx)
 			if err := q.SetActor(ctx, db.SetActorParams{Actor: actor()}); err != nil {
 				return err

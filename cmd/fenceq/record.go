@@ -58,7 +58,7 @@ func readActions(ctx context.Context, c *console, limit int32) ([]db.OperatorAct
 		if err != nil {
 			return nil, err
 		}
-		return c.ListJobActions(ctx, db.ListJobActionsParams{JobID: ids[0], MaxActions: limit})
+		return c.OfJob(ids[0]).ListJobActions(ctx, db.ListJobActionsParams{JobID: ids[0], MaxActions: limit})
 	}
 	queue := givenFlag(c.cmd, "queue")
 	if queue != nil {

@@ -35,7 +35,7 @@ func showCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		job, err := readJob(ctx, c.Queries, ids[0], maxSteps)
+		job, err := readJob(ctx, c.OfJob(ids[0]).Queries, ids[0], maxSteps)
 		if err != nil {
 			return err
 		}

@@ -41,9 +41,10 @@ func sendSignal(ctx context.Context, c *console, args []string) error {
 		}
 	}
 
+	c = c.ofJob(signal.JobID)
 	var sent bool
 	// A stricter default would turn another sender's unique key into a serialization failure.
-	err = pgx.BeginTxFunc(ctx, c.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) (err error) {
+	err = pgx.BeginTxFunc(ctx, c.Pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) (err error) {
 		sent, err = db.New(tx).SendSignal(ctx, signal)
 		return err
 	})

@@ -17,7 +17,7 @@ func merged[T any, K comparable](
 	ctx context.Context, v *View, ask func(Node, *db.Queries) ([]T, error),
 	key func(T) K, add func(sum *T, row T), order func(a, b T) int,
 ) ([]T, error) {
-	rows, err := Ask(ctx, v, ask)
+	rows, err := askAll(ctx, v, ask)
 	if err != nil || len(v.members) == 1 {
 		return rows, err
 	}
@@ -112,7 +112,7 @@ func (v *View) ListWorkers(ctx context.Context) ([]db.Worker, error) {
 
 // ListActions lists once what has reached every node, such as a pause.
 func (v *View) ListActions(ctx context.Context, arg db.ListActionsParams) ([]db.OperatorAction, error) {
-	answers, err := Ask(ctx, v, func(_ Node, q *db.Queries) ([][]db.OperatorAction, error) {
+	answers, err := askAll(ctx, v, func(_ Node, q *db.Queries) ([][]db.OperatorAction, error) {
 		actions, err := q.ListActions(ctx, arg)
 		return [][]db.OperatorAction{actions}, err
 	})
@@ -136,7 +136,7 @@ func repeats(a, b db.OperatorAction) bool {
 
 // Diagnose names the node in the detail of each finding.
 func (v *View) Diagnose(ctx context.Context, arg db.DiagnoseParams) ([]db.Finding, error) {
-	findings, err := Ask(ctx, v, func(node Node, q *db.Queries) ([]db.Finding, error) {
+	findings, err := askAll(ctx, v, func(node Node, q *db.Queries) ([]db.Finding, error) {
 		findings, err := q.Diagnose(ctx, arg)
 		if len(v.members) > 1 {
 			for i := range findings {

@@ -17,10 +17,14 @@ var ErrBadCursor = errors.New("after must be the next_cursor of an earlier page"
 
 const defaultPage = 50 // as in fenceq.find_jobs
 
-// FindJobs gives each node an equal share of the page, so the jobs are newest first only within
-// a node. Its cursor holds one for each node that has more, which is empty before that node's first page.
+// FindJobs gives each node an equal share of the page, and what one leaves unused to the others. So the
+// jobs are newest first only within a node. Its cursor holds one for each node that has more, which is
+// empty before that node's first page.
 func (v *View) FindJobs(ctx context.Context, arg db.FindJobsParams) (page db.Page, err error) {
-	size := orZero(cmp.Or(arg.MaxJobs, new(int32(defaultPage))))
+	if arg.ParentID != nil {
+		return v.OfJob(*arg.ParentID).Queries.FindJobs(ctx, arg)
+	}
+	size := int(orZero(cmp.Or(arg.MaxJobs, new(int32(defaultPage)))))
 	if len(v.members) == 1 || size < 1 {
 		return v.Queries.FindJobs(ctx, arg)
 	}
@@ -28,40 +32,54 @@ func (v *View) FindJobs(ctx context.Context, arg db.FindJobsParams) (page db.Pag
 	if err != nil {
 		return page, err
 	}
-	asked := slices.Sorted(maps.Keys(cursors))
-	asked = asked[:min(len(asked), int(size))]
 
-	type part struct {
-		node string
-		db.Page
-	}
-	parts, err := askSome(ctx, v,
-		func(node Node) bool { return slices.Contains(asked, strconv.Itoa(node.ID)) },
-		func(node Node, q *db.Queries) ([]part, error) {
-			own, name := arg, strconv.Itoa(node.ID)
-			own.MaxJobs, own.After = new(size/int32(len(asked))), nil
-			if cursor := cursors.Get(name); cursor != "" {
-				own.After = &cursor
+	waiting := slices.Sorted(maps.Keys(cursors)) // the nodes that may add to this page
+	for room := size; room > 0 && len(waiting) > 0; room = size - len(page.JobIDs) {
+		asked := waiting[:min(len(waiting), room)]
+		waiting = waiting[len(asked):]
+		share := room / len(asked)
+		parts, err := v.findParts(ctx, arg, asked, cursors, share)
+		if err != nil {
+			return page, err
+		}
+		for _, name := range asked {
+			cursors.Del(name) // for good, if the node is missing
+		}
+		for _, part := range parts {
+			page.JobIDs = append(page.JobIDs, part.JobIDs...)
+			if part.NextCursor == nil {
+				continue
 			}
-			found, err := q.FindJobs(ctx, own)
-			return []part{{name, found}}, err
-		})
-	if err != nil {
-		return page, err
-	}
-	for _, name := range asked {
-		cursors.Del(name) // for good, if the node is missing
-	}
-	for _, p := range parts {
-		page.JobIDs = append(page.JobIDs, p.JobIDs...)
-		if p.NextCursor != nil {
-			cursors.Set(p.node, *p.NextCursor)
+			cursors.Set(part.node, *part.NextCursor)
+			if len(part.JobIDs) == share { // or else it has searched for as long as one call may
+				waiting = append(waiting, part.node)
+			}
 		}
 	}
 	if len(cursors) > 0 {
 		page.NextCursor = new(cursors.Encode())
 	}
 	return page, nil
+}
+
+// A part is one node's share of a page.
+type part struct {
+	node string
+	db.Page
+}
+
+func (v *View) findParts(ctx context.Context, arg db.FindJobsParams, asked []string, cursors url.Values, share int) ([]part, error) {
+	return askSome(ctx, v,
+		func(node Node) bool { return slices.Contains(asked, strconv.Itoa(node.ID)) },
+		func(node Node, q *db.Queries) ([]part, error) {
+			own, name := arg, strconv.Itoa(node.ID)
+			own.MaxJobs, own.After = new(int32(share)), nil
+			if cursor := cursors.Get(name); cursor != "" {
+				own.After = &cursor
+			}
+			found, err := q.FindJobs(ctx, own)
+			return []part{{name, found}}, err
+		})
 }
 
 func (v *View) readCursors(after *string) (url.Values, error) {
@@ -110,13 +128,13 @@ func byIDs[T any](ctx context.Context, v *View, ids []int64, ask func(Node, *db.
 	return rows, err
 }
 
-// SplitByNode cuts ids wherever the next job is on another node.
-func SplitByNode(ids []int64) (parts [][]int64) {
+// Batches cuts jobs into runs of up to size, and wherever the next one is on another node.
+func Batches[T any](jobs []T, size int, idOf func(T) int64) (batches [][]T) {
 	start := 0
-	for i := range ids {
-		if i+1 == len(ids) || NodeOfJob(ids[i+1]) != NodeOfJob(ids[i]) {
-			parts, start = append(parts, ids[start:i+1]), i+1
+	for end := 1; end <= len(jobs); end++ {
+		if end == len(jobs) || end-start == size || NodeOfJob(idOf(jobs[end])) != NodeOfJob(idOf(jobs[start])) {
+			batches, start = append(batches, jobs[start:end]), end
 		}
 	}
-	return parts
+	return batches
 }

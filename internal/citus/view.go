@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
 // A View is the cluster for one command or one request. Its own methods ask every node and merge
@@ -58,9 +59,9 @@ func (v *View) Missing() []Status {
 	return slices.DeleteFunc(v.Nodes(), func(s Status) bool { return s.Err == nil })
 }
 
-// Ask calls ask for all nodes at once, and joins the answers in the order of the nodes. It fails
-// if the first node does. Any other that fails is left out, and is missing from then on.
-func Ask[T any](ctx context.Context, v *View, ask func(Node, *db.Queries) ([]T, error)) ([]T, error) {
+// askAll calls ask for all nodes at once, and joins the answers in the order of the nodes. It fails
+// if the first node does, or one refuses an argument. Any other that fails is left out, and is missing from then on.
+func askAll[T any](ctx context.Context, v *View, ask func(Node, *db.Queries) ([]T, error)) ([]T, error) {
 	return askSome(ctx, v, func(Node) bool { return true }, ask)
 }
 
@@ -84,10 +85,10 @@ func askSome[T any](ctx context.Context, v *View, wanted func(Node) bool, ask fu
 		})
 	}
 	asking.Wait()
-	if errs[0] != nil {
-		return nil, errs[0]
-	}
 	for i, m := range v.members {
+		if errs[i] != nil && (i == 0 || pgerr.BadValue(errs[i])) {
+			return nil, errs[i]
+		}
 		if errs[i] != nil {
 			m.err, answers[i] = errs[i], nil
 		}

@@ -54,7 +54,7 @@ func (c *cluster) workOn(ctx context.Context, node citus.Node, pool *pgxpool.Poo
 	if err := w.checkSchema(ctx); err != nil {
 		return err
 	}
-	w.idle = c.first.idle
+	w.process = c.first.process
 
 	c.mu.Lock()
 	c.running[node] = w
@@ -67,24 +67,28 @@ func (c *cluster) workOn(ctx context.Context, node citus.Node, pool *pgxpool.Poo
 	return w.work(ctx)
 }
 
-// workers also says whether every node has one.
-func (c *cluster) workers(ctx context.Context) (workers []*worker, all bool) {
-	ctx, cancel := context.WithTimeout(ctx, c.first.conns.timeout)
+// workers returns those of this call of Run, and says whether every node has one.
+func (w *worker) workers(ctx context.Context) (workers []*worker, all bool) {
+	c := w.cluster
+	if c == nil {
+		return []*worker{w}, true
+	}
+	ctx, cancel := context.WithTimeout(ctx, w.conns.timeout)
 	defer cancel()
-	nodes, err := citus.LedNodes(ctx, c.first.conns.own)
+	nodes, err := citus.LedNodes(ctx, w.conns.own)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	workers = []*worker{c.first}
+	workers = []*worker{w}
 	for _, node := range nodes {
-		if w := c.running[node]; w != nil {
-			workers = append(workers, w)
+		if other := c.running[node]; other != nil {
+			workers = append(workers, other)
 		}
 	}
 	return workers, err == nil && len(workers) == 1+len(nodes)
 }
 
 func (w *worker) claimContext() (context.Context, context.CancelFunc) {
-	if w.conns.hasCitus {
+	if w.conns.mayShare {
 		return context.WithTimeout(w.ctx, sharedClaimTimeout)
 	}
 	return w.ctx, func() {}
@@ -92,7 +96,7 @@ func (w *worker) claimContext() (context.Context, context.CancelFunc) {
 
 // awaitNode keeps the claims of a node that does not answer from holding slots. The chores find out when it is back.
 func (w *worker) awaitNode(ctx context.Context) {
-	for w.conns.hasCitus && w.conns.health.check() != nil && retry.Sleep(ctx, nodePoll) {
-		w.conns.own.Reset() // or each silent connection would cost a chore its whole timeout
+	for w.conns.mayShare && w.conns.health.check() != nil && ctx.Err() == nil {
+		retry.Sleep(ctx, nodePoll)
 	}
 }

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -16,7 +17,7 @@ type Control struct {
 	returned bool
 	chosen   map[string]int       // by SetConcurrency, for each queue
 	queues   map[string]*capacity // nil until a worker is set up
-	workers  []*worker
+	first    *worker              // nil until it is about to claim
 }
 
 // Begin marks the start of jobs.Run. Unless it fails, End must follow.
@@ -34,7 +35,7 @@ func (c *Control) Begin() error {
 func (c *Control) End() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.inUse, c.returned, c.queues, c.workers = false, true, nil, nil
+	c.inUse, c.returned, c.queues, c.first = false, true, nil, nil
 }
 
 // capacities returns the capacity of each queue. The first worker to ask sets them up.
@@ -83,11 +84,11 @@ func (c *Control) SetConcurrency(queue string, n int) error {
 	return nil
 }
 
-// started adds a worker that has found its database, and is about to claim.
+// started is for a worker that has found its database, and is about to claim.
 func (c *Control) started(w *worker) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.workers = append(c.workers, w)
+	c.first = cmp.Or(c.first, w)
 }
 
 // The errors of probes quote nothing from the database, since anyone may read them.
@@ -97,25 +98,19 @@ var (
 	errStopped  = errors.New("the worker has stopped")
 )
 
-// Ready returns nil if every worker can claim.
+// Ready returns nil if the first worker can claim. The loss of another node is no reason to replace a process.
 func (c *Control) Ready() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
 	case c.returned:
 		return errStopped
-	case len(c.workers) == 0:
+	case c.first == nil:
 		return errStarting
+	case c.first.claiming.Err() != nil:
+		return errStopping
 	}
-	for _, w := range c.workers {
-		if w.claiming.Err() != nil {
-			return errStopping
-		}
-		if err := w.conns.health.check(); err != nil {
-			return err
-		}
-	}
-	return nil
+	return c.first.conns.health.check()
 }
 
 // Live returns nil until jobs.Run has returned.

@@ -16,7 +16,8 @@
 //	report.go     lists the worker in the view workers
 //	health.go     knows from those calls whether the database answers
 //
-// A [Control] answers probes, and owns the places (places.go) that claims fill.
+// A [Control] answers probes, and owns the places (places.go) that claims fill. On a Citus
+// coordinator, cluster.go adds a worker for each other node, and they all share those places.
 //
 // Each claim becomes an [Attempt], which goes through these steps:
 //

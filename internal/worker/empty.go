@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"slices"
 
 	"github.com/fenceq/fenceq/db"
 )
@@ -14,12 +15,13 @@ func (w *worker) awaitEmpty(ctx context.Context) {
 			return
 		case <-w.idle:
 		}
-		before, settled := w.claimedSoFar()
-		if !settled || !w.queuesEmpty(ctx) {
+		workers, all := w.workers(ctx)
+		before, settled := claimedSoFar(workers)
+		if !all || !settled || slices.ContainsFunc(workers, func(w *worker) bool { return !w.queuesEmpty(ctx) }) {
 			continue
 		}
 		// A job that ran meanwhile may have fed a queue that was already asked about.
-		if after, settled := w.claimedSoFar(); settled && after == before {
+		if after, settled := claimedSoFar(workers); settled && after == before {
 			return
 		}
 	}
@@ -44,8 +46,11 @@ func (w *worker) queuesEmpty(ctx context.Context) bool {
 }
 
 // claimedSoFar also says whether all those claims are settled.
-func (w *worker) claimedSoFar() (claimed int64, settled bool) {
-	ended := w.ended.Load()
-	claimed = w.claimed.Load()
+func claimedSoFar(workers []*worker) (claimed int64, settled bool) {
+	var ended int64
+	for _, w := range workers {
+		ended += w.ended.Load()
+		claimed += w.claimed.Load()
+	}
 	return claimed, ended == claimed
 }

@@ -15,6 +15,8 @@ type places struct {
 	running   atomic.Int64 // handlers, and reservations
 	unsettled atomic.Int64 // the same, and the finishes behind them
 
+	turn semaphore // claimers wait for places one at a time, in order, so that none is starved
+
 	mu       sync.Mutex // for changes of claimers
 	claimers atomic.Pointer[[]claimer]
 }
@@ -26,6 +28,12 @@ func (p *places) join(c claimer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.claimers.Store(new(append(slices.Clone(p.joined()), c)))
+}
+
+func (p *places) leave(c claimer) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.claimers.Store(new(slices.DeleteFunc(slices.Clone(p.joined()), func(other claimer) bool { return other == c })))
 }
 
 func (p *places) joined() []claimer {
@@ -108,9 +116,11 @@ type batchCapacity struct {
 
 func newCapacity(handlers []Handler) *capacity {
 	c := &capacity{batches: map[string]*batchCapacity{}}
+	c.plain.turn = make(semaphore, 1)
 	for _, h := range handlers {
 		if h.Batch != nil {
 			batch := &batchCapacity{size: int64(h.Batch.Size)}
+			batch.jobs.turn = make(semaphore, 1)
 			batch.calls.changed.L = &batch.calls.mu
 			c.batches[h.Kind] = batch
 		}

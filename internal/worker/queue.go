@@ -80,6 +80,13 @@ func newQueue(w *worker, name string, kinds []string, places *places, batchQueue
 	return q
 }
 
+func (q *queue) leavePlaces() {
+	q.places.leave(q)
+	for _, home := range q.batchQueues {
+		home.places.leave(q)
+	}
+}
+
 // homeOf returns the queue in which a job of that kind counts, if q has claimed it.
 func (q *queue) homeOf(kind string) *queue {
 	for _, home := range q.batchQueues {
@@ -118,7 +125,7 @@ func (q *queue) claimUntil(ctx context.Context) error {
 	q.timer = time.NewTimer(0)
 	defer q.timer.Stop()
 	failures := 0
-	for q.awaitSlots(ctx, int64(q.lastClaimed)) {
+	for ctx.Err() == nil {
 		rest, err := q.fillSlots(ctx)
 		switch {
 		case err == nil:
@@ -133,14 +140,30 @@ func (q *queue) claimUntil(ctx context.Context) error {
 			failures++
 			q.w.conns.report("claim jobs", err)
 			retry.Sleep(ctx, retry.Backoff(failures, 2*time.Second))
+			q.w.awaitNode(ctx)
 		}
 	}
 	return nil
 }
 
+// reserveSlots waits for free slots and for a place to claim in. Unless it fails, leave must follow.
+func (q *queue) reserveSlots(ctx context.Context) (slots int, leave func(), err error) {
+	if err := q.places.turn.enter(ctx); err != nil {
+		return 0, nil, err
+	}
+	defer q.places.turn.leave()
+	if !q.awaitSlots(ctx, int64(q.lastClaimed)) {
+		return 0, nil, ctx.Err()
+	}
+	if leave, err = q.w.conns.awaitClaimPlace(ctx, q.lastClaimed == 0); err != nil {
+		return 0, nil, err
+	}
+	return int(q.places.reserve(int64(q.limit.of(int(min(q.free(), maxClaim)))))), leave, nil
+}
+
 // fillSlots makes one claim, starts its jobs, and says how long the queue can rest.
 func (q *queue) fillSlots(ctx context.Context) (rest time.Duration, err error) {
-	leave, err := q.w.conns.awaitClaimPlace(ctx, q.lastClaimed == 0)
+	want, leave, err := q.reserveSlots(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -149,7 +172,6 @@ func (q *queue) fillSlots(ctx context.Context) (rest time.Duration, err error) {
 	case <-q.wake: // this claim answers it
 	default:
 	}
-	want := int(q.places.reserve(int64(q.limit.of(int(min(q.free(), maxClaim))))))
 	if want < 1 { // another queue's claim has taken the slots
 		return 0, nil
 	}
@@ -248,7 +270,9 @@ func (q *queue) claim(want int) (attempts []*Attempt, err error) {
 
 	var rows []db.Claim
 	sent := time.Now()
-	err = w.conns.call(w.ctx, func(ctx context.Context, dbq *db.Queries) error {
+	ctx, cancel := w.claimContext()
+	defer cancel()
+	err = w.conns.call(ctx, func(ctx context.Context, dbq *db.Queries) error {
 		rows, err = dbq.ClaimJobsPromptly(ctx, arg)
 		return err
 	})

@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"crypto/rand"
 	"maps"
 	"math"
 	"runtime/debug"
@@ -32,7 +31,7 @@ func (w *worker) reportItself() {
 	}()
 
 	arg := db.ReportWorkerParams{
-		Worker: w.cfg.Owner, Instance: new(rand.Text()),
+		Worker: w.cfg.Owner, Instance: &w.instance,
 		Queues: slices.Collect(maps.Keys(w.byName)), Kinds: w.handlers.kinds,
 	}
 	if w.cfg.Version != "" {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/citus"
 	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/internal/retry"
 )
@@ -49,7 +50,10 @@ func (w *worker) checkSchema(ctx context.Context) error {
 	const remedy = "run `fenceq migrate` or call schema.Migrate"
 	var version int64
 	err := w.conns.call(ctx, func(ctx context.Context, q *db.Queries) (err error) {
-		version, err = q.SchemaVersion(ctx)
+		if version, err = q.SchemaVersion(ctx); err != nil {
+			return err
+		}
+		w.conns.mayShare, err = citus.MayHaveNodes(ctx, w.conns.own)
 		return err
 	})
 	switch {

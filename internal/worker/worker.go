@@ -3,6 +3,7 @@ package worker
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync"
@@ -15,12 +16,14 @@ import (
 	"github.com/fenceq/fenceq/internal/retry"
 )
 
-// A worker is one call of Run.
+// A worker is one call of Run, on one server.
 type worker struct {
 	cfg      Config
 	handlers *registry
 	queues   []*queue
 	byName   map[string][]*queue
+	cluster  *cluster // nil unless this is the first worker, and its server may lead others
+	*process
 
 	values   context.Context // Run's values without its cancellation: the parent of handlers' contexts
 	claiming context.Context // ends when the drain begins; set by work
@@ -30,16 +33,21 @@ type worker struct {
 	conns    *conns
 	attempts attemptSet
 	finisher finisher
-	suspect  suspectSlot
 
 	renewLimit limit
 
 	claimed, ended atomic.Int64 // attempts, ever
 
 	lineTried  chan struct{}  // the line listens, or has failed to
-	idle       chan struct{}  // a queue has run out of work
 	unsettled  sync.WaitGroup // attempts without an outcome
 	background sync.WaitGroup
+}
+
+// A process is what the workers of one call of Run share, besides their Control.
+type process struct {
+	instance string // tells it from others with the same Owner
+	suspect  suspectSlot
+	idle     chan struct{} // a queue has run out of work
 }
 
 // Run works jobs until ctx ends. jobs.Run states the contract.
@@ -55,8 +63,9 @@ func Run(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers []Handler
 		}
 		return err
 	}
-	w.startFinishers()
-	w.startRenewal(ctx)
+	if w.conns.mayShare {
+		w.cluster = newCluster(w, cfg, handlers)
+	}
 	return w.work(ctx)
 }
 
@@ -65,8 +74,8 @@ func newWorker(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers []H
 		return nil, errors.New("jobs: the pool is nil")
 	}
 	w = &worker{
-		cfg: cfg.withDefaults(), byName: map[string][]*queue{},
-		lineTried: make(chan struct{}, 1), idle: make(chan struct{}, 1),
+		cfg: cfg.withDefaults(), byName: map[string][]*queue{}, lineTried: make(chan struct{}, 1),
+		process: &process{instance: rand.Text(), idle: make(chan struct{}, 1)},
 	}
 	if err := w.cfg.check(); err != nil {
 		return nil, err
@@ -101,6 +110,8 @@ func newWorker(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers []H
 
 // work claims until ctx ends or the database refuses a queue's claims, and then drains.
 func (w *worker) work(ctx context.Context) (err error) {
+	w.startFinishers()
+	w.startRenewal(ctx)
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	w.claiming = ctx
@@ -118,6 +129,11 @@ func (w *worker) work(ctx context.Context) (err error) {
 	w.background.Go(func() { keeper.Run(ctx, w.conns.report) })
 	if w.pollsTogether() {
 		w.background.Go(func() { w.pollTogether(ctx) })
+	}
+	if w.cluster != nil {
+		var nodes sync.WaitGroup
+		defer nodes.Wait()
+		nodes.Go(func() { w.cluster.work(ctx) })
 	}
 	if w.cfg.UntilEmpty {
 		w.awaitEmpty(ctx)
@@ -169,6 +185,9 @@ func (w *worker) handBack(drained <-chan struct{}) {
 
 func (w *worker) close() {
 	w.halt()
+	for _, q := range w.queues {
+		q.leavePlaces()
+	}
 	w.finisher.stop()
 	w.background.Wait()
 	w.conns.close()

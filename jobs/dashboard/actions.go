@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/citus"
 	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
@@ -34,14 +35,23 @@ func (h *handler) readForm(w http.ResponseWriter, r *http.Request) error {
 type operator struct {
 	*handler
 	name string
+	view *citus.View
 }
 
-func (h *handler) operatorOf(r *http.Request) operator {
-	if h.Actor == nil {
-		return operator{handler: h}
+func (h *handler) operatorOf(ctx context.Context, r *http.Request) (o operator, err error) {
+	o.handler = h
+	if h.Actor != nil {
+		// PostgreSQL would refuse these bytes, and with them every change that this person asks for.
+		o.name = strings.ToValidUTF8(strings.ReplaceAll(h.Actor(r), "\x00", ""), "?")
 	}
-	// PostgreSQL would refuse these bytes, and with them every change that this person asks for.
-	return operator{h, strings.ToValidUTF8(strings.ReplaceAll(h.Actor(r), "\x00", ""), "?")}
+	o.view, err = h.cluster.View(ctx)
+	return o, err
+}
+
+// ofJob returns the operator on the node that has the job.
+func (o operator) ofJob(id int64) operator {
+	o.view = o.view.OfJob(id)
+	return o
 }
 
 func (o operator) log(verb string, attributes ...any) {
@@ -55,7 +65,7 @@ var errLocked = problemf(http.StatusConflict, "An open transaction holds a lock 
 
 // commit runs change in a transaction, so that a request that is given up cannot take effect later.
 func (o operator) commit(ctx context.Context, wait time.Duration, change func(*db.Queries) error) error {
-	err := pgx.BeginTxFunc(ctx, o.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+	err := pgx.BeginTxFunc(ctx, o.view.Pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
 		q := db.New(tx)
 		if err := q.SetLockTimeout(ctx, db.SetLockTimeoutParams{Milliseconds: wait.Milliseconds()}); err != nil {
 			return err
@@ -84,7 +94,11 @@ func (h *handler) change(ctx context.Context, w http.ResponseWriter, r *http.Req
 		if err != nil {
 			return outcome{}, nil, err
 		}
-		return h.operatorOf(r).changeJobs(ctx, verb, targets)
+		o, err := h.operatorOf(ctx, r)
+		if err != nil {
+			return outcome{}, nil, err
+		}
+		return o.changeJobs(ctx, verb, targets)
 	}
 	if _, ok := nameVerbs[verb]; !ok {
 		return outcome{}, nil, problemf(http.StatusBadRequest, "There is no action %q.", verb)
@@ -93,7 +107,11 @@ func (h *handler) change(ctx context.Context, w http.ResponseWriter, r *http.Req
 	if err != nil {
 		return outcome{}, nil, problemf(http.StatusBadRequest, "The name could not be read: %v.", err)
 	}
-	return h.operatorOf(r).changeNamed(ctx, verb, name)
+	o, err := h.operatorOf(ctx, r)
+	if err != nil {
+		return outcome{}, nil, err
+	}
+	return o.changeNamed(ctx, verb, name)
 }
 
 func (o operator) changeNamed(ctx context.Context, verb, name string) (outcome, []refusal, error) {
@@ -149,6 +167,7 @@ func readTargets(form url.Values) ([]target, error) {
 func (o operator) changeJobs(ctx context.Context, verb string, targets []target) (did outcome, refusals []refusal, _ error) {
 	did.verb = verb
 	for _, job := range targets {
+		o := o.ofJob(job.id)
 		var changed bool
 		var left db.CountDependentsRow
 		err := o.commit(ctx, lockWait, func(q *db.Queries) (err error) {
@@ -166,7 +185,7 @@ func (o operator) changeJobs(ctx context.Context, verb string, targets []target)
 		if err != nil && !isRefusal(err) {
 			return did, refusals, err
 		}
-		why, err := explainRefusal(ctx, o.reads, jobVerbs[verb], job, err)
+		why, err := explainRefusal(ctx, o.view, jobVerbs[verb], job, err)
 		if err != nil {
 			return did, refusals, err
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/citus"
 )
 
 // A request changes a few batches, and starts none after bulkTime. Even a batch in which every job
@@ -64,7 +65,11 @@ func (h *handler) serveBulk(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 	defer cancel()
 	status := http.StatusOK
-	if err := run.advance(ctx, h.operatorOf(r)); err != nil {
+	o, err := h.operatorOf(ctx, r)
+	if err == nil {
+		err = run.advance(ctx, o)
+	}
+	if err != nil {
 		known := h.explain(r, err)
 		status, run.Problem = known.status, known.message
 	}
@@ -100,11 +105,11 @@ func readBulkRun(f filter, form url.Values) (_ *bulkRun, err error) {
 func (b *bulkRun) advance(ctx context.Context, o operator) error {
 	began := time.Now()
 	for batch := 0; batch < bulkBatches && time.Since(began) < bulkTime && !b.Finished; batch++ {
-		found, err := b.Filter.find(ctx, o.reads, b.After, bulkBatch)
+		found, err := b.Filter.find(ctx, o.view, b.After, bulkBatch)
 		if err != nil {
 			return err
 		}
-		jobs, err := o.reads.PreviewJobs(ctx, db.PreviewJobsParams{JobIDs: slices.Sorted(slices.Values(found.JobIDs))})
+		jobs, err := o.view.PreviewJobs(ctx, db.PreviewJobsParams{JobIDs: slices.Sorted(slices.Values(found.JobIDs))})
 		if err != nil {
 			return err
 		}
@@ -114,8 +119,13 @@ func (b *bulkRun) advance(ctx context.Context, o operator) error {
 				targets = append(targets, target{id: job.ID, revision: &job.Revision})
 			}
 		}
-		if err := b.change(ctx, o, targets); err != nil {
-			return err
+		for _, together := range citus.Batches(targets, bulkBatch, func(job target) int64 { return job.id }) {
+			if err := b.change(ctx, o.ofJob(together[0].id), together); err != nil {
+				return err
+			}
+		}
+		if missing := o.view.Missing(); len(missing) > 0 { // the next cursor would leave it out
+			return problemf(http.StatusServiceUnavailable, "Node %d of the cluster is missing. fenceq doctor says why.", missing[0].ID)
 		}
 		if b.Finished = found.NextCursor == nil; !b.Finished {
 			b.After = *found.NextCursor
@@ -126,9 +136,6 @@ func (b *bulkRun) advance(ctx context.Context, o operator) error {
 
 // change commits a batch. If one of its jobs is locked or has moved on, each gets a transaction of its own.
 func (b *bulkRun) change(ctx context.Context, o operator, jobs []target) error {
-	if len(jobs) == 0 {
-		return nil
-	}
 	var changed, refused []int64
 	err := o.commit(ctx, bulkLockWait, func(q *db.Queries) error {
 		for _, job := range jobs {

@@ -21,7 +21,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/citus"
 )
 
 // Config adjusts the dashboard. The zero value works.
@@ -40,12 +40,11 @@ type Config struct {
 // its links are relative.
 func New(pool *pgxpool.Pool, config Config) http.Handler {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	return http.NewCrossOriginProtection().Handler(&handler{pool, db.New(pool), config})
+	return http.NewCrossOriginProtection().Handler(&handler{citus.New(pool), config})
 }
 
 type handler struct {
-	pool  *pgxpool.Pool // for changes
-	reads reader
+	cluster *citus.Cluster
 	Config
 }
 
@@ -60,9 +59,11 @@ var files embed.FS
 
 var templates = template.Must(template.New("").Funcs(formats).ParseFS(files, "templates/*.html"))
 
-// pages maps the last segment of a path to what loads that page. A loader only reads: it
-// returns plain values, and knows nothing of HTTP responses or of rendering.
-var pages = map[string]func(context.Context, *source) (content, error){
+// A loader only reads: it returns plain values, and knows nothing of HTTP responses or of rendering.
+type loader func(context.Context, *source) (content, error)
+
+// pages maps the last segment of a path to what loads that page.
+var pages = map[string]loader{
 	"":             loadOverview,
 	"queue":        loadQueue,
 	"jobs":         loadJobs,
@@ -89,7 +90,8 @@ type page struct {
 	Search   string // the text in the search box
 	Notice   notice
 	Refusals []refusal
-	Unsure   bool // a change was asked for, and no answer came
+	Missing  []citus.Status // the nodes of a cluster that it leaves out
+	Unsure   bool           // a change was asked for, and no answer came
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -150,17 +152,28 @@ func (h *handler) servePage(w http.ResponseWriter, r *http.Request, name string)
 		status = http.StatusConflict
 	}
 
-	session, err := h.reads.DescribeSession(ctx)
-	if err == nil {
-		p.Database, p.Now, p.CanAct = session.Database, session.Clock, session.Operator && !h.ReadOnly
-		p.content, err = load(ctx, &source{h.reads, query, p.Now, p.CanAct})
-	}
+	err := h.fill(ctx, p, load, query)
 	p.Notice = did.notice(p.Body)
 	if err != nil {
 		h.fail(w, r, p, err)
 		return
 	}
 	h.render(w, status, p)
+}
+
+func (h *handler) fill(ctx context.Context, p *page, load loader, query url.Values) error {
+	view, err := h.cluster.View(ctx)
+	if err != nil {
+		return err
+	}
+	session, err := view.DescribeSession(ctx)
+	if err != nil {
+		return err
+	}
+	p.Database, p.Now, p.CanAct = session.Database, session.Clock, session.Operator && !h.ReadOnly
+	p.content, err = load(ctx, &source{view, query, p.Now, p.CanAct})
+	p.Missing = view.Missing()
+	return err
 }
 
 // redirect stays relative, which http.Redirect would not: only the browser knows the whole path.

@@ -105,7 +105,7 @@ func loadBulkOffer(ctx context.Context, s *source, f filter) (bulkOffer, error) 
 		}
 	}
 	if len(f.without("state", "queue")) > 0 {
-		found, err := f.find(ctx, s, "", mostCounted)
+		found, err := f.find(ctx, s.View, "", mostCounted)
 		if err != nil {
 			return offer, err
 		}

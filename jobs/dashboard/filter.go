@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/citus"
 )
 
 // A filter says which jobs a list shows, or a bulk action changes. Its keys are those of the query.
@@ -91,7 +92,7 @@ func (f filter) optional(key string) *string {
 }
 
 // find returns up to most of the jobs that match. after is "" or the cursor of an earlier page.
-func (f filter) find(ctx context.Context, q reader, after string, most int32) (db.Page, error) {
+func (f filter) find(ctx context.Context, q *citus.View, after string, most int32) (db.Page, error) {
 	params := db.FindJobsParams{
 		Queue: f.optional("queue"), Kind: f.optional("kind"), State: f.optional("state"), Search: f.optional("search"),
 		Tag: f.optional("tag"), UniqueKey: f.optional("unique_key"), ConcurrencyKey: f.optional("concurrency_key"),

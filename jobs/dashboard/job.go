@@ -43,6 +43,7 @@ func loadJob(ctx context.Context, s *source) (content, error) {
 	if err != nil {
 		return content{}, err
 	}
+	s.View = s.OfJob(id)
 	var j jobPage
 	if j.Job, err = s.GetJob(ctx, db.GetJobParams{JobID: id}); errors.Is(err, pgx.ErrNoRows) {
 		return content{}, problemf(http.StatusNotFound, "There is no job %d. It may have been pruned.", id)

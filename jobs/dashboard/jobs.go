@@ -27,7 +27,7 @@ type jobList struct {
 func loadJobs(ctx context.Context, s *source) (content, error) {
 	f := readFilter(s.query)
 	list := jobList{Filter: f, Narrowed: len(f.without("state")) > 0, States: states, Scanning: s.query.Has("scan")}
-	found, err := f.find(ctx, s, s.query.Get("after"), pageSize)
+	found, err := f.find(ctx, s.View, s.query.Get("after"), pageSize)
 	if err != nil {
 		return content{}, err
 	}
@@ -58,7 +58,7 @@ func loadJobs(ctx context.Context, s *source) (content, error) {
 func lookAhead(ctx context.Context, s *source, f filter, found db.Page) (older, unread string, _ error) {
 	cursor := found.NextCursor
 	if cursor != nil && len(found.JobIDs) == pageSize {
-		next, err := f.find(ctx, s, *cursor, 1)
+		next, err := f.find(ctx, s.View, *cursor, 1)
 		if err != nil || len(next.JobIDs) > 0 {
 			return f.linkAfter(*cursor), "", err
 		}

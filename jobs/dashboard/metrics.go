@@ -15,17 +15,19 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/citus"
 )
 
 // Metrics returns a handler that serves the figures of the queues, workers and
 // schedules in Prometheus's text format. It reads them from the database for each request,
 // so one instance covers all workers. Monitor access is enough.
 func Metrics(pool *pgxpool.Pool) http.Handler {
+	cluster := citus.New(pool)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 		defer cancel()
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		f, err := readFigures(ctx, db.New(pool))
+		f, err := readFigures(ctx, cluster)
 		if err != nil {
 			http.Error(w, strings.TrimSuffix(diagnose(err).message, seeLog), http.StatusServiceUnavailable)
 			return
@@ -34,6 +36,7 @@ func Metrics(pool *pgxpool.Pool) http.Handler {
 		f.writeQueues(w)
 		f.writeWorkers(w)
 		f.writeSchedules(w)
+		f.writeNodes(w)
 	})
 }
 
@@ -44,9 +47,14 @@ type figures struct {
 	recent    map[string]db.Activity // by queue, for the five minutes up to now
 	workers   []db.Worker
 	schedules []db.Schedule
+	nodes     []citus.Status
 }
 
-func readFigures(ctx context.Context, q *db.Queries) (f figures, err error) {
+func readFigures(ctx context.Context, cluster *citus.Cluster) (f figures, err error) {
+	q, err := cluster.View(ctx)
+	if err != nil {
+		return f, err
+	}
 	session, err := q.DescribeSession(ctx)
 	if err != nil {
 		return f, err
@@ -66,6 +74,7 @@ func readFigures(ctx context.Context, q *db.Queries) (f figures, err error) {
 	if f.workers, err = q.ListWorkers(ctx); err != nil {
 		return f, err
 	}
+	f.nodes = q.Nodes()
 	f.schedules, err = q.ListSchedules(ctx)
 	return f, err
 }
@@ -143,6 +152,16 @@ func (f figures) writeSchedules(w io.Writer) {
 	sample = gauge(w, "fenceq_schedule_skipped_ticks", "How many of the latest ticks in a row added no job, because the unique key was held.")
 	for _, s := range f.schedules {
 		sample(float64(s.SkippedTicks), label("schedule", s.Name))
+	}
+}
+
+func (f figures) writeNodes(w io.Writer) {
+	if len(f.nodes) == 0 {
+		return
+	}
+	sample := gauge(w, "fenceq_node_up", "0 if this node of the Citus cluster is missing from the other figures.")
+	for _, node := range f.nodes {
+		sample(oneIf(node.Err == nil), label("node", strconv.Itoa(node.ID)))
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/citus"
 )
 
 // An outcome is what a change did. It travels to the next page in the query, from which page.js removes it.
@@ -90,7 +91,7 @@ func isRefusal(err error) bool {
 }
 
 // explainRefusal reads the job again. cause is nil if the verb just returned false.
-func explainRefusal(ctx context.Context, q reader, verb jobVerb, asked target, cause error) (refusal, error) {
+func explainRefusal(ctx context.Context, q *citus.View, verb jobVerb, asked target, cause error) (refusal, error) {
 	why := refusal{JobID: asked.id, Message: "was not " + verb.done + ": "}
 	job, err := q.GetJob(ctx, db.GetJobParams{JobID: asked.id})
 	if errors.Is(err, pgx.ErrNoRows) {

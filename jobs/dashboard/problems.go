@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/fenceq/fenceq/internal/citus"
 	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
@@ -53,6 +54,8 @@ func diagnose(err error) *problem {
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		return problemf(http.StatusGatewayTimeout, "The database did not answer in time.")
+	case errors.Is(err, citus.ErrBadCursor):
+		return problemf(http.StatusBadRequest, "Bad input: %v.", err)
 	case !ok || pgerr.NeedsReconnect(err) && !pgerr.ReadOnly(err):
 		return problemf(http.StatusServiceUnavailable, "The database cannot be reached."+seeLog)
 	case pgerr.BadValue(err):

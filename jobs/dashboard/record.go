@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/citus"
 )
 
 // A deed is a row of the record of operators' actions, in words: Who Did.
@@ -39,7 +40,7 @@ var didWords = map[string]string{
 	"run_schedule":     "ran the schedule",
 }
 
-func loadJobDeeds(ctx context.Context, q reader, id int64, most int32) ([]deed, error) {
+func loadJobDeeds(ctx context.Context, q *citus.View, id int64, most int32) ([]deed, error) {
 	actions, err := q.ListJobActions(ctx, db.ListJobActionsParams{JobID: id, MaxActions: most})
 	return describeActions(actions), err
 }

@@ -53,7 +53,7 @@ func loadSearch(ctx context.Context, s *source) (content, error) {
 		{"tag", "Tag"}, {"unique_key", "Unique key"}, {"concurrency_key", "Concurrency key"}, {"search", "Text in args or errors"},
 	} {
 		f := filter{place.Key: results.Text}
-		found, err := f.find(ctx, s, "", matchesShown+1)
+		found, err := f.find(ctx, s.View, "", matchesShown+1)
 		if pgerr.Denied(err) {
 			results.Denied = true
 			break

@@ -6,36 +6,13 @@ import (
 	"time"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/citus"
 )
 
-// A reader is every read that the pages make. Changes go through operator.commit instead.
-type reader interface {
-	// Of the whole database.
-	DescribeSession(context.Context) (db.DescribeSessionRow, error)
-	OperatedQueues(context.Context, db.OperatedQueuesParams) ([]string, error)
-	ListQueues(context.Context) ([]db.Queue, error)
-	QueueActivity(context.Context, db.QueueActivityParams) ([]db.Activity, error)
-	ListWorkers(context.Context) ([]db.Worker, error)
-	ListSchedules(context.Context) ([]db.Schedule, error)
-	ListActions(context.Context, db.ListActionsParams) ([]db.OperatorAction, error)
-	GroupDeadLetters(context.Context, db.GroupDeadLettersParams) ([]db.DeadLetters, error)
-	FindJobs(context.Context, db.FindJobsParams) (db.Page, error)
-	PreviewJobs(context.Context, db.PreviewJobsParams) ([]db.PreviewJobsRow, error)
-
-	// Of one job.
-	GetJob(context.Context, db.GetJobParams) (db.Job, error)
-	ExplainJob(context.Context, db.ExplainJobParams) ([]db.Reason, error)
-	GetDelivery(context.Context, db.GetDeliveryParams) (db.Delivery, error)
-	CountDependents(context.Context, db.CountDependentsParams) (db.CountDependentsRow, error)
-	LatestAttempts(context.Context, db.LatestAttemptsParams) ([]db.Attempt, error)
-	ListJobActions(context.Context, db.ListJobActionsParams) ([]db.OperatorAction, error)
-	PreviewSteps(context.Context, db.PreviewStepsParams) ([]db.PreviewStepsRow, error)
-	GetProgress(context.Context, db.GetProgressParams) (db.Progress, error)
-}
-
 // A source is what a page is loaded from: the database, and what was asked for.
+// Changes go through operator.commit instead.
 type source struct {
-	reader
+	*citus.View
 	query  url.Values
 	now    time.Time // by the database's clock
 	canAct bool      // on at least one queue

@@ -39,7 +39,7 @@ func loadTimeline(ctx context.Context, s *source, job db.Job) (timeline, error) 
 	if err != nil {
 		return timeline{}, err
 	}
-	deeds, err := loadJobDeeds(ctx, s, job.ID, eventsShown+1)
+	deeds, err := loadJobDeeds(ctx, s.View, job.ID, eventsShown+1)
 	if err != nil {
 		return timeline{}, err
 	}

@@ -71,7 +71,7 @@ func loadChildren(ctx context.Context, s *source, parent int64) (c children, err
 		if counts[state] == 0 || len(ids) == childrenShown {
 			continue
 		}
-		found, err := filter{"parent": fmt.Sprint(parent), "state": state}.find(ctx, s, "", int32(childrenShown-len(ids)))
+		found, err := filter{"parent": fmt.Sprint(parent), "state": state}.find(ctx, s.View, "", int32(childrenShown-len(ids)))
 		if err != nil {
 			return c, err
 		}

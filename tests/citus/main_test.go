@@ -37,6 +37,17 @@ func cluster(t *testing.T) *testcitus.Cluster {
 	return c
 }
 
+// bothWays runs a test on a Citus cluster, and on plain servers that list each other as nodes.
+func bothWays(t *testing.T, test func(*testing.T, *testcitus.Cluster)) {
+	t.Run("plain", func(t *testing.T) { test(t, testcitus.StartPlain(t, 2)) })
+	t.Run("Citus", func(t *testing.T) { test(t, cluster(t)) })
+}
+
+// addJobs adds n jobs of the kind "k", through a connection to their node.
+func addJobs(t *testing.T, node testcitus.Node, n int) []int64 {
+	return testdb.Get[[]int64](t, node.Pool, `SELECT array_agg(fenceq.enqueue_job('k', '1')) FROM generate_series(1, $1)`, n)
+}
+
 // enqueueOn adds a job of the kind "k" on that node, through the coordinator.
 func enqueueOn(t *testing.T, c *testcitus.Cluster, node int) int64 {
 	if node == 0 {
@@ -64,4 +75,15 @@ func onEachNode[T any](t *testing.T, c *testcitus.Cluster, sql string, args ...a
 	return answers
 }
 
-const countJobs = `SELECT count(*) FROM fenceq.jobs`
+func sum(numbers []int) (total int) {
+	for _, n := range numbers {
+		total += n
+	}
+	return total
+}
+
+const (
+	countJobs    = `SELECT count(*) FROM fenceq.jobs`
+	countDone    = countJobs + ` WHERE state = 'done'`
+	countRunning = countJobs + ` WHERE state = 'running'`
+)

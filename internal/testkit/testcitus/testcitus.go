@@ -25,8 +25,9 @@ import (
 type Cluster struct {
 	Nodes []Node // by group, so the coordinator is first
 
-	t    testing.TB
-	opts localpg.Options
+	t     testing.TB
+	opts  localpg.Options
+	plain bool
 }
 
 // A Node is a server, with a superuser's pool.
@@ -52,7 +53,7 @@ func Start(t testing.TB, nodes int, opts localpg.Options) *Cluster {
 	maps.Copy(settings, opts.Settings)
 	opts.Settings, opts.Password = settings, rand.Text()
 	c := &Cluster{t: t, opts: opts}
-	coordinator := c.start()
+	coordinator := c.startCitus()
 	testdb.Exec(t, coordinator.Pool, `SELECT citus_set_coordinator_host('127.0.0.1', $1)`, coordinator.Port())
 	for range nodes {
 		c.AddNode()
@@ -65,8 +66,13 @@ func (c *Cluster) start() Node {
 	require.NoError(c.t, err)
 	c.t.Cleanup(func() { assert.NoError(c.t, server.Stop()) })
 	node := Node{server, testdb.Open(c.t, server.URL())}
-	testdb.Exec(c.t, node.Pool, `CREATE EXTENSION citus`)
 	c.Nodes = append(c.Nodes, node)
+	return node
+}
+
+func (c *Cluster) startCitus() Node {
+	node := c.start()
+	testdb.Exec(c.t, node.Pool, `CREATE EXTENSION citus`)
 	c.sharePassword()
 	return node
 }
@@ -82,7 +88,10 @@ func (c *Cluster) sharePassword() {
 
 // AddNode starts a server and adds it to the cluster, with no shards yet.
 func (c *Cluster) AddNode() Node {
-	node := c.start()
+	if c.plain {
+		return c.addPlainNode()
+	}
+	node := c.startCitus()
 	testdb.Exec(c.t, c.Pool(), `SELECT citus_add_node('127.0.0.1', $1)`, node.Port())
 	c.sharePassword()
 	return node
@@ -109,8 +118,11 @@ func (c *Cluster) Role(name string) string {
 	return parsed.String()
 }
 
-// Migrate does what `fenceq migrate --citus table` does.
+// Migrate does what `fenceq migrate --citus table` does. Plain servers need nothing.
 func (c *Cluster) Migrate(table string) {
+	if c.plain {
+		return
+	}
 	_, err := install.Migrate(c.t.Context(), c.Pool(), schema.FS, migrate.Thorough, table)
 	require.NoError(c.t, err)
 }

@@ -229,3 +229,17 @@ tests:
         expr: count by (schedule) (ALERTS{alertname="FenceqScheduleSkipping", alertstate="firing"})
         exp_samples:
           - {labels: '{schedule="stuck"}', value: 1}
+
+  - name: FenceqNodeMissing
+    interval: 1m
+    input_series:
+      - {series: 'fenceq_node_up{node="1"}', values: 0x3}
+      - {series: 'fenceq_node_up{node="2"}', values: 0 1 1 1}
+    promql_expr_test:
+      - eval_time: 1m
+        expr: count by (node) (ALERTS{alertname="FenceqNodeMissing", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 2m
+        expr: count by (node) (ALERTS{alertname="FenceqNodeMissing", alertstate="firing"})
+        exp_samples:
+          - {labels: '{node="1"}', value: 1}
