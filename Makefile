@@ -25,7 +25,7 @@ test: postgres
 # See docs/faults.md. For example: make soak TESTFLAGS='-seed 42'
 .PHONY: chaos soak
 chaos: postgres
-	go test ./tests/chaos -tags chaos -count=1 -v -timeout 30m -run 'ChaosBreaks|Failover' $(TESTFLAGS)
+	go test ./tests/chaos -tags chaos -count=1 -v -timeout 30m -run 'ChaosBreaks|ChaosOnCitus|Failover' $(TESTFLAGS)
 
 soak: postgres
 	go test ./tests/chaos -tags chaos -count=1 -v -timeout 90m -run Soak $(TESTFLAGS)

@@ -21,6 +21,7 @@ const trigger = "require_fence"
 var matrix = map[string]struct{ who, args string }{
 	"schema_version":      {"producer worker " + watchers, "()"},
 	"enqueue_job":         {"producer", "('k', queue => $queue)"},
+	"enqueue_on":          {"producer", "(7, 'k', queue => $queue)"},
 	"enqueue_jobs":        {"producer", "(jsonb_build_array(jsonb_build_object('kind', 'k', 'queue', $queue)))"},
 	"enqueue_each":        {"producer", "('k', '[1, 2]', $queue)"},
 	"get_job":             {"producer " + watchers, "($job)"},
@@ -271,6 +272,7 @@ func TestAProducerCannotAddAChildToAJobInAnotherQueue(t *testing.T) {
 	s := w.role("producer")
 	for _, enqueue := range []string{
 		"SELECT enqueue_job('k', queue => 'mine', parent_id => $job)",
+		"SELECT enqueue_on(7, 'k', queue => 'mine', parent_id => $job)",
 		"SELECT enqueue_each('k', '[1, 2]', 'mine', parent_id => $job)",
 		`SELECT enqueue_jobs('[{"kind": "k", "queue": "mine", "parent_id": $job}]')`,
 	} {

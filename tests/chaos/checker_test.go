@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/fenceq/fenceq/internal/citus"
 )
 
 // findings holds the first few violations of each rule.
@@ -73,7 +75,15 @@ func check(h *history) findings {
 	f.answers(h.events, stories)
 	f.evictions(h, stories)
 	f.money(h)
-	f.limits(stories)
+	limited := map[int][]*story{} // by node
+	for _, s := range stories {
+		if node := citus.NodeOfJob(s.ID); s.Queue == "limited" {
+			limited[node] = append(limited[node], s)
+		}
+	}
+	for _, ofOneNode := range limited {
+		f.limits(ofOneNode)
+	}
 	f.deliveries(h)
 	return f
 }
@@ -160,13 +170,11 @@ func (f findings) money(h *history) {
 	}
 }
 
-func (f findings) limits(stories map[int64]*story) {
+func (f findings) limits(stories []*story) {
 	var all []claimRow
 	byKey := map[string][]claimRow{}
 	for _, s := range stories {
-		if s.Queue == "limited" {
-			all, byKey[s.Key] = append(all, s.claims...), append(byKey[s.Key], s.claims...)
-		}
+		all, byKey[s.Key] = append(all, s.claims...), append(byKey[s.Key], s.claims...)
 	}
 	n := peak(all)
 	f.expect(n <= maxRunning, "max_running", "%d leases were live at once", n)

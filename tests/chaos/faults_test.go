@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/fenceq/fenceq/internal/localpg"
 	"github.com/fenceq/fenceq/internal/testkit/faultproxy"
 )
 
@@ -16,8 +17,6 @@ type fault struct {
 	name   string
 	inject func(ctx context.Context, m *member, long time.Duration) (struck bool)
 }
-
-const serverCrash = "server crash"
 
 var faults = []fault{
 	{"SIGKILL", func(_ context.Context, m *member, _ time.Duration) bool {
@@ -30,10 +29,8 @@ var faults = []fault{
 		time.Sleep(long)
 		return m.signal(syscall.SIGCONT)
 	}},
-	{"terminated backends", func(ctx context.Context, m *member, _ time.Duration) (struck bool) {
-		err := m.run.pool.QueryRow(ctx, `SELECT count(pg_terminate_backend(pid)) > 0 FROM pg_stat_activity WHERE application_name = $1`,
-			m.config.Name).Scan(&struck)
-		return err == nil && struck
+	{"terminated backends", func(_ context.Context, m *member, _ time.Duration) bool {
+		return m.run.count(`SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE application_name = $1`, m.config.Name) > 0
 	}},
 	{"stall past the lease", func(_ context.Context, m *member, long time.Duration) bool {
 		m.proxy.Stall()
@@ -80,14 +77,26 @@ func (r *run) harass(ctx context.Context, m *member, rng *rand.Rand) {
 	}
 }
 
-// crashServer ends the server without a checkpoint, about once for every 30 other faults.
-func (r *run) crashServer(ctx context.Context, rng *rand.Rand) {
-	for next := 5; until(ctx, func() bool { return r.journal.tally().faults >= next }); {
-		r.server.Crash()
-		if !assert.NoError(r.t, r.server.Restart(r.t.Context())) {
-			return
+// An outage is a fault of the servers.
+type outage struct {
+	name   string
+	inject func(context.Context) (struck bool)
+}
+
+// crashOf ends a server without a checkpoint, and starts it again.
+func (r *run) crashOf(name string, server *localpg.Server) outage {
+	return outage{name + " crash", func(context.Context) bool {
+		server.Crash()
+		return assert.NoError(r.t, server.Restart(r.t.Context()))
+	}}
+}
+
+// disrupt deals the outages in turn, about one for every 30 other faults.
+func (r *run) disrupt(ctx context.Context, rng *rand.Rand) {
+	for turn, next := 0, 5; until(ctx, func() bool { return r.journal.tally().faults >= next }); turn++ {
+		if o := r.outages[turn%len(r.outages)]; o.inject(ctx) {
+			r.journal.struck(o.name)
 		}
-		r.journal.struck(serverCrash)
 		next = r.journal.tally().faults + 15 + rng.IntN(30)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 )
 
@@ -125,15 +126,15 @@ type entry struct {
 // history reads the database through its public views. The fleet must have stopped.
 func (r *run) history() *history {
 	h := &history{
-		jobs: read(r, pgx.RowToStructByPos[jobRow], `
+		jobs: readNodes(r, pgx.RowToStructByPos[jobRow], `
 			SELECT id, queue, kind, state, coalesce(concurrency_key, ''), args, coalesce(checkpoint::bigint, 0),
 			       CASE WHEN kind = 'tick' THEN coalesce(result::bigint, 0) ELSE 0 END FROM fenceq.jobs`),
-		claims:   read(r, pgx.RowToStructByPos[claimRow], `SELECT job_id, epoch, outcome, started_at, ended_at FROM fenceq.attempts ORDER BY epoch`),
-		ledger:   read(r, pgx.RowToStructByPos[entry], `SELECT job_id, epoch, n, step, source, target, amount FROM chaos.ledger ORDER BY seq`),
-		balances: read(r, pgx.RowTo[int64], `SELECT balance FROM chaos.accounts ORDER BY id`),
-		steps: read(r, pgx.RowToStructByPos[stepRow], `
+		claims:   readNodes(r, pgx.RowToStructByPos[claimRow], `SELECT job_id, epoch, outcome, started_at, ended_at FROM fenceq.attempts ORDER BY epoch`),
+		ledger:   read(r, r.pool, pgx.RowToStructByPos[entry], `SELECT job_id, epoch, n, step, source, target, amount FROM chaos.ledger ORDER BY seq`),
+		balances: read(r, r.pool, pgx.RowTo[int64], `SELECT balance FROM chaos.accounts ORDER BY id`),
+		steps: readNodes(r, pgx.RowToStructByPos[stepRow], `
 			SELECT job_id, step, status, coalesce(result->'done', result, '0')::bigint, saved_at FROM fenceq.steps ORDER BY position`),
-		evictions: read(r, pgx.RowToStructByPos[eviction], `
+		evictions: readNodes(r, pgx.RowToStructByPos[eviction], `
 			SELECT job_id, at, actor::timestamptz FROM fenceq.operator_actions WHERE action = 'expire_lease'`),
 	}
 	j := &r.journal
@@ -141,8 +142,16 @@ func (r *run) history() *history {
 	return h
 }
 
-func read[T any](r *run, to pgx.RowToFunc[T], query string) []T {
-	rows, _ := r.pool.Query(r.t.Context(), query)
+// readNodes keeps the order within each job, since a job never leaves its node.
+func readNodes[T any](r *run, to pgx.RowToFunc[T], query string) (all []T) {
+	for _, node := range r.nodes {
+		all = append(all, read(r, node, to, query)...)
+	}
+	return all
+}
+
+func read[T any](r *run, pool *pgxpool.Pool, to pgx.RowToFunc[T], query string) []T {
+	rows, _ := pool.Query(r.t.Context(), query)
 	all, err := pgx.CollectRows(rows, to)
 	require.NoError(r.t, err)
 	return all

@@ -44,7 +44,8 @@ type run struct {
 	seed     uint64
 	streams  uint64
 	pool     *pgxpool.Pool
-	server   *localpg.Server // nil if it is not the test's to crash
+	nodes    []*pgxpool.Pool // of each server that has jobs; pool is the first
+	outages  []outage
 	fleet    []*member
 	receiver *receiver
 	journal  journal
@@ -55,6 +56,7 @@ type run struct {
 func newRun(t *testing.T, url string, p plan) *run {
 	r := &run{t: t, plan: p, seed: cmp.Or(*seedFlag, mathrand.Uint64()), pool: testdb.Open(t, url)}
 	t.Logf("seed %d", r.seed)
+	r.nodes = []*pgxpool.Pool{r.pool}
 	r.journal.faults = map[string]int{}
 	r.receiver = newReceiver(t, &r.journal)
 	r.exec(tables)
@@ -80,12 +82,16 @@ func (r *run) exec(sql string, args ...any) {
 	testdb.Exec(r.t, r.pool, sql, args...)
 }
 
-// count is -1 if the database does not answer.
-func (r *run) count(sql string, args ...any) (n int) {
-	if r.pool.QueryRow(r.t.Context(), sql, args...).Scan(&n) != nil {
-		return -1
+// count adds up the answers of all nodes. It is -1 if one does not answer.
+func (r *run) count(sql string, args ...any) (sum int) {
+	for _, node := range r.nodes {
+		var n int
+		if node.QueryRow(r.t.Context(), sql, args...).Scan(&n) != nil {
+			return -1
+		}
+		sum += n
 	}
-	return n
+	return sum
 }
 
 func (r *run) rng() *mathrand.Rand {
@@ -157,6 +163,9 @@ func (r *run) topUp(rng *mathrand.Rand, queue string, n int) {
 		if queue == "limited" {
 			opts = append(opts, jobs.ConcurrencyKey(strconv.Itoa(a.Source%4)))
 		}
+		if len(r.nodes) > 1 && a.N%3 != 0 { // the rest stay on the coordinator, behind the workers' proxies
+			opts = append(opts, jobs.DistributionKey(strconv.Itoa(cmp.Or(a.Source, int(a.N%accounts)))))
+		}
 		if r.plan.noReceipts {
 			a.Receipt = ""
 		}
@@ -177,15 +186,14 @@ func (r *run) storm() {
 	var injectors sync.WaitGroup
 	defer injectors.Wait()
 	defer heal()
-	kinds := len(faults)
+	kinds := len(faults) + len(r.outages)
 	for _, m := range r.fleet {
 		rng := r.rng()
 		injectors.Go(func() { r.harass(ctx, m, rng) })
 	}
-	if r.server != nil {
+	if len(r.outages) > 0 {
 		rng := r.rng()
-		injectors.Go(func() { r.crashServer(ctx, rng) })
-		kinds++
+		injectors.Go(func() { r.disrupt(ctx, rng) })
 	}
 	var backlogsAdded atomic.Bool
 	injectors.Go(func() { backlogsAdded.Store(r.plan.backlog == 0 || r.addBacklogs(ctx)) })
@@ -239,7 +247,7 @@ func (r *run) verify(h *history) {
 func chaos(t *testing.T, opts localpg.Options, p plan) (*run, *history) {
 	server := testdb.OwnServer(t, opts)
 	r := newRun(t, server.URL(), p)
-	r.server = server
+	r.outages = []outage{r.crashOf("server", server)}
 	r.storm()
 	r.drain()
 	return r, r.history()

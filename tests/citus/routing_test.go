@@ -1,6 +1,7 @@
 package citus_test
 
 import (
+	"os/exec"
 	"strconv"
 	"testing"
 
@@ -102,4 +103,14 @@ func TestOutsideAClusterGoTakesAKeyAndIgnoresIt(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, 2, testdb.Get[int](t, pool, countJobs+` WHERE queue = 'q' AND args::int = id`))
 	assert.ErrorContains(t, ofAccount.Schedule(t.Context(), pool, "s", jobs.Cron("@daily", ""), 1, onAccount(1)), "DistributionKey")
+}
+
+func TestCitusEnqueuesFromPythonAndTypeScriptOnTheKeysNode(t *testing.T) {
+	c := cluster(t)
+	for node, client := range map[int][]string{1: testdb.Python(t, "testdata/enqueue.py"), 2: testdb.TypeScript(t, "enqueue")} {
+		client = append(client, c.Nodes[0].URL(), strconv.Itoa(c.KeyOn("accounts", node)))
+		output, err := exec.CommandContext(t.Context(), client[0], client[1:]...).CombinedOutput()
+		require.NoError(t, err, "%s", output)
+		assert.Equal(t, 2, testdb.Get[int](t, c.Nodes[node].Pool, countJobs), client)
+	}
 }

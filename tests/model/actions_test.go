@@ -81,7 +81,8 @@ func (h *history) added(specs []spec, ids []int64) (duplicates []bool) {
 
 func (h *history) enqueueJob() {
 	s := h.someSpec()
-	h.added([]spec{s}, column[int64](h, `enqueue_job($1, queue => $2, priority => $3, max_attempts => $4,
+	call := oneOf(h, "enqueue_job(", "enqueue_job(", "enqueue_on(7, ")
+	h.added([]spec{s}, column[int64](h, call+`$1, queue => $2, priority => $3, max_attempts => $4,
 		delay => nullif($5, '')::interval, unique_key => nullif($6, ''), unique_while => $7,
 		concurrency_key => nullif($8, ''), depends_on => $9, run_regardless => $10, parent_id => nullif($11::bigint, 0),
 		on_duplicate => nullif($12, ''), max_delay => nullif($13, '')::interval, start_by => nullif($14, '')::timestamptz, tags => $15)`,

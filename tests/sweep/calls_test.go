@@ -52,6 +52,7 @@ var calls = []struct{ name, query string }{
 	{"enqueue_job that replaces", `SELECT enqueue_job('mine', unique_key => 'taken', on_duplicate => 'replace', max_delay => '1 h')`},
 	{"enqueue_job with tags and a deadline", `SELECT enqueue_job('mine', tags => '{common}', start_by => now() + '1 h')`},
 	{"enqueue_jobs", `SELECT * FROM enqueue_jobs('[{"kind": "mine"}, {"kind": "mine", "unique_key": "new"}]')`},
+	{"enqueue_on", `SELECT enqueue_on(7, 'mine')`},
 	{"enqueue_each", `SELECT enqueue_each('mine', '[1, 2]')`},
 	{"enqueue_job of a child", `SELECT enqueue_job('mine', parent_id => :running)`},
 	{"send_signal", `SELECT FROM send_signal(:running, 'go', unique_key => 'new') ok WHERE ok`},

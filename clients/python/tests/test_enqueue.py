@@ -84,7 +84,14 @@ def test_every_option_reaches_the_job(db, bulk):
 
 def test_the_options_are_those_of_enqueue_job(db):
     names = db.get("SELECT proargnames FROM pg_proc WHERE oid = 'fenceq.enqueue_job'::regproc")
-    assert set(names) == {"kind", "args", *fenceq.Options.__annotations__}
+    assert {*names, "distribution_key"} == {"kind", "args", *fenceq.Options.__annotations__}
+
+
+@pytest.mark.parametrize("key", [7, "acme", UUID(int=7)])
+def test_a_plain_server_takes_a_distribution_key(db, key):
+    job_id = task.enqueue(db, 1, distribution_key=key, unique_key="k", priority=3)
+    assert fenceq.enqueue_many(db, [task.request(1, distribution_key=key, unique_key="k")]) == [(job_id, True)]
+    assert db.job(job_id, "priority") == 3
 
 
 def test_many_jobs_keep_their_order_and_their_kinds_defaults(db):

@@ -45,6 +45,14 @@ test("a unique key gives its holder, and a debounce replaces its args", async ()
   assert.equal(await job(id, "args->'n', run_at - created_at BETWEEN '59 s' AND '90 s'"), "(2,t)");
 });
 
+test("a plain server takes a distribution key", async (t) => {
+  const options = { distributionKey: "7", uniqueKey: "on a node", priority: 3 };
+  const id = await kind.enqueue(pool, { n: 1 }, options);
+  t.after(() => pool.query("SELECT fenceq.delete_job($1)", [id]));
+  assert.deepEqual(await enqueueMany(pool, [kind.request({ n: 2 }, options)]), [{ id, duplicate: true }]);
+  assert.equal(await job(id, "queue, priority"), "(mail,3)");
+});
+
 test("bad input is refused by name, and adds nothing", async () => {
   await assert.rejects(kind.enqueue(pool, { n: 1 }, { delay: 5 } as never), /unknown option delay/);
   await assert.rejects(kind.enqueue(pool, { n: 1 }, { priority: NaN }), /priority is NaN/);
