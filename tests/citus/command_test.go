@@ -110,7 +110,7 @@ func TestMaintainPrunesEveryNode(t *testing.T) {
 	bothWays(t, func(t *testing.T, c *testcitus.Cluster) {
 		addEndedJobs := func() {
 			for _, node := range c.Nodes {
-				testdb.Exec(t, node.Pool, `SELECT fenceq.set_retention(NULL, 'cancelled', '0')`)
+				testdb.Exec(t, node.Pool, `SELECT fenceq.set_retention('default', 'cancelled', '0')`)
 				testdb.Exec(t, node.Pool, `SELECT fenceq.cancel_job($1)`, addJobs(t, node, 1)[0])
 			}
 		}

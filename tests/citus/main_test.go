@@ -39,6 +39,7 @@ func cluster(t *testing.T) *testcitus.Cluster {
 
 // bothWays runs a test on a Citus cluster, and on plain servers that list each other as nodes.
 func bothWays(t *testing.T, test func(*testing.T, *testcitus.Cluster)) {
+	t.Parallel()
 	t.Run("plain", func(t *testing.T) { test(t, testcitus.StartPlain(t, 2)) })
 	t.Run("Citus", func(t *testing.T) { test(t, cluster(t)) })
 }
