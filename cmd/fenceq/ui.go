@@ -93,7 +93,7 @@ func (ui *uiServer) listen() (net.Listener, error) {
 func (ui *uiServer) serve(ctx context.Context, cmd *cobra.Command, listener net.Listener, pool *pgxpool.Pool) error {
 	logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	mux := http.NewServeMux()
-	mux.Handle("/", ui.guard(dashboard.New(pool, dashboard.Config{ReadOnly: ui.readOnly, Logger: logger, Actor: ui.actor})))
+	mux.Handle("/", ui.guard(dashboard.New(pool, dashboard.Config{ReadOnly: ui.readOnly, Logger: logger})))
 	mux.Handle("/metrics", ui.guard(dashboard.Metrics(pool)))
 	mux.HandleFunc("/healthz", func(w http.ResponseWriter, r *http.Request) { // open to probes, so it tells nothing
 		ctx, cancel := context.WithTimeout(r.Context(), 5*time.Second)
@@ -128,15 +128,6 @@ func (ui *uiServer) serve(ctx context.Context, cmd *cobra.Command, listener net.
 	}
 }
 
-// actor is the user whom guard has let in. Without a password it has checked no name.
-func (ui *uiServer) actor(r *http.Request) string {
-	if ui.password == "" {
-		return ""
-	}
-	user, _, _ := r.BasicAuth()
-	return user
-}
-
 // guard asks for the password. With none, it checks the Host header instead:
 // another site can point its own name at this machine, and so read these pages.
 func (ui *uiServer) guard(next http.Handler) http.Handler {
@@ -151,7 +142,9 @@ func (ui *uiServer) guard(next http.Handler) http.Handler {
 			http.Error(w, "this dashboard needs a user name and a password", http.StatusUnauthorized)
 		case ui.password == "" && !strings.EqualFold(host, "localhost") && !net.ParseIP(host).IsLoopback():
 			http.Error(w, "this dashboard answers only as localhost; to reach it by another name, set FENCEQ_UI_PASSWORD", http.StatusForbidden)
-		default:
+		case ui.password != "":
+			next.ServeHTTP(w, dashboard.WithActor(r, user))
+		default: // no name has been checked
 			next.ServeHTTP(w, r)
 		}
 	})

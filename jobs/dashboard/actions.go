@@ -38,14 +38,12 @@ type operator struct {
 	view *citus.View
 }
 
-func (h *handler) operatorOf(ctx context.Context, r *http.Request) (o operator, err error) {
-	o.handler = h
-	if h.Actor != nil {
-		// PostgreSQL would refuse these bytes, and with them every change that this person asks for.
-		o.name = strings.ToValidUTF8(strings.ReplaceAll(h.Actor(r), "\x00", ""), "?")
-	}
-	o.view, err = h.cluster.View(ctx)
-	return o, err
+func (h *handler) operatorOf(ctx context.Context) (operator, error) {
+	name, _ := ctx.Value(actorKey{}).(string)
+	// PostgreSQL would refuse these bytes, and with them every change that this person asks for.
+	name = strings.ToValidUTF8(strings.ReplaceAll(name, "\x00", ""), "?")
+	view, err := h.cluster.View(ctx)
+	return operator{h, name, view}, err
 }
 
 // ofJob returns the operator on the node that has the job.
@@ -94,7 +92,7 @@ func (h *handler) change(ctx context.Context, w http.ResponseWriter, r *http.Req
 		if err != nil {
 			return outcome{}, nil, err
 		}
-		o, err := h.operatorOf(ctx, r)
+		o, err := h.operatorOf(ctx)
 		if err != nil {
 			return outcome{}, nil, err
 		}
@@ -107,7 +105,7 @@ func (h *handler) change(ctx context.Context, w http.ResponseWriter, r *http.Req
 	if err != nil {
 		return outcome{}, nil, problemf(http.StatusBadRequest, "The name could not be read: %v.", err)
 	}
-	o, err := h.operatorOf(ctx, r)
+	o, err := h.operatorOf(ctx)
 	if err != nil {
 		return outcome{}, nil, err
 	}

@@ -65,7 +65,7 @@ func (h *handler) serveBulk(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 	defer cancel()
 	status := http.StatusOK
-	o, err := h.operatorOf(ctx, r)
+	o, err := h.operatorOf(ctx)
 	if err == nil {
 		err = run.advance(ctx, o)
 	}

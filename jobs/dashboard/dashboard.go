@@ -30,9 +30,14 @@ type Config struct {
 	ReadOnly bool
 	// Logger gets each change and each unexpected error. The default is slog.Default().
 	Logger *slog.Logger
-	// Actor names the person who sent a request, for the record of operators' actions.
-	// If it is nil or returns "", the record has only the database role.
-	Actor func(*http.Request) string
+}
+
+type actorKey struct{}
+
+// WithActor returns r with the name of the person who sent it, for the record of
+// operators' actions. Without a name, the record has only the database role.
+func WithActor(r *http.Request, name string) *http.Request {
+	return r.WithContext(context.WithValue(r.Context(), actorKey{}, name))
 }
 
 // New returns the dashboard. Mount it at any path that ends in a slash, with or

@@ -26,6 +26,7 @@ const patience = 2 * time.Minute
 
 // A site is a dashboard under a prefix, and its database as the owner.
 type site struct {
+	user string
 	t    testing.TB
 	pool *pgxpool.Pool
 	url  string
@@ -40,7 +41,8 @@ func newSite(t testing.TB) site {
 func (s site) serve(pool *pgxpool.Pool, config dashboard.Config) site {
 	config.Logger = slog.New(slog.NewTextHandler(s.t.Output(), nil))
 	mux := http.NewServeMux()
-	mux.Handle("/admin/queue/", dashboard.New(pool, config))
+	pages := dashboard.New(pool, config)
+	mux.HandleFunc("/admin/queue/", func(w http.ResponseWriter, r *http.Request) { pages.ServeHTTP(w, dashboard.WithActor(r, s.user)) })
 	mux.Handle("/admin/queue/metrics", dashboard.Metrics(pool))
 	server := httptest.NewServer(mux)
 	s.t.Cleanup(server.Close)
@@ -52,13 +54,14 @@ func (s site) serve(pool *pgxpool.Pool, config dashboard.Config) site {
 func (s site) as(access string, queues ...string) site {
 	name, roleURL := testdb.Role(s.t, s.pool.Config().ConnString())
 	s.sql("SELECT fenceq.grant_access($1::text::regrole, $2, $3)", name, access, queues)
-	s.role = name
+	s.role, s.user = name, ""
 	return s.serve(testdb.Open(s.t, roleURL), dashboard.Config{})
 }
 
 // signedIn serves the same database in a host application that knows the user's name.
 func (s site) signedIn(user string) site {
-	return s.serve(s.pool, dashboard.Config{Actor: func(*http.Request) string { return user }})
+	s.user = user
+	return s.serve(s.pool, dashboard.Config{})
 }
 
 // sql returns the one column of the first row as text.
