@@ -19,7 +19,7 @@ import (
 const (
 	bulkBatch    = 200
 	bulkBatches  = 5
-	bulkTime     = time.Second
+	bulkTime     = 400 * time.Millisecond
 	bulkLockWait = 50 * time.Millisecond
 	refusedShown = 10
 )

@@ -19,6 +19,7 @@ import (
 //go:embed testdata/shop.sql
 var shop string
 
+// docs/dashboard.png is the top of overview-light.png.
 var screenshots = flag.String("screenshots", "", "a folder in which to save a picture of each page")
 
 func (b browser) screenshot(name string) {

@@ -35,7 +35,8 @@ DECLARE
   claim bigint := (claim_job('worker', lease => '1 h', job_id => workflow)).epoch;
 BEGIN
   PERFORM save_step(workflow, claim, 'step' || i, to_jsonb(i)) FROM generate_series(1, 200) i;
-  PERFORM enqueue_job('child', queue => 'queue0', parent_id => workflow) FROM generate_series(1, :ended / 500);
+  PERFORM enqueue_job('child', jsonb_build_object('order', i), 'queue0', parent_id => workflow)
+  FROM generate_series(1, :ended / 500) i;
 END $$;
 
 SELECT set_schedule('schedule' || i, 'kind0', every => '1 h') FROM generate_series(1, 10) i;
