@@ -119,3 +119,17 @@ func TestARefreshKeepsTheFocusOnItsOwnRowsButton(t *testing.T) {
 	b.awaitText(".queues", "arrived")
 	assert.Equal(t, "Pause c", b.eval("document.activeElement.ariaLabel"))
 }
+
+func TestARefreshDoesNotSwallowAClick(t *testing.T) {
+	t.Parallel()
+	s, b := newSite(t), newBrowser(t)
+	s.enqueue("'a'")
+	x, y := b.open(s.url).place("a[title=default]")
+	b.do(chromedp.MouseEvent("mousePressed", x, y, chromedp.ButtonLeft, chromedp.ClickCount(1)))
+	b.eval(`document.getElementById("content").dataset.old = "yes"`)
+	b.await(`document.dispatchEvent(new Event("visibilitychange")) &&
+		(document.getElementById("stale-why").textContent !== "" || !document.getElementById("content").dataset.old)`)
+	require.Contains(t, b.text("#stale"), "while you press")
+	b.follow(chromedp.MouseEvent("mouseReleased", x, y, chromedp.ButtonLeft, chromedp.ClickCount(1)))
+	assert.Equal(t, "Queue default · fenceq", b.eval("document.title"))
+}

@@ -37,11 +37,12 @@ for (const type of ["pointermove", "pointerdown"]) {
   document.addEventListener(type, (event) => (pointerType = event.pointerType));
 }
 
-// Replacing the content would lose a selection, or swap the button under the pointer for another.
+// Replacing the content would lose a selection or a click, or swap the button under the pointer for another.
 function reasonToWait() {
   const selection = getSelection();
   if (!selection.isCollapsed && selection.containsNode(content(), true)) return "Refreshing waits while text is selected.";
   if (pointerType === "mouse" && content().querySelector("button:hover")) return "Refreshing waits while you point at a button.";
+  if (content().querySelector("a:active, button:active")) return "Refreshing waits while you press a link or a button.";
   return null;
 }
 
