@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/page"
@@ -84,10 +83,10 @@ func (b browser) text(selector string) string {
 	return strings.Join(b.texts(selector), " ")
 }
 
+// await does not use chromedp.Poll, which just after a navigation may still aim at the page before.
 func (b browser) await(condition string) {
 	b.t.Helper()
-	_, err := chromedp.Run(b.ctx, chromedp.Poll[bool](condition, chromedp.WithPollingInterval(50*time.Millisecond), chromedp.WithPollingTimeout(patience)))
-	require.NoError(b.t, err, condition)
+	testdb.Eventually(b.t, condition, func() bool { return b.eval(condition) == "true" })
 }
 
 // answer has the next dialog accepted or dismissed. The channel gets its question.
