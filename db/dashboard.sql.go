@@ -236,7 +236,7 @@ func (q *Queries) PreviewSteps(ctx context.Context, arg PreviewStepsParams) ([]P
 
 const retryDependents = `-- name: RetryDependents :one
 SELECT count(*) FROM (
-  SELECT fenceq.retry_job(job_id => j.id)::boolean AS retried
+  SELECT fenceq.retry_job(job_id => j.id, revision => j.revision)::boolean AS retried
   FROM fenceq.jobs j
   WHERE j.id = ANY ((SELECT d.cancelled_ids FROM fenceq.get_dependents(job_id => $1::bigint) d)::bigint[])
     AND j.state = 'cancelled' AND fenceq.has_access('operator', j.queue)

@@ -199,7 +199,7 @@ type Job struct {
 	Revision string
 }
 
-// What operators have changed in the caller's queues, for as long as the longest retention of each queue. It holds no payload.
+// What operators have changed in the caller's queues, and in the jobs that are now there, for as long as the longest retention of each queue. It holds no payload.
 type OperatorAction struct {
 	At       time.Time
 	Role     string

@@ -36,7 +36,7 @@ FROM fenceq.get_dependents(job_id => sqlc.arg(job_id)::bigint) d;
 -- name: RetryDependents :one
 -- RetryDependents retries the jobs that CountDependents counts as cancelled, and returns how many came back.
 SELECT count(*) FROM (
-  SELECT fenceq.retry_job(job_id => j.id)::boolean AS retried
+  SELECT fenceq.retry_job(job_id => j.id, revision => j.revision)::boolean AS retried
   FROM fenceq.jobs j
   WHERE j.id = ANY ((SELECT d.cancelled_ids FROM fenceq.get_dependents(job_id => sqlc.arg(job_id)::bigint) d)::bigint[])
     AND j.state = 'cancelled' AND fenceq.has_access('operator', j.queue)

@@ -1680,7 +1680,7 @@ COMMENT ON FUNCTION fenceq.add_dependencies IS
 
 -- From functions/internal/dependencies.sql
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION fenceq.shares_fate(job_id bigint, state text) RETURNS boolean
+CREATE OR REPLACE FUNCTION fenceq.shares_fate(job_id bigint, depends_on bigint, state text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 BEGIN
@@ -1688,12 +1688,13 @@ BEGIN
     RETURN EXISTS (SELECT FROM fenceq.live_job j
                    WHERE j.id = job_id AND j.blockers > 0 AND j.run_regardless IS NOT TRUE);
   END IF;
-  RETURN (SELECT j.state = 'cancelled' AND j.started_at IS NULL AND j.last_error LIKE 'dependency %'
+  RETURN (SELECT j.state = 'cancelled' AND j.started_at IS NULL
+                 AND starts_with(j.last_error, format('dependency %s ended as ', depends_on))
                  AND NOT fenceq.was_done('cancel_job', j.id, j.finished_at, 'infinity')
           FROM fenceq.ended_job j WHERE j.id = job_id) IS TRUE;
 END $$;
 COMMENT ON FUNCTION fenceq.shares_fate IS
-  'Internal. Whether the job is waiting for a dependency that could cancel it, or was cancelled by one.';
+  'Internal. Whether the job is waiting and that dependency could cancel it, or was cancelled by it.';
 -- +goose StatementEnd
 
 -- From functions/internal/dependencies.sql
@@ -1703,16 +1704,17 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
   budget int := 10000; -- rows of dependency
   level bigint[] := ARRAY[root];
+  followed int;
 BEGIN
   ids := '{}';
   WHILE level <> '{}' AND budget > 0 LOOP
-    level := ARRAY(
-      SELECT d.job_id FROM unnest(level) l, LATERAL (
-        SELECT d.job_id FROM fenceq.dependency d WHERE d.depends_on = l OFFSET 0) d
-      LIMIT budget);
-    budget := budget - greatest(cardinality(level), 10); -- a level has a cost of its own
-    level := ARRAY(SELECT n.id FROM (SELECT unnest(level) EXCEPT SELECT unnest(ids)) n (id)
-                   WHERE fenceq.shares_fate(n.id, state));
+    SELECT count(*), array_agg(e.job_id) FILTER (WHERE fenceq.shares_fate(e.job_id, e.l, state))
+    INTO followed, level
+    FROM (SELECT d.job_id, l FROM unnest(level) l, LATERAL (
+            SELECT d.job_id FROM fenceq.dependency d WHERE d.depends_on = l OFFSET 0) d
+          LIMIT budget) e;
+    budget := budget - greatest(followed, 10); -- a level has a cost of its own
+    level := ARRAY(SELECT unnest(level) EXCEPT SELECT unnest(ids));
     ids := ids || level;
   END LOOP;
   more := budget <= 0;
@@ -6828,6 +6830,9 @@ BEGIN
   SELECT count(*) AS known,
          count(*) FILTER (WHERE w.fits AND w.state = 'live') AS live,
          count(*) FILTER (WHERE w.fits AND w.state = 'live' AND w.running >= w.concurrency) AS busy,
+         -- A worker's load is a sum over its queues, so its free slots may all be another queue's.
+         bool_or(w.fits AND w.state = 'live' AND w.running < w.concurrency
+                 AND cardinality(w.queues) > 1) AS unsure,
          max(w.seen_at) FILTER (WHERE w.fits) AS seen_at
   INTO reports
   FROM (SELECT k.*, queue = ANY (k.queues) AND (k.kinds IS NULL OR kind = ANY (k.kinds)) AS fits
@@ -6835,7 +6840,8 @@ BEGIN
 
   lacking := false;
   IF reports.live > 0 THEN
-    detail := format('live workers for this kind: %s, with no free slot: %s', reports.live, reports.busy);
+    detail := 'live workers for this kind: ' || reports.live
+      || CASE WHEN reports.unsure THEN '' ELSE ', with no free slot: ' || reports.busy END;
     RETURN;
   END IF;
   unreported := fenceq.unreported_worker(queue, kind);
@@ -6916,10 +6922,12 @@ CREATE OR REPLACE VIEW fenceq.operator_actions AS
 SELECT a.at, a.role, a.actor, a.action, a.job_id, a.queue, a.schedule, a.detail
 FROM fenceq.action_record a
 WHERE (SELECT sees_all FROM fenceq.caller_sight)
-   OR a.queue = ANY ((SELECT sees FROM fenceq.caller_sight)::text[]);
+   OR a.queue = ANY ((SELECT sees FROM fenceq.caller_sight)::text[])
+   OR (SELECT j.queue FROM fenceq.any_job j WHERE j.id = a.job_id LIMIT 1) -- it may have been moved
+      = ANY ((SELECT sees FROM fenceq.caller_sight)::text[]);
 COMMENT ON VIEW fenceq.operator_actions IS
-  'What operators have changed in the caller''s queues, for as long as the longest retention of '
-  'each queue. It holds no payload.';
+  'What operators have changed in the caller''s queues, and in the jobs that are now there, for as '
+  'long as the longest retention of each queue. It holds no payload.';
 SELECT fenceq.copy_comments('fenceq.operator_actions', 'fenceq.action_record');
 SELECT fenceq.publish('{monitor,reader,operator}', 'operator_actions');
 -- +goose StatementEnd

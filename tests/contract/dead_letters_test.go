@@ -95,3 +95,14 @@ func TestGetDependentsCountsWhatACancelTakesAndListsWhatARetryCanBringBack(t *te
 	assert.True(t, c.is("bool_and(retry_job(id)) FROM get_dependents(1), unnest(cancelled_ids) id"))
 	assert.Equal(t, "3 {} f", dependents())
 }
+
+func TestGetDependentsBlamesOnlyTheDependencyThatCancelledAJob(t *testing.T) {
+	c := start(t)
+	innocent, guilty := c.enqueue(), c.enqueue()
+	dependent := c.enqueue("depends_on => '{1,2}'")
+	c.do("SELECT cancel_job($1)", guilty)
+	c.do("SELECT cancel_job($1)", innocent)
+	const cancelled = "SELECT unnest(cancelled_ids) FROM get_dependents($1)"
+	assert.Empty(t, list[int64](c, cancelled, innocent))
+	assert.Equal(t, []int64{dependent}, list[int64](c, cancelled, guilty))
+}

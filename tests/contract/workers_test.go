@@ -82,6 +82,16 @@ func TestExplainAndDiagnoseSayWhenNoLiveWorkerHandlesAKind(t *testing.T) {
 	assert.Regexp(t, "^no_worker: "+lacking+"; the last was seen 00:0", c.explain(id))
 }
 
+func TestExplainCountsFullWorkersOnlyWhenItCanTell(t *testing.T) {
+	c := start(t)
+	id := c.enqueue()
+	const report = "SELECT report_worker('w', '{default,other}', running => $1, concurrency => 4)"
+	c.do(report, 2)
+	assert.Contains(t, c.explain(id), "(live workers for this kind: 1)", "the free slots may be the other queue's")
+	c.do(report, 4)
+	assert.Contains(t, c.explain(id), "(live workers for this kind: 1, with no free slot: 1)")
+}
+
 func TestAWorkerThatDoesNotReportIsKnownByItsWork(t *testing.T) {
 	for name, work := range map[string]write{"a finish": finish, "a renewal": renew} {
 		t.Run(name, func(t *testing.T) {

@@ -76,3 +76,14 @@ func TestAClaimByIdDoesNotFollowAJobIntoAPausedQueue(t *testing.T) {
 	mover.do("COMMIT")
 	require.Equal(t, "0", claimed())
 }
+
+func TestBothQueuesSeeWhatWasDoneToAMovedJob(t *testing.T) {
+	c := start(t)
+	c.holds("update_job(enqueue_job('stays'), priority => 1)")
+	c.holds("update_job(enqueue_job('moves'), priority => 1)")
+	c.holds("update_job(2, queue => 'other')")
+	const seen = "coalesce(array_agg(job_id ORDER BY at), '{}') = $1::text::bigint[] FROM operator_actions"
+	c.as("operator", "default").holds(seen, "{1,2,2}")
+	c.as("operator", "other").holds(seen, "{2,2}")
+	c.as("operator", "third").holds(seen, "{}")
+}

@@ -78,7 +78,7 @@ END $$;
 COMMENT ON FUNCTION fenceq.add_dependencies IS
   'Internal. Makes each of the new jobs wait for the job beside it in depends_on.';
 
-CREATE FUNCTION fenceq.shares_fate(job_id bigint, state text) RETURNS boolean
+CREATE FUNCTION fenceq.shares_fate(job_id bigint, depends_on bigint, state text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 BEGIN
@@ -86,28 +86,30 @@ BEGIN
     RETURN EXISTS (SELECT FROM fenceq.live_job j
                    WHERE j.id = job_id AND j.blockers > 0 AND j.run_regardless IS NOT TRUE);
   END IF;
-  RETURN (SELECT j.state = 'cancelled' AND j.started_at IS NULL AND j.last_error LIKE 'dependency %'
+  RETURN (SELECT j.state = 'cancelled' AND j.started_at IS NULL
+                 AND starts_with(j.last_error, format('dependency %s ended as ', depends_on))
                  AND NOT fenceq.was_done('cancel_job', j.id, j.finished_at, 'infinity')
           FROM fenceq.ended_job j WHERE j.id = job_id) IS TRUE;
 END $$;
 COMMENT ON FUNCTION fenceq.shares_fate IS
-  'Internal. Whether the job is waiting for a dependency that could cancel it, or was cancelled by one.';
+  'Internal. Whether the job is waiting and that dependency could cancel it, or was cancelled by it.';
 
 CREATE FUNCTION fenceq.follow_dependents(root bigint, state text, OUT ids bigint[], OUT more boolean)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   budget int := 10000; -- rows of dependency
   level bigint[] := ARRAY[root];
+  followed int;
 BEGIN
   ids := '{}';
   WHILE level <> '{}' AND budget > 0 LOOP
-    level := ARRAY(
-      SELECT d.job_id FROM unnest(level) l, LATERAL (
-        SELECT d.job_id FROM fenceq.dependency d WHERE d.depends_on = l OFFSET 0) d
-      LIMIT budget);
-    budget := budget - greatest(cardinality(level), 10); -- a level has a cost of its own
-    level := ARRAY(SELECT n.id FROM (SELECT unnest(level) EXCEPT SELECT unnest(ids)) n (id)
-                   WHERE fenceq.shares_fate(n.id, state));
+    SELECT count(*), array_agg(e.job_id) FILTER (WHERE fenceq.shares_fate(e.job_id, e.l, state))
+    INTO followed, level
+    FROM (SELECT d.job_id, l FROM unnest(level) l, LATERAL (
+            SELECT d.job_id FROM fenceq.dependency d WHERE d.depends_on = l OFFSET 0) d
+          LIMIT budget) e;
+    budget := budget - greatest(followed, 10); -- a level has a cost of its own
+    level := ARRAY(SELECT unnest(level) EXCEPT SELECT unnest(ids));
     ids := ids || level;
   END LOOP;
   more := budget <= 0;

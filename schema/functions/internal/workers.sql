@@ -44,6 +44,9 @@ BEGIN
   SELECT count(*) AS known,
          count(*) FILTER (WHERE w.fits AND w.state = 'live') AS live,
          count(*) FILTER (WHERE w.fits AND w.state = 'live' AND w.running >= w.concurrency) AS busy,
+         -- A worker's load is a sum over its queues, so its free slots may all be another queue's.
+         bool_or(w.fits AND w.state = 'live' AND w.running < w.concurrency
+                 AND cardinality(w.queues) > 1) AS unsure,
          max(w.seen_at) FILTER (WHERE w.fits) AS seen_at
   INTO reports
   FROM (SELECT k.*, queue = ANY (k.queues) AND (k.kinds IS NULL OR kind = ANY (k.kinds)) AS fits
@@ -51,7 +54,8 @@ BEGIN
 
   lacking := false;
   IF reports.live > 0 THEN
-    detail := format('live workers for this kind: %s, with no free slot: %s', reports.live, reports.busy);
+    detail := 'live workers for this kind: ' || reports.live
+      || CASE WHEN reports.unsure THEN '' ELSE ', with no free slot: ' || reports.busy END;
     RETURN;
   END IF;
   unreported := fenceq.unreported_worker(queue, kind);
