@@ -1,12 +1,14 @@
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import timedelta
 
 import psycopg
 import pytest
 
 import fenceq
-from fenceq import testing
+from fenceq import _chores, testing
+from fenceq._doubts import Doubts
+from fenceq._links import Link
 from support import NEVER, PATIENCE, insert, run_once, running, task, until, worker_for
 
 
@@ -138,6 +140,21 @@ def test_a_worker_listens_again_after_its_connections_broke(db):
             # The listener goes last, since only its return makes a sleeping claimer notice a broken connection.
             db.execute(f"SELECT pg_terminate_backend(pid, 60000) {others} ORDER BY query ~ 'LISTEN'")
     assert db.effects() == [0, 1]
+
+
+def test_only_a_new_listening_connection_puts_the_leases_in_doubt(db, monkeypatch):
+    monkeypatch.setattr(_chores, "_LISTEN_FOR", 0)
+    link, doubts = Link(db.url, PATIENCE), Doubts()
+
+    def doubted() -> bool:
+        doubts.news.clear()
+        _chores.listen(link, {}, doubts, threading.Event())
+        return doubts.news.is_set()
+
+    with closing(link):
+        assert [doubted(), doubted()] == [True, False]
+        link.close()
+        assert doubted()
 
 
 def test_a_stop_lets_running_jobs_end_and_claims_no_more(db):

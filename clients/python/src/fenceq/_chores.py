@@ -16,6 +16,8 @@ from ._links import Link, backoff
 
 log = logging.getLogger("fenceq")
 
+_LISTEN_FOR = 60  # seconds, and then see whether the connection still answers
+
 
 def repeat(what: str, chore: Callable[[], float | None], closed: threading.Event) -> None:
     """Run a chore until the worker closes. The chore returns the pause before its next run, or None to end."""
@@ -61,14 +63,15 @@ def listen(link: Link, claimers: Mapping[str, Claimer], doubts: Doubts, tried: t
             log.info("connected through a pooler, where LISTEN may not work: polling instead")
             link.close()
             return None
-        link.query("LISTEN fenceq")
-        link.query("LISTEN fenceq_revoked")
-        doubts.note_listening()
+        if ("fenceq_revoked",) not in link.query("SELECT pg_listening_channels()"):
+            link.query("LISTEN fenceq")
+            link.query("LISTEN fenceq_revoked")
+            doubts.note_listening()
     finally:
         tried.set()
     for claimer in claimers.values():
         claimer.wake()
-    for notification in link.connection().notifies(timeout=60):  # and then see whether the connection still answers
+    for notification in link.connection().notifies(timeout=_LISTEN_FOR):
         if notification.channel == "fenceq_revoked":
             doubts.note_notice(notification.payload)
         elif notification.payload in claimers:
