@@ -170,7 +170,7 @@ func (o operator) changeJobs(ctx context.Context, verb string, targets []target)
 		var left db.CountDependentsRow
 		err := o.commit(ctx, lockWait, func(q *db.Queries) (err error) {
 			changed, err = jobVerbs[verb].do(ctx, q, job)
-			if changed && err == nil && verb == "retry" && len(targets) == 1 {
+			if changed && err == nil && (verb == "retry" && len(targets) == 1 || verb == "retry-with-dependents") {
 				left, err = q.CountDependents(ctx, db.CountDependentsParams{JobID: job.id})
 			}
 			return err
@@ -178,6 +178,9 @@ func (o operator) changeJobs(ctx context.Context, verb string, targets []target)
 		if changed && err == nil {
 			o.log(verb, "job_id", job.id)
 			did.count, did.last, did.left = did.count+1, job.id, left.Cancelled
+			if left.Cancelled > 0 {
+				did.verb = "retry" // not "with its dependents"
+			}
 			continue
 		}
 		if err != nil && !isRefusal(err) {

@@ -136,10 +136,6 @@ func (h *handler) servePage(w http.ResponseWriter, r *http.Request, name string)
 		h.fail(w, r, p, problemf(http.StatusNotFound, "There is no such page."))
 		return
 	}
-	if id, ok := jobNamedBy(p.Search); ok && name == "search" && r.Method != http.MethodPost {
-		redirect(w, "job", url.Values{"id": {id}})
-		return
-	}
 	status := http.StatusOK
 	if r.Method == http.MethodPost {
 		var err error

@@ -2,13 +2,15 @@ package dashboard
 
 import (
 	"context"
-	"regexp"
 	"strings"
 
 	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
-const matchesShown = 10 // for each way in which the text may be meant
+const (
+	matchesShown  = 10  // for each way in which the text may be meant
+	longestSought = 255 // the most bytes that find_jobs takes
+)
 
 // searchResults keeps the meanings of a text apart, since a number may be an order's as well as a job's.
 type searchResults struct {
@@ -26,33 +28,26 @@ type matches struct {
 	More, Unread string // links to all of them if there are more, or to the jobs that were not read
 }
 
-var idWithSign = regexp.MustCompile(`^\s*#([0-9]+)\s*$`)
-
-// jobNamedBy returns the id in "#42", which is the only text that leads straight to a job.
-func jobNamedBy(text string) (id string, ok bool) {
-	if match := idWithSign.FindStringSubmatch(text); match != nil {
-		return match[1], true
-	}
-	return "", false
-}
-
 func loadSearch(ctx context.Context, s *source) (content, error) {
 	results := &searchResults{Text: strings.TrimSpace(s.query.Get("q"))}
 	c := content{Template: "search", Title: "Search", Body: results}
 	if results.Text == "" {
 		return c, nil
 	}
-	if id, err := parseID(results.Text); err == nil {
+	places := placesOf(results.Text, "")
+	number, signed := strings.CutPrefix(results.Text, "#")
+	if id, err := parseID(number); err == nil {
 		results.IsID = true
 		if results.ByID, err = loadJobTable(ctx, s, []int64{id}); err != nil {
 			return c, err
 		}
+		if signed {
+			places = append(places, placesOf(number, ", without the #")...)
+		}
 	}
 
-	for _, place := range []criterion{
-		{"tag", "Tag"}, {"unique_key", "Unique key"}, {"concurrency_key", "Concurrency key"}, {"search", "Text in args or errors"},
-	} {
-		f := filter{place.Key: results.Text}
+	for _, place := range places {
+		f := place.filter
 		found, err := f.find(ctx, s.View, "", matchesShown+1)
 		if pgerr.Denied(err) {
 			results.Denied = true
@@ -60,7 +55,7 @@ func loadSearch(ctx context.Context, s *source) (content, error) {
 		} else if err != nil {
 			return c, err
 		}
-		m := matches{Place: place.Label}
+		m := matches{Place: place.label}
 		if len(found.JobIDs) > matchesShown {
 			found.JobIDs, m.More = found.JobIDs[:matchesShown], f.Link("jobs")
 		} else if found.NextCursor != nil {
@@ -72,4 +67,23 @@ func loadSearch(ctx context.Context, s *source) (content, error) {
 		results.Matches = append(results.Matches, m)
 	}
 	return c, nil
+}
+
+// A place is one way in which the text may be meant.
+type place struct {
+	label  string
+	filter filter
+}
+
+func placesOf(text, note string) []place {
+	if len(text) > longestSought { // so it is no tag or key
+		beginning := strings.ToValidUTF8(text[:longestSought], "")
+		return []place{{"Beginning of the text in args or errors" + note, filter{"search": beginning}}}
+	}
+	return []place{
+		{"Tag" + note, filter{"tag": text}},
+		{"Unique key" + note, filter{"unique_key": text}},
+		{"Concurrency key" + note, filter{"concurrency_key": text}},
+		{"Text in args or errors" + note, filter{"search": text}},
+	}
 }

@@ -35,6 +35,8 @@ func TestMainPathsInABrowser(t *testing.T) {
 	b.do(chromedp.Navigate(s.url), chromedp.KeyEvent(kb.Tab))
 	assert.Equal(t, "Skip to content", b.text(":focus"))
 	b.follow(chromedp.KeyEvent("/" + kb.Backspace + "#" + id + kb.Enter)) // chromedp types the / even if the page takes the key
+	b.focus("#by-id td.main a")
+	b.follow(chromedp.KeyEvent(kb.Enter))
 	require.Contains(t, b.text("h1"), "#"+id)
 	question := b.answer(false)
 	b.focus("button[value=cancel]")

@@ -1,6 +1,7 @@
 package dashboard_test
 
 import (
+	"net/http"
 	"testing"
 
 	"github.com/chromedp/chromedp"
@@ -95,6 +96,19 @@ func TestACancelCountsTheDependentsAndARetryBringsThemBack(t *testing.T) {
 	assert.Equal(t, "Bring back 25 cancelled dependents", b.text("button[value=retry-dependents]"))
 	b.click("button[value=retry-dependents]")
 	assert.Equal(t, "waiting", dependents())
+}
+
+func TestARetrySaysWithItsDependentsOnlyIfTheyCameBack(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	id := s.enqueue("'first'")
+	s.enqueue("'then', unique_key => 'k', depends_on => '{" + id + "}'")
+	s.sql("SELECT fenceq.cancel_job(" + id + ")")
+	rival := s.enqueue("'then', unique_key => 'k'")
+	s.expect(http.StatusOK, "Job "+id+" was queued to run.", "jobs", "do=retry-with-dependents&id="+id)
+
+	s.sql("SELECT fenceq.cancel_jobs('{" + id + "," + rival + "}')")
+	s.expect(http.StatusOK, "Job "+id+" was queued to run with its dependents.", "jobs", "do=retry-with-dependents&id="+id)
 }
 
 func TestTheTimelineSaysWhoDidWhat(t *testing.T) {

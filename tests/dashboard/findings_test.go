@@ -1,6 +1,9 @@
 package dashboard_test
 
 import (
+	"net/http"
+	"net/url"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -26,8 +29,18 @@ func TestTheSearchBoxKeepsAnOrderNumberApartFromAJobID(t *testing.T) {
 
 	b.search("SECRET err")
 	assert.Equal(t, []string{"broken"}, b.texts("td.main b"))
+	s.enqueue("'signed', tags => '{#" + number + "}'")
 	b.search("#" + number)
-	assert.Equal(t, "unrelated #"+number+" due", b.text("h1"))
+	assert.Equal(t, []string{"unrelated", "signed", "tagged", "unique", "limited", "in-args"}, b.texts("td.main b"))
+}
+
+func TestTheSearchBoxFindsALongPastedError(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	message := strings.Repeat("é", 200) // the cut falls inside a letter
+	s.deadLetters(1, "a", message)
+	page := s.expect(http.StatusOK, "Beginning of the text in args or errors", "search?q="+url.QueryEscape(message), "")
+	assert.Len(t, page.jobIDs(), 1)
 }
 
 func TestAFilterIgnoresSpacesAndOlderNeverLeadsToNothing(t *testing.T) {
