@@ -14,8 +14,8 @@ import (
 	"github.com/fenceq/fenceq/internal/citus"
 )
 
-// A request changes a few batches, and starts none after bulkTime. Even a batch in which every job
-// is locked ends within requestTimeout.
+// A request changes a few batches, and starts none after bulkTime. It leaves one unfinished once its
+// changes have taken that long. Even a batch in which every job is locked ends within requestTimeout.
 const (
 	bulkBatch    = 200
 	bulkBatches  = 5
@@ -40,6 +40,8 @@ type bulkRun struct {
 
 	Finished bool
 	Problem  string // why it has stopped before the end
+
+	spent time.Duration // by this request, on the jobs that it has changed
 }
 
 func (b *bulkRun) Done() string   { return jobVerbs[b.Verb].done }
@@ -119,6 +121,7 @@ func (b *bulkRun) advance(ctx context.Context, o operator) error {
 				targets = append(targets, target{id: job.ID, revision: &job.Revision})
 			}
 		}
+		refused, refusedIDs := b.Refused, b.RefusedIDs
 		for _, together := range citus.Batches(targets, bulkBatch, func(job target) int64 { return job.id }) {
 			if err := b.change(ctx, o.ofJob(together[0].id), together); err != nil {
 				return err
@@ -126,6 +129,10 @@ func (b *bulkRun) advance(ctx context.Context, o operator) error {
 		}
 		if missing := o.view.Missing(); len(missing) > 0 { // the next cursor would leave it out
 			return problemf(http.StatusServiceUnavailable, "Node %d of the cluster is missing. fenceq doctor says why.", missing[0].ID)
+		}
+		if b.spent >= bulkTime { // the next request reads this batch again, and meets the same refusals
+			b.Refused, b.RefusedIDs = refused, refusedIDs
+			return nil
 		}
 		if b.Finished = found.NextCursor == nil; !b.Finished {
 			b.After = *found.NextCursor
@@ -136,13 +143,21 @@ func (b *bulkRun) advance(ctx context.Context, o operator) error {
 
 // change commits a batch. If one of its jobs is locked or has moved on, each gets a transaction of its own.
 func (b *bulkRun) change(ctx context.Context, o operator, jobs []target) error {
+	if b.spent >= bulkTime {
+		return nil
+	}
 	var changed, refused []int64
+	spent := b.spent
 	err := o.commit(ctx, bulkLockWait, func(q *db.Queries) error {
 		for _, job := range jobs {
+			began := time.Now()
 			if ok, err := jobVerbs[b.Verb].do(ctx, q, job); err != nil {
 				return err
 			} else if ok {
 				changed = append(changed, job.id)
+				if spent += time.Since(began); spent >= bulkTime {
+					break
+				}
 			} else {
 				refused = append(refused, job.id)
 			}
@@ -152,6 +167,7 @@ func (b *bulkRun) change(ctx context.Context, o operator, jobs []target) error {
 
 	switch {
 	case err == nil:
+		b.spent = spent
 	case !isRefusal(err):
 		return err
 	case len(jobs) > 1:

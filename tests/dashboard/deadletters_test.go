@@ -31,6 +31,23 @@ func (r reply) bulkForm(verb string) string {
 	return url.Values{"do": {verb}, "seen": field("seen"), "total": field("total")}.Encode()
 }
 
+// nextForm is what carries a bulk action on.
+func (r reply) nextForm(verb string) string {
+	form := url.Values{"do": {verb}}
+	for _, name := range r.all(`type="hidden" name="([^"]*)"`) {
+		form[name] = r.all(`name="` + name + `" value="([^"]*)"`)
+	}
+	return form.Encode()
+}
+
+// finishBulk carries a bulk action on from this page to its last.
+func (s site) finishBulk(page reply, verb string) reply {
+	for page.all("(data-continue)") != nil {
+		page = s.expect(http.StatusOK, "", "bulk", page.nextForm(verb))
+	}
+	return page
+}
+
 func TestOneActionRetriesOrCancelsAGroupOfDeadLetters(t *testing.T) {
 	t.Parallel()
 	s, b := newSite(t), newBrowser(t)
@@ -64,11 +81,7 @@ func TestEachDeadLetterIsRetriedOnceThoughItFailsAgainMeanwhile(t *testing.T) {
 	page := s.signedIn("ada").expect(http.StatusOK, "of 1,020 jobs queued to run so far", "bulk", first)
 	for page.all("(data-continue)") != nil {
 		s.failAll("down")
-		form := url.Values{"do": {"retry"}}
-		for _, name := range page.all(`type="hidden" name="([^"]*)"`) {
-			form[name] = page.all(`name="` + name + `" value="([^"]*)"`)
-		}
-		page = s.signedIn("ada").expect(http.StatusOK, "", "bulk", form.Encode())
+		page = s.signedIn("ada").expect(http.StatusOK, "", "bulk", page.nextForm("retry"))
 	}
 	assert.Contains(t, page.text, "Finished 1,020 of 1,020 jobs queued to run.")
 
@@ -76,6 +89,22 @@ func TestEachDeadLetterIsRetriedOnceThoughItFailsAgainMeanwhile(t *testing.T) {
 	s.expect(http.StatusOK, "0 of 1,020 jobs", "bulk", first) // a second tab
 	assert.Equal(t, "1020 1020", s.sql("SELECT count(*) || ' ' || count(DISTINCT job_id) FROM fenceq.operator_actions WHERE actor = 'ada'"))
 	assert.Equal(t, "1020", s.sql("SELECT failed FROM fenceq.queues"))
+}
+
+func TestABulkActionCommitsPartOfASlowBatch(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.drive(s.enqueue("'a', unique_key => 'k'"), failForGood)
+	s.deadLetters(3, "a", "down")
+	s.enqueue("'a', unique_key => 'k'")
+	_, err := s.pool.Exec(t.Context(), `
+		CREATE FUNCTION public.slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(1); RETURN NEW; END';
+		CREATE TRIGGER slow BEFORE INSERT ON fenceq.action_record FOR EACH ROW WHEN (NEW.job_id = 2) EXECUTE FUNCTION public.slow()`)
+	require.NoError(t, err)
+
+	page := s.expect(http.StatusOK, "1 of 4 jobs queued to run so far", "bulk", s.get("dead-letters").bulkForm("retry"))
+	assert.Equal(t, "pending failed", s.state("2")+" "+s.state("3"))
+	assert.Contains(t, s.finishBulk(page, "retry").text, "3 of 4 jobs queued to run. 1 job could not be queued to run")
 }
 
 func TestABulkActionNamesTheJobsThatItCouldNotChange(t *testing.T) {
@@ -91,7 +120,8 @@ func TestABulkActionNamesTheJobsThatItCouldNotChange(t *testing.T) {
 	_, err = tx.Exec(t.Context(), "SELECT fenceq.dismiss_job("+locked+")")
 	require.NoError(t, err)
 
-	page := s.expect(http.StatusOK, "1 of 3 jobs queued to run. 2 jobs could not be queued to run", "bulk", form)
+	page := s.finishBulk(s.expect(http.StatusOK, "", "bulk", form), "retry")
+	assert.Contains(t, page.text, "1 of 3 jobs queued to run. 2 jobs could not be queued to run")
 	assert.Contains(t, page.text, fmt.Sprintf("#%s #%s", keyed, locked))
 	assert.Equal(t, "pending", s.state(free))
 }
