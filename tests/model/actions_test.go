@@ -157,7 +157,7 @@ func (h *history) claimJobs() {
 	}
 	want := h.claim(name, room, match)
 	h.saw("fair claim", h.queues[name].fair && len(want) > 0)
-	h.saw("out of starts", h.queues[name].isOutOfStarts("x", nil))
+	h.saw("out of starts", h.queues[name].isOutOfStarts("x", nil) || h.queues[name].isOutOfStarts("y", nil))
 	h.saw("held back", !h.queues[name].paused && len(want) < room &&
 		len(h.where(func(j *job) bool { return j.Queue == name && j.mayRun() && j.runAt != 0 && match(j) })) > 0)
 	if room == 1 {
