@@ -19,7 +19,7 @@ func SQL(conn interface {
 }
 
 // FinishSQL is [Job.Finish] for database/sql. conn must lead to the database
-// that holds the queue.
+// that holds the queue, and in a Citus cluster to the job's own node.
 func (j *Job[T]) FinishSQL(ctx context.Context, conn *sql.DB, fn func(*sql.Tx) error) error {
 	a, err := worker.AttemptOf(j)
 	if err != nil {

@@ -5,6 +5,8 @@
 
 -- +goose Up
 SET LOCAL lock_timeout = '1s';
+-- Citus cannot copy some of these functions to its other nodes. Without Citus this does nothing.
+SET LOCAL citus.enable_ddl_propagation = off;
 
 -- Wait until no transaction is at work on a job, so that none runs old and new functions by halves.
 -- Callers take these locks in several orders, so give way soon, and try again.
@@ -10555,6 +10557,8 @@ REVOKE ALL ON ALL FUNCTIONS IN SCHEMA fenceq FROM PUBLIC;
 
 -- +goose Down
 SET LOCAL lock_timeout = '1s';
+-- Citus cannot copy some of these functions to its other nodes. Without Citus this does nothing.
+SET LOCAL citus.enable_ddl_propagation = off;
 
 -- Wait until no transaction is at work on a job, so that none runs old and new functions by halves.
 -- Callers take these locks in several orders, so give way soon, and try again.

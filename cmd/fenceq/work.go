@@ -22,6 +22,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/citus"
 	"github.com/fenceq/fenceq/internal/command/program"
 	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/internal/retry"
@@ -205,7 +206,13 @@ func (f *workFlags) handlers(handle func(context.Context, *jobs.Job[json.RawMess
 
 // look returns the queue's row, which is empty if the role may not see it.
 func (f *workFlags) look(ctx context.Context, pool *pgxpool.Pool) db.Queue {
-	queues, _ := db.New(pool).ListQueues(ctx)
+	cluster := citus.New(pool)
+	defer cluster.Close()
+	view, err := cluster.View(ctx)
+	if err != nil {
+		return db.Queue{}
+	}
+	queues, _ := view.ListQueues(ctx)
 	if i := slices.IndexFunc(queues, func(q db.Queue) bool { return q.Queue == f.queue }); i >= 0 {
 		return queues[i]
 	}

@@ -77,7 +77,7 @@ func (f Follower) work(ctx context.Context, node Node) error {
 		return err
 	}
 	defer closeSoon(pool)
-	if err := check(ctx, pool); err != nil {
+	if err := node.Check(ctx, pool); err != nil {
 		return err
 	}
 	return f.Work(ctx, node, pool)

@@ -40,10 +40,15 @@ func NodeOfJob(id int64) int { return int(id >> 44) }
 
 // These queries are not in db/, whose every query must work on a plain PostgreSQL.
 const (
-	isCluster = `SELECT EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = 'fenceq_citus')`
+	// A schema of that name proves nothing if just anyone has made it.
+	isCluster = `SELECT EXISTS (
+		SELECT FROM pg_catalog.pg_namespace n WHERE n.nspname = 'fenceq_citus' AND (
+			pg_catalog.pg_get_userbyid(n.nspowner) = current_user
+			OR n.nspowner IN (SELECT f.nspowner FROM pg_catalog.pg_namespace f WHERE f.nspname = 'fenceq')))`
 	hasCitus  = `SELECT EXISTS (SELECT FROM pg_catalog.pg_extension WHERE extname = 'citus')`
 	ledNodes  = `SELECT node, host, port FROM fenceq_citus.led_nodes()`
-	hasJoined = `SELECT fenceq_citus.has_joined()`
+	hasJoined = `SELECT fenceq_citus.this_node(), fenceq_citus.has_joined()`
+	thisNode  = `SELECT fenceq_citus.this_node()`
 )
 
 // IsCluster says whether `fenceq migrate --citus` has made conn's database part of a cluster.
@@ -75,19 +80,32 @@ const patience = 3 * time.Second
 
 var errNotJoined = errors.New("it has not joined the queue: run fenceq migrate")
 
-// check returns nil if conn's node answers, and gives out job ids of its own. One that is new,
+// Check returns nil if it is this node that answers on conn, and it gives out job ids of its own. One that is new,
 // or is a copy of another, does not until `fenceq migrate` has taken it in.
-func check(ctx context.Context, conn db.DBTX) error {
+func (n Node) Check(ctx context.Context, conn db.DBTX) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	var id int
 	var joined bool
-	if err := conn.QueryRow(ctx, hasJoined, pgx.QueryExecModeExec).Scan(&joined); err != nil {
+	if err := conn.QueryRow(ctx, hasJoined, pgx.QueryExecModeExec).Scan(&id, &joined); err != nil {
 		return err
+	}
+	if id != n.ID {
+		return fmt.Errorf("its address leads to node %d", id)
 	}
 	if !joined {
 		return errNotJoined
 	}
 	return nil
+}
+
+// CheckNodeOfJob returns nil if conn is on the node that has the job.
+func CheckNodeOfJob(ctx context.Context, conn db.DBTX, job int64) error {
+	var id int
+	if err := conn.QueryRow(ctx, thisNode).Scan(&id); err != nil || id == NodeOfJob(job) {
+		return err
+	}
+	return fmt.Errorf("the job is on node %d of the Citus cluster, and this connection is to node %d", NodeOfJob(job), id)
 }
 
 // Config returns the coordinator's configuration, with the node's address.

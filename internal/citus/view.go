@@ -77,7 +77,7 @@ func askSome[T any](ctx context.Context, v *View, wanted func(Node) bool, ask fu
 		}
 		asking.Go(func() {
 			if !m.checked {
-				m.checked, errs[i] = true, check(ctx, m.pool)
+				m.checked, errs[i] = true, m.Check(ctx, m.pool)
 			}
 			if errs[i] == nil {
 				answers[i], errs[i] = ask(m.Node, db.New(m.pool))

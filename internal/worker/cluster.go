@@ -55,6 +55,8 @@ func (c *cluster) workOn(ctx context.Context, node citus.Node, pool *pgxpool.Poo
 		return err
 	}
 	w.process = c.first.process
+	w.others.Add(1)
+	defer w.others.Add(-1)
 
 	c.mu.Lock()
 	c.running[node] = w
@@ -87,8 +89,11 @@ func (w *worker) workers(ctx context.Context) (workers []*worker, all bool) {
 	return workers, err == nil && len(workers) == 1+len(nodes)
 }
 
+// hasCompany says whether the process works more than one node.
+func (w *worker) hasCompany() bool { return w.others.Load() > 0 }
+
 func (w *worker) claimContext() (context.Context, context.CancelFunc) {
-	if w.conns.mayShare {
+	if w.hasCompany() {
 		return context.WithTimeout(w.ctx, sharedClaimTimeout)
 	}
 	return w.ctx, func() {}
@@ -96,7 +101,7 @@ func (w *worker) claimContext() (context.Context, context.CancelFunc) {
 
 // awaitNode keeps the claims of a node that does not answer from holding slots. The chores find out when it is back.
 func (w *worker) awaitNode(ctx context.Context) {
-	for w.conns.mayShare && w.conns.health.check() != nil && ctx.Err() == nil {
+	for w.hasCompany() && w.conns.health.check() != nil && ctx.Err() == nil {
 		retry.Sleep(ctx, nodePoll)
 	}
 }

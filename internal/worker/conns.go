@@ -30,7 +30,7 @@ type conns struct {
 	leaseTimeout time.Duration   // the same for a call that must leave time for another try within the lease
 	quickest     atomic.Int64    // the duration of the quickest call so far: about a round trip
 	needsTx      atomic.Bool     // a pooler keeps the sessions from being set to READ COMMITTED
-	mayShare     bool            // the server has Citus, so other nodes may share the places; set before any claim
+	mayLead      bool            // the server has Citus, and so may lead other nodes; set at the start
 	failures     *retry.Log
 	health       health
 }

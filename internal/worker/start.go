@@ -53,7 +53,7 @@ func (w *worker) checkSchema(ctx context.Context) error {
 		if version, err = q.SchemaVersion(ctx); err != nil {
 			return err
 		}
-		w.conns.mayShare, err = citus.MayHaveNodes(ctx, w.conns.own)
+		w.conns.mayLead, err = citus.MayHaveNodes(ctx, w.conns.own)
 		return err
 	})
 	switch {

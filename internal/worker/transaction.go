@@ -15,6 +15,7 @@ import (
 // A Begin opens the transaction for one try of a fenced write, in either driver.
 type Begin struct {
 	open      func(context.Context) (transaction, error)
+	foreign   bool               // the handler has chosen the server
 	shareable func(pgx.Tx) error // the handler's writes, if they can run in a group's transaction instead
 }
 
@@ -49,7 +50,7 @@ func SQLTx(conn *sql.DB, fn func(*sql.Tx) error) Begin {
 	if fn == nil {
 		fn = func(*sql.Tx) error { return nil }
 	}
-	return Begin{open: func(ctx context.Context) (transaction, error) {
+	return Begin{foreign: true, open: func(ctx context.Context) (transaction, error) {
 		session, err := conn.Conn(ctx)
 		if err != nil {
 			return transaction{}, err

@@ -47,6 +47,7 @@ type worker struct {
 type process struct {
 	instance string // tells it from others with the same Owner
 	suspect  suspectSlot
+	others   atomic.Int64  // workers besides the first
 	idle     chan struct{} // a queue has run out of work
 }
 
@@ -63,7 +64,7 @@ func Run(ctx context.Context, pool *pgxpool.Pool, cfg Config, handlers []Handler
 		}
 		return err
 	}
-	if w.conns.mayShare {
+	if w.conns.mayLead {
 		w.cluster = newCluster(w, cfg, handlers)
 	}
 	return w.work(ctx)

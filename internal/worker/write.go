@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/citus"
 	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/internal/session"
 )
@@ -69,6 +70,11 @@ func (a *Attempt) tryWrite(ctx context.Context, wr write) (again bool, err error
 	}
 	defer tx.rollback() //nolint:errcheck // after a commit or a rollback it does nothing
 
+	if wr.begin.foreign && a.w.hasCompany() { // another node's fence would call the lease lost
+		if err := citus.CheckNodeOfJob(ctx, tx.db, a.Claim.JobID); err != nil {
+			return false, fmt.Errorf("job %d: %w", a.Claim.JobID, err)
+		}
+	}
 	q := session.Borrow(tx.db)
 	if err := a.progressStands(ctx, q, wr.progress); err != nil {
 		return pgerr.Transient(err), err

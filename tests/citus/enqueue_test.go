@@ -93,6 +93,23 @@ func TestCitusEnqueueIsPartOfTheCallersTransaction(t *testing.T) {
 	assertPlaced(t, c, 2)
 }
 
+// The commit fails on the coordinator, after the job's node has been asked to commit.
+func TestCitusLeavesNoJobOfATransactionThatFailsAsItCommits(t *testing.T) {
+	c := cluster(t)
+	testdb.Exec(t, c.Pool(), `CREATE TABLE plain (id int PRIMARY KEY)`)
+	loser, winner := begin(t, c.Nodes[0].URL()), begin(t, c.Nodes[0].URL())
+	testdb.Exec(t, loser, `SET TRANSACTION ISOLATION LEVEL SERIALIZABLE`)
+	testdb.Exec(t, loser, `SELECT fenceq.enqueue_on(1, 'k')`)
+	testdb.Exec(t, winner, `SET TRANSACTION ISOLATION LEVEL SERIALIZABLE`)
+	testdb.Exec(t, loser, `INSERT INTO plain SELECT 1 + count(*) FROM plain`)
+	testdb.Exec(t, winner, `INSERT INTO plain SELECT 2 + count(*) FROM plain`)
+	require.NoError(t, winner.Commit(t.Context()))
+	require.ErrorContains(t, loser.Commit(t.Context()), "could not serialize")
+
+	testdb.Exec(t, c.Pool(), `SELECT recover_prepared_transactions()`)
+	assert.Equal(t, []int{0, 0, 0}, onEachNode[int](t, c, countJobs))
+}
+
 func TestCitusTriggerOnADistributedTableEnqueues(t *testing.T) {
 	c := cluster(t)
 	testdb.Exec(t, c.Pool(), `

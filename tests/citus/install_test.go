@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fenceq/fenceq/internal/citus"
 	"github.com/fenceq/fenceq/internal/citus/install"
 	"github.com/fenceq/fenceq/internal/migrate"
 	"github.com/fenceq/fenceq/internal/pgerr"
@@ -49,6 +50,47 @@ func TestCitusUpgradesAReleasedInstallWithItsJobs(t *testing.T) {
 	_, err = producer.Exec(t.Context(), `SELECT fenceq.enqueue_on($1::int, 'k', queue => 'other')`, c.KeyOn("accounts", 2))
 	assert.True(t, pgerr.Denied(err), "%v", err)
 	assert.Equal(t, []int{2, 0, 1}, onEachNode[int](t, c, countJobs))
+}
+
+func TestCitusTakesAnInstallOnTheCoordinatorAlone(t *testing.T) {
+	for name, first := range map[string]fs.FS{"new": schema.FS, "released": releasedMigrations(t)} {
+		t.Run(name, func(t *testing.T) {
+			c := bareCluster(t)
+			app := c.Role("app")
+			_, err := migrate.Up(t.Context(), c.Pool(), first)
+			require.NoError(t, err)
+			fenceq(t, c, 0, "migrate")
+			fenceq(t, c, 0, "grant app producer")
+			testdb.Exec(t, testdb.Connect(t, app), `SELECT fenceq.enqueue_job('k')`)
+			fenceq(t, c, 0, "revoke app producer")
+			testdb.Exec(t, c.Pool(), `SELECT fenceq.repair()`)
+			fenceq(t, c, 0, "migrate down --to 18 --drop-data")
+			fenceq(t, c, 0, "migrate --citus accounts")
+			assert.Equal(t, []int{1, 0, 0}, onEachNode[int](t, c, countJobs))
+		})
+	}
+}
+
+func TestCitusRefusesCallsForANodeThatAnInterruptedRunHasLeftOut(t *testing.T) {
+	c := bareCluster(t)
+	config := c.Nodes[2].Pool.Config()
+	config.ConnConfig.RuntimeParams["citus.enable_ddl_propagation"] = "off"
+	alone, err := migrate.NewPool(t.Context(), config)
+	require.NoError(t, err)
+	defer alone.Close()
+	require.NoError(t, schema.Migrate(t.Context(), alone))
+	open := begin(t, c.Nodes[2].URL())
+	testdb.Exec(t, open, `SELECT fenceq.enqueue_job('k')`)
+	assert.Contains(t, fenceq(t, c, 1, "migrate --citus accounts"), "node 2")
+
+	_, err = c.Pool().Exec(t.Context(), `SELECT fenceq.enqueue_on($1::int, 'k')`, c.KeyOn("accounts", 2))
+	require.ErrorContains(t, err, "has not joined")
+	assert.Contains(t, fenceq(t, c, 1, "pause default"), "has not joined")
+
+	require.NoError(t, open.Rollback(t.Context()))
+	fenceq(t, c, 0, "migrate")
+	enqueueOn(t, c, 2)
+	assert.Equal(t, []int{0, 0, 1}, onEachNode[int](t, c, countJobs))
 }
 
 func TestCitusMigrateFinishesAnInterruptedRun(t *testing.T) {
@@ -93,6 +135,8 @@ func TestCitusTakesInANewNodeWithTheClustersSettings(t *testing.T) {
 	producer := testdb.Connect(t, app)
 	_, err := producer.Exec(t.Context(), `SELECT fenceq.enqueue_on(1, 'k')`)
 	require.ErrorContains(t, err, "belongs on node 3")
+	_, err = c.Pool().Exec(t.Context(), `SELECT fenceq.resume_queue('default')`)
+	require.ErrorContains(t, err, "belongs on node 3")
 
 	c.Migrate("")
 	assert.EqualValues(t, 3, testdb.Get[int64](t, producer, `SELECT fenceq.enqueue_on(1, 'k')`)>>44)
@@ -121,7 +165,12 @@ func TestCitusNeedsNoSuperuser(t *testing.T) {
 		_, err = app.Exec(t.Context(), sql, id)
 		assert.True(t, pgerr.Denied(err), "%s: %v", sql, err)
 	}
-	testdb.Exec(t, owner, `SELECT fenceq.revoke_access('app', 'producer')`)
+	testdb.Exec(t, owner, `SELECT fenceq.grant_access('app', 'operator', '{mine}')`)
+	_, err = app.Exec(t.Context(), `SELECT fenceq_local.cancel_job($1)`, id)
+	assert.True(t, pgerr.Denied(err), "the function behind a router runs as the owner: %v", err)
+	assert.Contains(t, fenceq(t, c, 1, "migrate"), "belongs to the role owner")
+
+	testdb.Exec(t, owner, `SELECT fenceq.revoke_access('app', 'producer'), fenceq.revoke_access('app', 'operator')`)
 	assert.Equal(t, []bool{false, false, false}, onEachNode[bool](t, c, `
 		SELECT has_schema_privilege('app', 'fenceq_local', 'USAGE') OR has_function_privilege('app', 'fenceq.enqueue_on'::regproc, 'EXECUTE')`))
 }
@@ -148,6 +197,16 @@ func TestCitusMigrateNamesWhatIsWrong(t *testing.T) {
 	testdb.Exec(t, alone, `SELECT fenceq.enqueue_job('k')`)
 	assert.ErrorContains(t, refusal(0, "accounts"), "it has jobs from before it joined")
 	assert.Equal(t, 1, testdb.Get[int](t, alone, countJobs))
+}
+
+func TestAnotherRolesSchemaDoesNotMakeACluster(t *testing.T) {
+	t.Parallel()
+	pool := testdb.New(t)
+	role, _ := testdb.Role(t, pool.Config().ConnString())
+	testdb.Exec(t, pool, `CREATE SCHEMA fenceq_citus AUTHORIZATION `+role)
+	isCluster, err := citus.IsCluster(t.Context(), pool)
+	require.NoError(t, err)
+	assert.False(t, isCluster)
 }
 
 func TestMigrateRefusesToSpreadAPlainServer(t *testing.T) {

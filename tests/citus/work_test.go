@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -120,13 +121,24 @@ func TestAWorkerPointedAtOneNodeStaysThere(t *testing.T) {
 	})
 }
 
+func TestFinishSQLSaysWhenItsConnectionIsToAnotherNode(t *testing.T) {
+	bothWays(t, func(t *testing.T, c *testcitus.Cluster) {
+		addJobs(t, c.Nodes[1], 1)
+		coordinator, home := stdlib.OpenDBFromPool(c.Pool()), stdlib.OpenDBFromPool(c.Nodes[1].Pool)
+		startWorker(t, c, jobs.Config{}, func(ctx context.Context, job *jobs.Job[int]) error {
+			assert.ErrorContains(t, job.FinishSQL(ctx, coordinator, nil), "the job is on node 1")
+			return job.FinishSQL(ctx, home, nil)
+		})
+		awaitDone(t, c.Nodes[1], 1)
+	})
+}
+
 func TestCitusCommitsTheFenceAndTheTenantsWriteOnOneNode(t *testing.T) {
 	c := cluster(t)
 	for account := 1; account <= 30; account++ {
 		_, err := ofAccount.Enqueue(t.Context(), c.Pool(), account, onAccount(account))
 		require.NoError(t, err)
 	}
-	const twoPhaseCommits = `SELECT count(*) FROM pg_dist_transaction`
 	before := onEachNode[int](t, c, twoPhaseCommits)
 
 	credit := ofAccount.Handle(func(ctx context.Context, job *jobs.Job[int]) error {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/fenceq/fenceq/db"
 )
 
 func checkCoordinator(ctx context.Context, tx pgx.Tx) error {
@@ -23,7 +25,21 @@ func checkCoordinator(ctx context.Context, tx pgx.Tx) error {
 	if !isCoordinator {
 		return errors.New("this is a node of a Citus cluster: migrate on its coordinator")
 	}
-	return nil
+	return checkOwner(ctx, tx)
+}
+
+// checkOwner comes before any write, since a cluster with two owners could not be upgraded by either.
+func checkOwner(ctx context.Context, conn db.DBTX) error {
+	var schema, owner string
+	err := conn.QueryRow(ctx, `
+		SELECT nspname, pg_get_userbyid(nspowner) FROM pg_namespace
+		WHERE nspname IN ('fenceq', 'fenceq_citus', 'fenceq_local') AND pg_get_userbyid(nspowner) <> current_user`).Scan(&schema, &owner)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return fmt.Errorf("schema %s belongs to the role %s: migrate as the one owner of fenceq's schemas", schema, owner)
 }
 
 // followedTable checks the table that jobs are to follow, and returns its name with its

@@ -38,7 +38,8 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool, files fs.FS, search migrat
 	}
 	isNewer := slices.ContainsFunc(list, migrate.Migration.IsUnknown)
 	// A program that starts must not need every node. The coordinator is upgraded after them.
-	isCurrent := search == migrate.Quick && !slices.ContainsFunc(list, migrate.Migration.IsPending)
+	isCurrent := isCluster && search == migrate.Quick && !slices.ContainsFunc(list, migrate.Migration.IsPending) &&
+		citus.Node{}.Check(ctx, pool) == nil
 	switch {
 	case !isCluster && table == "":
 		return migrate.UpAndRepair(ctx, pool, files, search)
@@ -60,7 +61,7 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool, files fs.FS, search migrat
 // A run is one call of Migrate on a cluster.
 type run struct {
 	coordinator *pgxpool.Pool // its DDL reaches every node
-	nodes       []node        // the coordinator comes last
+	nodes       []node        // the coordinator comes first
 	files       fs.FS
 	search      migrate.Search
 	done        migrate.Done
@@ -78,11 +79,21 @@ func (r *run) spread(ctx context.Context, users *pgxpool.Pool, table string) err
 	if err := r.connect(ctx, users); err != nil {
 		return fmt.Errorf("migrate: %w", err)
 	}
-	for _, step := range []func(context.Context, node) error{r.forgetCopies, r.upgrade, r.join} {
-		for _, n := range r.nodes {
-			if err := step(ctx, n); err != nil {
-				return fmt.Errorf("%s: %w", n, err)
-			}
+	if err := each(ctx, r.nodes, r.forgetCopies); err != nil {
+		return err
+	}
+	// The coordinator is upgraded last, so that its version speaks for the cluster. It joins
+	// first, so that a call for a node that has not joined raises, and does not stay where it is.
+	if err := each(ctx, slices.Concat(r.nodes[1:], r.nodes[:1]), r.upgrade); err != nil {
+		return err
+	}
+	return each(ctx, r.nodes, r.join)
+}
+
+func each(ctx context.Context, nodes []node, step func(context.Context, node) error) error {
+	for _, n := range nodes {
+		if err := step(ctx, n); err != nil {
+			return fmt.Errorf("%s: %w", n, err)
 		}
 	}
 	return nil
@@ -117,7 +128,7 @@ func (r *run) connect(ctx context.Context, users *pgxpool.Pool) error {
 	if err != nil {
 		return err
 	}
-	for _, n := range append(led, citus.Node{}) {
+	for _, n := range append([]citus.Node{{}}, led...) {
 		config := n.Config(users)
 		config.ConnConfig.RuntimeParams["citus.enable_ddl_propagation"] = "off"
 		pool, err := migrate.NewPool(ctx, config)
@@ -136,6 +147,9 @@ func (r *run) close() {
 }
 
 func (r *run) forgetCopies(ctx context.Context, n node) error {
+	if err := checkOwner(ctx, n.pool); err != nil {
+		return err
+	}
 	_, err := n.pool.Exec(ctx, `SELECT fenceq_citus.forget_copies()`)
 	return err
 }

@@ -38,6 +38,28 @@ BEGIN
   RETURN key;
 END $$;
 
+-- Citus does not count a write to a plain table, such as fenceq's. If a transaction has written to
+-- one other node only, Citus commits there first, and then here, where the commit may yet fail. A
+-- write to two shards has it commit in two phases. This one deletes nothing, on that node if it can.
+CREATE OR REPLACE FUNCTION fenceq_citus.use_two_phases(node int) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET citus.multi_shard_modify_mode = sequential -- on the connections that are open already
+SET citus.all_modifications_commutative = on   -- or such transactions would take turns
+AS $$
+DECLARE
+  keys int[];
+BEGIN
+  IF current_setting('fenceq_citus.two_phases', true) = 'on' THEN
+    RETURN;
+  END IF;
+  keys := ARRAY(
+    SELECT min(key) FROM generate_series(1, 64) key
+    JOIN pg_dist_placement p ON p.shardid = get_shard_id_for_distribution_column('fenceq_citus.door', key)
+    GROUP BY p.shardid, p.groupid ORDER BY p.groupid <> node, 1 LIMIT 2);
+  EXECUTE format('DELETE FROM fenceq_citus.door WHERE key IN (%s, %s)', keys[1], keys[2]);
+  PERFORM set_config('fenceq_citus.two_phases', 'on', true);
+END $$;
+
 -- Gives a node a door, if it has none and may have shards, from the node that has the most.
 CREATE OR REPLACE FUNCTION fenceq_citus.open_door(node int) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -57,20 +57,31 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET citus.function_opens_transaction_block = on AS $$
 DECLARE
   door int;
+  owner oid := (SELECT n.nspowner FROM pg_namespace n WHERE n.nspname = 'fenceq');
+  caller name := coalesce(nullif(current_setting('role'), 'none')::name, session_user);
 BEGIN
   IF node = fenceq_citus.this_node() THEN
     RETURN QUERY SELECT * FROM fenceq_citus.call_here(name, args);
     RETURN;
   END IF;
+  -- Citus would connect as the owner, and the node would not know who had called.
+  IF pg_has_role(current_user, owner, 'USAGE') AND NOT pg_has_role(caller, owner, 'USAGE') THEN
+    RAISE insufficient_privilege USING MESSAGE = format(
+      '%s belongs on %s, and a function that runs as the owner of fenceq cannot pass it on',
+      name, fenceq_citus.describe_node(node));
+  END IF;
   door := fenceq_citus.door_to(node);
   IF door IS NULL THEN
     RAISE object_not_in_prerequisite_state USING
       MESSAGE = format('%s belongs on %s, which cannot be reached from here', name, fenceq_citus.describe_node(node)),
-      HINT = 'If that node is new, run fenceq migrate. Otherwise connect to it, and make the call there.';
+      HINT = 'Run fenceq migrate if that node is new, and remove it if it is drained. Or make the call there.';
   END IF;
   -- Citus passes a call on only if it is a statement of its own, with constant arguments.
   RETURN QUERY EXECUTE 'SELECT * FROM fenceq_citus.call_behind($1, $2, $3, $4, $5)'
   USING door, node, name, args, current_setting('fenceq.actor', true);
+  IF NOT starts_with(name, 'get_') AND name <> 'explain_job' THEN
+    PERFORM fenceq_citus.use_two_phases(node);
+  END IF;
 END $$;
 
 -- On the coordinator it reaches every node, or fails as a whole. Elsewhere it is for that node alone.
@@ -86,11 +97,6 @@ BEGIN
     RETURN; -- One function has called another, and will do so on each node.
   END IF;
   FOR node IN SELECT n.node FROM fenceq_citus.led_nodes() n LOOP
-    IF fenceq_citus.door_to(node) IS NOT NULL THEN
-      PERFORM fenceq_citus.call_on(node, name, args);
-    ELSE
-      RAISE WARNING '% has not reached %, which has no shards', name, fenceq_citus.describe_node(node)
-      USING HINT = 'If that node is new, run fenceq migrate. If it is drained and still has jobs, make the call there too.';
-    END IF;
+    PERFORM fenceq_citus.call_on(node, name, args);
   END LOOP;
 END $$;

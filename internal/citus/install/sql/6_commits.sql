@@ -1,13 +1,11 @@
 -- Keeping the fence whole when its transaction writes to another node.
 --
--- Citus does not count a write to a plain table, such as fenceq's. If the transaction has written
--- to one other node only, Citus commits there first, and then here. A crash in between would leave
--- the effect without the finish, and the job would run again. So a transaction that has changed a
--- running job, and has used Citus, makes one more write as it commits. That deletes nothing, and has
--- Citus commit in two phases.
+-- If that commit had one phase, a crash in its middle would leave the effect without the finish, and
+-- the job would run again. So a transaction that has changed a job here, and has used Citus, makes
+-- one more write as it commits. use_two_phases says why that helps.
 
 CREATE OR REPLACE FUNCTION fenceq_citus.commit_in_two_phases() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   own_door int;
 BEGIN
@@ -20,7 +18,7 @@ BEGIN
     -- With no write elsewhere, this stays a local commit.
     DELETE FROM fenceq_citus.door d WHERE d.key = own_door;
   ELSE
-    DELETE FROM fenceq_citus.door d WHERE d.key IN (1, 2); -- two shards, whatever their number
+    PERFORM fenceq_citus.use_two_phases(fenceq_citus.this_node());
   END IF;
   RETURN NULL;
 END $$;
@@ -32,10 +30,10 @@ BEGIN
              WHERE t.tgrelid = 'fenceq.live_job'::regclass AND t.tgname = 'commit_in_two_phases') THEN
     RETURN;
   END IF;
-  CREATE CONSTRAINT TRIGGER commit_in_two_phases AFTER UPDATE OR DELETE ON fenceq.live_job
+  CREATE CONSTRAINT TRIGGER commit_in_two_phases AFTER INSERT OR UPDATE OR DELETE ON fenceq.live_job
   DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
-  -- Once in a transaction, however many jobs it finishes.
-  WHEN (CASE WHEN OLD.state <> 'running' OR current_setting('fenceq_citus.watched', true) = 'on' THEN false
+  -- Once in a transaction, however many jobs it changes.
+  WHEN (CASE WHEN current_setting('fenceq_citus.watched', true) = 'on' THEN false
              ELSE set_config('fenceq_citus.watched', 'on', true) = 'on' END)
   EXECUTE FUNCTION fenceq_citus.commit_in_two_phases();
 END $$;

@@ -5,6 +5,8 @@
 -- Before a node gets a fenceq of its own, the coordinator stops that, and the node drops the copies.
 CREATE OR REPLACE FUNCTION fenceq_citus.forget_copies() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  dependent text;
 BEGIN
   IF fenceq_citus.this_node() = 0 THEN
     PERFORM citus_unmark_object_distributed(o.classid, o.objid, o.objsubid, false)
@@ -12,10 +14,13 @@ BEGIN
     WHERE o.classid = 'pg_namespace'::regclass AND o.objid = to_regnamespace('fenceq')
        OR (pg_identify_object(o.classid, o.objid, o.objsubid)).schema = 'fenceq';
   ELSIF to_regclass('fenceq.goose_db_version') IS NULL AND to_regnamespace('fenceq') IS NOT NULL THEN
-    IF EXISTS (SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
-               WHERE p.pronamespace = 'fenceq'::regnamespace) THEN
-      RAISE dependent_objects_still_exist USING MESSAGE =
-        'a distributed table has the guard fenceq.require_fence, which cannot work in a cluster: drop that trigger';
+    SELECT format('%s %s', o.type, o.identity) INTO dependent
+    FROM pg_depend d, pg_identify_object(d.classid, d.objid, 0) o
+    WHERE d.deptype = 'n' AND (pg_identify_object(d.refclassid, d.refobjid, 0)).schema = 'fenceq'
+      AND o.schema IS DISTINCT FROM 'fenceq' AND o.identity NOT LIKE '% on fenceq.%';
+    IF FOUND THEN
+      RAISE dependent_objects_still_exist USING MESSAGE = format(
+        '%s uses a copy of fenceq that must be replaced: drop it first', dependent);
     END IF;
     DROP SCHEMA fenceq CASCADE;
   END IF;
@@ -84,6 +89,7 @@ BEGIN
   END IF;
 END $$;
 
+GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA fenceq_citus TO PUBLIC; -- whatever the default privileges
 REVOKE ALL ON FUNCTION fenceq_citus.follow, fenceq_citus.open_door, fenceq_citus.add_router,
   fenceq_citus.watch_commits, fenceq_citus.forget_copies, fenceq_citus.settings,
   fenceq_citus.take_own_ids, fenceq_citus.join_cluster
