@@ -3230,10 +3230,11 @@ BEGIN
     END IF;
     IF (SELECT p.prosecdef FROM pg_proc p WHERE p.oid = to_regproc(format('fenceq.%I', object))) THEN
       -- Queue tables swing between empty and huge, so their statistics lie. Leave the planner
-      -- only index scans and nested loops, and let it plan once.
+      -- only index scans and nested loops in one process, and let it plan once.
       EXECUTE format('ALTER FUNCTION fenceq.%I SET plan_cache_mode = force_generic_plan '
                      'SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off '
-                     'SET enable_hashjoin = off SET enable_mergejoin = off', object);
+                     'SET enable_hashjoin = off SET enable_mergejoin = off '
+                     'SET max_parallel_workers_per_gather = 0', object);
     END IF;
     FOR role_name IN
       SELECT DISTINCT r.rolname FROM fenceq.held_access a JOIN pg_roles r ON r.oid = a.grantee
@@ -6918,6 +6919,18 @@ COMMENT ON FUNCTION fenceq.has_access IS 'Whether the caller has that kind of ac
 SELECT fenceq.publish('{producer,worker,monitor,reader,operator}', 'has_access');
 -- +goose StatementEnd
 
+-- From functions/public/access.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.schema_version() RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  RETURN (SELECT max(v.version_id) FROM fenceq.goose_db_version v WHERE v.is_applied);
+END $$;
+COMMENT ON FUNCTION fenceq.schema_version IS
+  'The number of the newest migration that has been applied.';
+SELECT fenceq.publish('{producer,worker,monitor,reader,operator}', 'schema_version');
+-- +goose StatementEnd
+
 -- From functions/public/actions.sql
 -- +goose StatementBegin
 CREATE OR REPLACE VIEW fenceq.operator_actions AS
@@ -7486,6 +7499,21 @@ COMMENT ON FUNCTION fenceq.begin_delivery IS
   'Records that this attempt is about to send. Commit it before sending. Raises QF001 if the lease '
   'is lost.';
 SELECT fenceq.publish('{worker}', 'begin_delivery');
+-- +goose StatementEnd
+
+-- From functions/public/deliveries.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.abort_delivery(job_id bigint, epoch bigint) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+  PERFORM fenceq.fence(job_id, epoch);
+  UPDATE fenceq.delivery d SET open_epoch = NULL WHERE d.job_id = job_id AND d.open_epoch = epoch;
+END $$;
+COMMENT ON FUNCTION fenceq.abort_delivery IS
+  'Records that this attempt certainly did not arrive. An earlier attempt''s doubt stays, and so '
+  'does the claim. Raises QF001 if the lease is lost.';
+SELECT fenceq.publish('{worker}', 'abort_delivery');
 -- +goose StatementEnd
 
 -- From functions/public/deliveries.sql
@@ -8451,6 +8479,21 @@ SELECT fenceq.publish('{monitor,reader,operator}', 'explain_job');
 
 -- From functions/public/fence.sql
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.renew_job(job_id bigint, epoch bigint, lease interval = NULL)
+RETURNS timestamptz
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM fenceq.check_lease(lease);
+  RETURN fenceq.extend_leases(ARRAY[fenceq.fence(job_id, epoch)], lease);
+END $$;
+COMMENT ON FUNCTION fenceq.renew_job IS
+  'Moves the deadline to lease from now, and returns it. A NULL lease is the claim''s own length, '
+  'and never brings the deadline forward. Raises QF001 if the lease is lost.';
+SELECT fenceq.publish('{worker}', 'renew_job');
+-- +goose StatementEnd
+
+-- From functions/public/fence.sql
+-- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.checkpoint_job(job_id bigint, epoch bigint, checkpoint jsonb)
 RETURNS timestamptz
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -8551,6 +8594,27 @@ COMMENT ON FUNCTION fenceq.release_job IS
   'Hands the job back, due after delay, at no cost in attempts. Its last 20 releases are kept in '
   'attempts. Raises QF001 if the lease is lost.';
 SELECT fenceq.publish('{worker}', 'release_job');
+-- +goose StatementEnd
+
+-- From functions/public/fence.sql
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_job(job_id bigint, epoch bigint) RETURNS SETOF fenceq.check_row
+LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  answer fenceq.check_row;
+BEGIN
+  BEGIN
+    answer.verdict := (fenceq.lock_claim(job_id, epoch)).verdict;
+    answer.checkpoint := (SELECT j.checkpoint FROM fenceq.any_job j WHERE j.id = job_id);
+    RAISE SQLSTATE 'QF999'; -- rolls this block back, which gives up the row lock
+  EXCEPTION WHEN SQLSTATE 'QF999' THEN
+    RETURN NEXT answer;
+  END;
+END $$;
+COMMENT ON FUNCTION fenceq.check_job IS
+  'Waits out any open write by the claim, and says how the claim stands. Changes nothing and keeps '
+  'no lock. Settles a lost COMMIT reply.';
+SELECT fenceq.publish('{worker}', 'check_job');
 -- +goose StatementEnd
 
 -- From functions/internal/find.sql
@@ -10388,8 +10452,7 @@ COMMENT ON FUNCTION fenceq.answer_wait IS
 -- From functions/public/waits.sql
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION fenceq.get_progress(job_id bigint) RETURNS SETOF fenceq.progress_row
-LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp
-SET max_parallel_workers_per_gather = 0 AS $$ -- or the planner starts processes to read the grants
+LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   job_queue text := (SELECT j.queue FROM fenceq.any_job j WHERE j.id = job_id LIMIT 1);
 BEGIN
@@ -10743,6 +10806,27 @@ DROP FUNCTION fenceq.admit_by_key;
 
 -- The order below does not follow the types that a function's body names.
 SET LOCAL check_function_bodies = off;
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.abort_delivery(job_id bigint, epoch bigint)
+ RETURNS void
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+#variable_conflict use_variable
+BEGIN
+  PERFORM fenceq.fence(job_id, epoch);
+  UPDATE fenceq.delivery d SET open_epoch = NULL WHERE d.job_id = job_id AND d.open_epoch = epoch;
+END $function$;
+COMMENT ON FUNCTION fenceq.abort_delivery IS 'Records that this attempt certainly did not arrive. An earlier attempt''s doubt stays, and so does the claim. Raises QF001 if the lease is lost.';
+-- +goose StatementEnd
 
 -- +goose StatementBegin
 CREATE OR REPLACE VIEW fenceq.activity_row AS
@@ -11179,6 +11263,33 @@ BEGIN
                            format('access is %L; it must be producer, worker, monitor, reader or operator', left(access, 255)));
 END $function$;
 COMMENT ON FUNCTION fenceq.check_grant IS 'Internal. True, or raises unless the caller is the owner, and that role can be given that access.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.check_job(job_id bigint, epoch bigint)
+ RETURNS SETOF fenceq.check_row
+ LANGUAGE plpgsql
+ SECURITY DEFINER ROWS 1
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+DECLARE
+  answer fenceq.check_row;
+BEGIN
+  BEGIN
+    answer.verdict := (fenceq.lock_claim(job_id, epoch)).verdict;
+    answer.checkpoint := (SELECT j.checkpoint FROM fenceq.any_job j WHERE j.id = job_id);
+    RAISE SQLSTATE 'QF999'; -- rolls this block back, which gives up the row lock
+  EXCEPTION WHEN SQLSTATE 'QF999' THEN
+    RETURN NEXT answer;
+  END;
+END $function$;
+COMMENT ON FUNCTION fenceq.check_job IS 'Waits out any open write by the claim, and says how the claim stands. Changes nothing and keeps no lock. Settles a lost COMMIT reply.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -13491,6 +13602,26 @@ COMMENT ON FUNCTION fenceq.release_job IS 'Hands the job back, due after delay, 
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.renew_job(job_id bigint, epoch bigint, lease interval DEFAULT NULL::interval)
+ RETURNS timestamp with time zone
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+BEGIN
+  PERFORM fenceq.check_lease(lease);
+  RETURN fenceq.extend_leases(ARRAY[fenceq.fence(job_id, epoch)], lease);
+END $function$;
+COMMENT ON FUNCTION fenceq.renew_job IS 'Moves the deadline to lease from now, and returns it. A NULL lease is the claim''s own length, and never brings the deadline forward. Raises QF001 if the lease is lost.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE OR REPLACE VIEW fenceq.renewal_row AS
  SELECT (0)::bigint AS job_id,
     ''::text AS verdict,
@@ -13843,6 +13974,25 @@ COMMENT ON COLUMN fenceq.schedules.max_attempts IS 'The max_attempts of its jobs
 COMMENT ON COLUMN fenceq.schedules.unique_key IS 'The unique key of its jobs. A tick adds no job while the key is held.';
 COMMENT ON COLUMN fenceq.schedules.unique_while IS 'How long its jobs hold unique_key.';
 COMMENT ON COLUMN fenceq.schedules.concurrency_key IS 'The concurrency key of its jobs.';
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fenceq.schema_version()
+ RETURNS bigint
+ LANGUAGE plpgsql
+ STABLE SECURITY DEFINER
+ SET search_path TO 'pg_catalog', 'pg_temp'
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+AS $function$
+BEGIN
+  RETURN (SELECT max(v.version_id) FROM fenceq.goose_db_version v WHERE v.is_applied);
+END $function$;
+COMMENT ON FUNCTION fenceq.schema_version IS 'The number of the newest migration that has been applied.';
 -- +goose StatementEnd
 
 -- +goose StatementBegin
@@ -14226,11 +14376,13 @@ SELECT fenceq.publish('{operator}', 'cancel_job', 'delete_schedule', 'expire_lea
 
 SELECT fenceq.publish('{producer,monitor,reader,operator}', 'get_job');
 
+SELECT fenceq.publish('{producer,worker,monitor,reader,operator}', 'schema_version');
+
 SELECT fenceq.publish('{producer}', 'enqueue_each', 'enqueue_job', 'enqueue_jobs');
 
 SELECT fenceq.publish('{worker,operator}', 'advance_schedule', 'due_schedules', 'maintain');
 
-SELECT fenceq.publish('{worker}', 'begin_delivery', 'checkpoint_job', 'claim_job', 'claim_jobs', 'dependency_results', 'fail_job', 'finish_job', 'finish_jobs', 'hold_delivery', 'next_due', 'queue_busy', 'release_job', 'renew_jobs');
+SELECT fenceq.publish('{worker}', 'abort_delivery', 'begin_delivery', 'check_job', 'checkpoint_job', 'claim_job', 'claim_jobs', 'dependency_results', 'fail_job', 'finish_job', 'finish_jobs', 'hold_delivery', 'next_due', 'queue_busy', 'release_job', 'renew_job', 'renew_jobs');
 
 SELECT fenceq.publish('{}', 'grant_access', 'revoke_access');
 

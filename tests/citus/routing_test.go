@@ -89,7 +89,7 @@ func TestCitusFiresAScheduleOnce(t *testing.T) {
 	}
 	require.NoError(t, set(0))
 	assert.ErrorContains(t, set(1), "belongs on the coordinator")
-	testdb.Exec(t, c.Pool(), `UPDATE fenceq.timetable SET next_tick = date_trunc('year', now(), 'UTC')`)
+	testdb.Exec(t, c.Pool(), `UPDATE fenceq.timetable SET (next_tick, due_at) = (SELECT t, t FROM date_trunc('year', now(), 'UTC') t)`)
 	onEachNode[int](t, c, `SELECT count(*) FROM fenceq.fire_schedules()`)
 	assert.Equal(t, []int{1, 0, 0}, onEachNode[int](t, c, countJobs))
 }

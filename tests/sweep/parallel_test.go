@@ -26,6 +26,7 @@ func TestNoCallPlansToStartParallelWorkers(t *testing.T) {
 	require.NoError(t, err)
 	defer conn.Close(context.Background())
 	testdb.Exec(t, conn, "SET search_path = fenceq; SET client_min_messages = log; SET debug_pretty_print = off; SET debug_print_plan = on")
+	testdb.Exec(t, conn, "ANALYZE")
 	for _, c := range calls {
 		parallel = false
 		testdb.Exec(t, conn, "BEGIN; "+s.subjects.Replace(c.query)+"; ROLLBACK")

@@ -25,10 +25,11 @@ BEGIN
     END IF;
     IF (SELECT p.prosecdef FROM pg_proc p WHERE p.oid = to_regproc(format('fenceq.%I', object))) THEN
       -- Queue tables swing between empty and huge, so their statistics lie. Leave the planner
-      -- only index scans and nested loops, and let it plan once.
+      -- only index scans and nested loops in one process, and let it plan once.
       EXECUTE format('ALTER FUNCTION fenceq.%I SET plan_cache_mode = force_generic_plan '
                      'SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off '
-                     'SET enable_hashjoin = off SET enable_mergejoin = off', object);
+                     'SET enable_hashjoin = off SET enable_mergejoin = off '
+                     'SET max_parallel_workers_per_gather = 0', object);
     END IF;
     FOR role_name IN
       SELECT DISTINCT r.rolname FROM fenceq.held_access a JOIN pg_roles r ON r.oid = a.grantee

@@ -98,8 +98,7 @@ COMMENT ON COLUMN fenceq.progress_row.failed IS 'Children that have failed for g
 COMMENT ON COLUMN fenceq.progress_row.cancelled IS 'Children that were cancelled.';
 
 CREATE FUNCTION fenceq.get_progress(job_id bigint) RETURNS SETOF fenceq.progress_row
-LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp
-SET max_parallel_workers_per_gather = 0 AS $$ -- or the planner starts processes to read the grants
+LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   job_queue text := (SELECT j.queue FROM fenceq.any_job j WHERE j.id = job_id LIMIT 1);
 BEGIN
