@@ -18,6 +18,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fenceq/fenceq/db"
+	engine "github.com/fenceq/fenceq/internal/worker"
 	"github.com/fenceq/fenceq/jobs"
 )
 
@@ -180,7 +181,11 @@ func (w *worker) step(ctx context.Context, job *jobs.Job[args], step int) error 
 	case !job.Args.FenceLast:
 		return job.Finish(ctx, write)
 	}
-	return pgx.BeginFunc(ctx, w.pool, func(tx pgx.Tx) error {
+	attempt, err := engine.AttemptOf(job)
+	if err != nil {
+		return err
+	}
+	return pgx.BeginFunc(ctx, attempt.Pool(), func(tx pgx.Tx) error { // in a cluster, that of the job's node
 		if err := write(tx); err != nil {
 			return err
 		}
