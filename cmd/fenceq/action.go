@@ -175,6 +175,7 @@ func (a *action) setAside(ctx context.Context, c *console, ids []int64) (rest []
 			}
 		}
 	}
+	slices.SortFunc(refused, func(a, b jobNote) int { return cmp.Compare(a.JobID, b.JobID) })
 	return slices.DeleteFunc(ids, func(id int64) bool { return aside[id] }), refused, nil
 }
 
