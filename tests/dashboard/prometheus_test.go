@@ -53,6 +53,8 @@ func TestEachAlertAndMetricIsDocumentedAndEachAlertTested(t *testing.T) {
 	assert.ElementsMatch(t, alerts, namesIn(manual, "\n\\| `(Fenceq\\w+)`"))
 
 	served := namesIn(newSite(t).get("metrics").html, `# TYPE (\w+)`)
+	assert.NotContains(t, served, "fenceq_node_up", "only a cluster has it, as tests/citus shows")
+	served = append(served, "fenceq_node_up")
 	assert.ElementsMatch(t, served, namesIn(manual, "\n\\| `(fenceq_\\w+)`"))
 	assert.Subset(t, served, namesIn(rules, `(fenceq_\w+)`))
 }
