@@ -26,8 +26,13 @@ func databaseWith(t *testing.T, options string, settings ...string) string {
 	for _, setting := range settings {
 		testdb.Exec(t, admin, "ALTER DATABASE "+name+" SET "+setting)
 	}
-	require.NoError(t, schema.Migrate(t.Context(), testdb.Open(t, server.DatabaseURL(name))))
+	require.NoError(t, schema.Migrate(t.Context(), testdb.Open(t, server.DatabaseURL(name), alwaysPing)))
 	return server.DatabaseURL(name)
+}
+
+// alwaysPing suits an idle_session_timeout below the second for which pgx trusts an idle connection.
+func alwaysPing(cfg *pgxpool.Config) {
+	cfg.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return true }
 }
 
 func TestTextArrivesAsItWasSentInAnyEncoding(t *testing.T) {
@@ -82,9 +87,7 @@ func TestTheRuntimeWorksUnderOrdinarySettings(t *testing.T) {
 				"standard_conforming_strings = off", "statement_timeout = '20s'", "idle_session_timeout = '300ms'",
 				"default_transaction_isolation = serializable", "search_path = ''", "bytea_output = escape",
 				"extra_float_digits = -3", "lock_timeout = '5s'", "client_encoding = LATIN1")
-			pool := testdb.Open(t, url+"&default_query_exec_mode="+mode, func(cfg *pgxpool.Config) {
-				cfg.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return true }
-			})
+			pool := testdb.Open(t, url+"&default_query_exec_mode="+mode, alwaysPing)
 			const text = `a\b 'ü' 😀`
 			echo := jobs.Define[string]("echo")
 			first, err := echo.Enqueue(ctx, pool, text, jobs.After(time.Second))
