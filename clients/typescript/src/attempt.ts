@@ -80,9 +80,11 @@ export class Attempt {
     return (this.#stop ??= new AbortController());
   }
 
-  /** Gives the lease up. Only the first loss counts. */
+  /** Gives the lease up. The first loss counts, unless `unsettled` follows, which says that a write may have landed. */
   lose(verdict: string, cause?: unknown): LeaseLost {
-    this.lost ??= new LeaseLost(this.claim.id, verdict, cause === undefined ? {} : { cause });
+    if (!this.lost || verdict === "unsettled") {
+      this.lost = new LeaseLost(this.claim.id, verdict, cause === undefined ? {} : { cause });
+    }
     this.stop.abort(this.lost);
     return this.lost;
   }

@@ -95,7 +95,8 @@ export class Job<Args = unknown, Tx = PgTransaction> {
 
   /**
    * Ends the job as done, in one transaction with `writes`. If the lease is lost, it throws LeaseLost and
-   * nothing is written. `writes` may run again after a deadlock or a broken connection, and commits once.
+   * nothing is written, unless the verdict is `unsettled`. `writes` may run again after a deadlock or a broken
+   * connection, and commits once.
    */
   finish(writes?: Writes<Tx>): Promise<void> {
     const attempt = this.#attempt;

@@ -2,12 +2,16 @@ import { once } from "node:events";
 import { connect, createServer, type AddressInfo, type Socket } from "node:net";
 import type { TestContext } from "node:test";
 
+/** After `all replies` the network is silent, though the request has arrived. */
+type Loss = "request" | "reply" | "all replies";
+
 /** Forwards connections to the test's server, and can cut one around a request. */
 export async function startProxy(t: TestContext, databaseUrl: string) {
   const target = new URL(databaseUrl);
   const sockets = new Set<Socket>();
-  let trap: { request: RegExp; lose: "request" | "reply" } | undefined;
+  let trap: { request: RegExp; lose: Loss } | undefined;
   let stalled = false;
+  let silent = false;
 
   const listener = createServer((client) => {
     const server = connect(Number(target.port), target.hostname);
@@ -18,13 +22,15 @@ export async function startProxy(t: TestContext, databaseUrl: string) {
     }
     client.on("data", (data) => {
       if (trap?.request.test(data.toString("latin1"))) {
+        if (trap.lose === "request") cut();
         losesReply = trap.lose === "reply";
+        silent = trap.lose === "all replies";
         trap = undefined;
-        if (!losesReply) cut();
       }
       if (!stalled && !server.destroyed) server.write(data);
     });
     server.on("data", (data) => {
+      if (silent) return;
       if (!losesReply) client.write(data);
       else if (data.includes("Z\0\0\0\x05")) cut(); // ReadyForQuery: the request has taken effect
     });
@@ -38,7 +44,7 @@ export async function startProxy(t: TestContext, databaseUrl: string) {
   return {
     url: url.href,
     cutAll,
-    lose: (lose: "request" | "reply", request: RegExp) => void (trap = { request, lose }),
+    lose: (lose: Loss, request: RegExp) => void (trap = { request, lose }),
     hasSprung: () => trap === undefined,
     stall: (on: boolean) => void (stalled = on),
   };

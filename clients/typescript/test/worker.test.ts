@@ -166,6 +166,19 @@ test("a write on a stalled connection ends with the lease", async (t) => {
   assert.equal(await effects(), "");
 });
 
+test("a COMMIT whose fate is unknown is unsettled, even if the lease has run out first", async (t) => {
+  const proxy = await startProxy(t, url);
+  const remote = new pg.Pool({ connectionString: proxy.url });
+  const handler = kind.handle((job) => job.finish((tx) => (proxy.lose("all replies", /commit\0/), insert(tx, "a"))));
+  await kind.enqueue(pool, 0);
+  const { ends, outcomes } = start(t, [handler], { pool: remote, leaseMs: 1000 });
+  t.after(() => remote.end());
+  assert.equal(await ends(1), "lost");
+  proxy.cutAll();
+  assert.equal(await effects(), "a");
+  assert.match(String(outcomes[0]!.error), /unsettled/);
+});
+
 test("its last report has no running job, even if the drain ends during the one before", async (t) => {
   await kind.enqueue(pool, 0);
   const began = gate();
