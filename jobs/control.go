@@ -1,15 +1,11 @@
 package jobs
 
-import (
-	"fmt"
-	"net/http"
-
-	"github.com/fenceq/fenceq/internal/worker"
-)
+import "github.com/fenceq/fenceq/internal/worker"
 
 // A Control is a handle on a worker: give it to [Run] as [Config.Control]. The zero
 // value is ready for use, also before Run starts, and is safe for concurrent use.
 // It serves one call of Run at a time, and must not be copied.
+// Package jobs/probe answers HTTP probes from it.
 type Control struct{ shared worker.Control }
 
 // SetConcurrency changes how many handlers run at once in one of the worker's queues.
@@ -26,20 +22,6 @@ func (c *Control) SetConcurrency(queue string, n int) error { return c.shared.Se
 // each second. A database that falls silent is noticed within 10 s.
 func (c *Control) Ready() error { return c.shared.Ready() }
 
-// Readiness returns a handler that answers 200 if [Control.Ready] returns nil, and else 503.
-func (c *Control) Readiness() http.Handler { return probe(c.shared.Ready) }
-
-// Liveness returns a handler that answers 200 until Run has returned, and then 503.
-// It does not follow the database, whose outage a restart of the worker cannot mend.
-func (c *Control) Liveness() http.Handler { return probe(c.shared.Live) }
-
-type probe func() error
-
-func (check probe) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
-	w.Header().Set("Cache-Control", "no-store")
-	if err := check(); err != nil {
-		http.Error(w, err.Error(), http.StatusServiceUnavailable)
-		return
-	}
-	fmt.Fprintln(w, "ok")
-}
+// Live returns nil until Run has returned. It does not follow the database, whose
+// outage a restart of the worker cannot mend.
+func (c *Control) Live() error { return c.shared.Live() }

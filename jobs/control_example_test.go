@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/fenceq/fenceq/jobs"
+	"github.com/fenceq/fenceq/jobs/probe"
 )
 
 func ExampleControl() {
@@ -16,23 +17,23 @@ func ExampleControl() {
 	_, err := RenderInvoice.Enqueue(ctx, pool, Invoice{OrderID: 7})
 	check(err)
 	mux := http.NewServeMux()
-	probe := func(path string) {
+	ask := func(path string) {
 		response := httptest.NewRecorder()
 		mux.ServeHTTP(response, httptest.NewRequest(http.MethodGet, path, nil))
 		fmt.Print(path, " ", response.Code, " ", response.Body)
 	}
 
 	var control jobs.Control
-	mux.Handle("/readyz", control.Readiness())
-	mux.Handle("/livez", control.Liveness())
+	mux.Handle("/readyz", probe.Readiness(&control))
+	mux.Handle("/livez", probe.Liveness(&control))
 	config := jobs.Config{Control: &control, WaitForDatabase: 5 * time.Minute}
 
-	probe("/livez")
-	probe("/readyz")
+	ask("/livez")
+	ask("/readyz")
 	config.UntilEmpty = true
 	check(jobs.Run(ctx, pool, config, RenderInvoice.Handle(func(_ context.Context, job *jobs.Job[Invoice]) error {
 		job.Logger().Info("rendering", "order", job.Args.OrderID)
-		probe("/readyz")
+		ask("/readyz")
 		check(control.SetConcurrency("default", 50))
 		return nil
 	})))

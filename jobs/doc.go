@@ -45,7 +45,7 @@
 // # Other needs
 //
 // With database/sql, use [SQL], [Job.FinishSQL] and [Job.CheckpointSQL].
-// A [Control] answers probes and changes the concurrency of a running worker.
+// A [Control] tells how a running worker stands, and changes its concurrency.
 // [Middleware] is the one extension point. To cancel, retry, pause or limit,
 // call the SQL functions through package db.
 //

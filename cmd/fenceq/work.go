@@ -27,6 +27,7 @@ import (
 	"github.com/fenceq/fenceq/internal/pgerr"
 	"github.com/fenceq/fenceq/internal/retry"
 	"github.com/fenceq/fenceq/jobs"
+	"github.com/fenceq/fenceq/jobs/probe"
 )
 
 func init() { register(workCommand) }
@@ -182,8 +183,8 @@ func serveProbes(cmd *cobra.Command, address string, control *jobs.Control) (*ht
 		return nil, fmt.Errorf("%w: choose another address with --listen", err)
 	}
 	mux := http.NewServeMux()
-	mux.Handle("GET /readyz", control.Readiness())
-	mux.Handle("GET /livez", control.Liveness())
+	mux.Handle("GET /readyz", probe.Readiness(control))
+	mux.Handle("GET /livez", probe.Liveness(control))
 	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: time.Minute}
 	go func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

@@ -17,19 +17,20 @@ import (
 	"github.com/fenceq/fenceq/internal/testkit/faultproxy"
 	"github.com/fenceq/fenceq/internal/testkit/testdb"
 	"github.com/fenceq/fenceq/jobs"
+	"github.com/fenceq/fenceq/jobs/probe"
 	"github.com/fenceq/fenceq/schema"
 )
 
 // answer is a probe's status and text, as in "200 ok".
-func answer(probe http.Handler) string {
+func answer(handler http.Handler) string {
 	response := httptest.NewRecorder()
-	probe.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/", nil))
+	handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/", nil))
 	return fmt.Sprint(response.Code, " ", strings.TrimSpace(response.Body.String()))
 }
 
-func awaitAnswer(t *testing.T, probe http.Handler, want string) {
+func awaitAnswer(t *testing.T, handler http.Handler, want string) {
 	t.Helper()
-	testdb.Eventually(t, "the answer "+want, func() bool { return answer(probe) == want })
+	testdb.Eventually(t, "the answer "+want, func() bool { return answer(handler) == want })
 }
 
 func TestReadinessFollowsTheDatabaseAndLivenessDoesNot(t *testing.T) {
@@ -37,7 +38,7 @@ func TestReadinessFollowsTheDatabaseAndLivenessDoesNot(t *testing.T) {
 	pool := testdb.New(t)
 	proxy := faultproxy.Start(t, urlOf(pool))
 	var control jobs.Control
-	ready, live := control.Readiness(), control.Liveness()
+	ready, live := probe.Readiness(&control), probe.Liveness(&control)
 	assert.Equal(t, "503 the worker has not started", answer(ready))
 	assert.Equal(t, "200 ok", answer(live))
 
@@ -69,7 +70,7 @@ func TestAWorkerOnAReadOnlyDatabaseIsNotReady(t *testing.T) {
 	readOnly := testdb.Open(t, urlOf(testdb.New(t))+"&default_transaction_read_only=on")
 	var control jobs.Control
 	start(t, readOnly, jobs.Config{Control: &control}, work.Handle(succeed))
-	awaitAnswer(t, control.Readiness(), "503 the database is read-only")
+	awaitAnswer(t, probe.Readiness(&control), "503 the database is read-only")
 }
 
 func TestAControlServesOneRunAtATime(t *testing.T) {
@@ -78,9 +79,9 @@ func TestAControlServesOneRunAtATime(t *testing.T) {
 	cfg := jobs.Config{Control: new(jobs.Control)}
 	for range 2 {
 		w := start(t, pool, cfg, work.Handle(succeed))
-		awaitAnswer(t, cfg.Control.Readiness(), "200 ok")
+		awaitAnswer(t, probe.Readiness(cfg.Control), "200 ok")
 		require.ErrorContains(t, jobs.Run(t.Context(), pool, cfg, work.Handle(succeed)), "in use")
-		assert.Equal(t, "200 ok", answer(cfg.Control.Liveness()))
+		assert.Equal(t, "200 ok", answer(probe.Liveness(cfg.Control)))
 		w.stop()
 	}
 }
@@ -99,8 +100,8 @@ func TestAWorkerWaitsForTheServerTheMigrationAndItsAccess(t *testing.T) {
 		t.Helper()
 		before := checks.calls.Load()
 		testdb.Eventually(t, "two more tries", func() bool { return checks.calls.Load() >= before+2 })
-		assert.Equal(t, "503 the worker has not started", answer(control.Readiness()))
-		assert.Equal(t, "200 ok", answer(control.Liveness()))
+		assert.Equal(t, "503 the worker has not started", answer(probe.Readiness(&control)))
+		assert.Equal(t, "200 ok", answer(probe.Liveness(&control)))
 	}
 	w.awaitLog("cannot start; will try again")
 	proxy.Heal()
