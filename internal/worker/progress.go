@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/fenceq/fenceq/db"
+	"github.com/fenceq/fenceq/internal/pgerr"
 )
 
 // A progress is what a write stores about a job that goes on: a checkpoint or a step.
@@ -37,6 +38,9 @@ func (a *Attempt) landed(ctx context.Context, q *db.Queries, p progress) (landed
 		if p.step != nil && err == nil && row.Verdict == db.VerdictAccepted {
 			// check_job has waited the write out, so a step that is missing now stays missing.
 			saved, err := q.GetSteps(ctx, db.GetStepsParams{JobID: id, Epoch: epoch})
+			if db.IsLeaseLost(err) { // just now. As an error it would pass for a refusal of the write
+				return false, pgerr.Server(err).Detail, nil
+			}
 			return len(saved) > int(a.savedSteps()), row.Verdict, err
 		}
 		return p.step == nil && row.Verdict == db.VerdictFinished, row.Verdict, err

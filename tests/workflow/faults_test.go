@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fenceq/fenceq/db"
 	"github.com/fenceq/fenceq/internal/testkit/faultproxy"
 	"github.com/fenceq/fenceq/internal/testkit/testdb"
 	"github.com/fenceq/fenceq/jobs"
@@ -54,6 +56,38 @@ func TestALostCommitOfAStepLeavesItsEffectAndItsResultOnce(t *testing.T) {
 			assert.Equal(t, want, testdb.Get[string](t, pool, "SELECT result #>> '{}' FROM fenceq.jobs"))
 		})
 	}
+}
+
+// beforeQuery is a tracer that is called with each query's text.
+type beforeQuery func(sql string)
+
+func (f beforeQuery) TraceQueryStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceQueryStartData) context.Context {
+	f(data.SQL)
+	return ctx
+}
+
+func (beforeQuery) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {}
+
+func TestAStepThatMayHaveLandedIsNotCalledRefused(t *testing.T) {
+	pool := newDatabase(t)
+	proxy := faultproxy.Start(t, urlOf(pool))
+	id := enqueue(t, pool)
+	remote := testdb.Open(t, proxy.URL, func(cfg *pgxpool.Config) {
+		cfg.ConnConfig.Tracer = beforeQuery(func(sql string) {
+			if strings.Contains(sql, "get_steps") { // the worker asks what became of the COMMIT
+				testdb.Exec(t, pool, "SELECT fenceq.expire_lease($1)", id)
+			}
+		})
+	})
+	attempt(t, remote, id, "lost", func(ctx context.Context, j *job) error {
+		proxy.LoseReply(faultproxy.CommitReply)
+		_, err := write(ctx, j, "a")
+		assert.ErrorIs(t, err, jobs.ErrLeaseLost)
+		assert.ErrorContains(t, err, "a COMMIT got no answer, and the verdict is now expired")
+		assert.False(t, db.IsLeaseLost(err), "that would say that the transaction was aborted")
+		return err
+	})
+	assert.Equal(t, []string{"a"}, effects(t, pool))
 }
 
 func TestALostReplyToAWaitNeitherLosesASignalNorFailsTheAttempt(t *testing.T) {
