@@ -26,7 +26,7 @@ var FS embed.FS
 // configured like pool. It never touches the application's goose table.
 //
 // On the coordinator of a cluster that `fenceq migrate --citus` has set up, it
-// upgrades every node.
+// upgrades every node. Taking in a node that has not joined is left to the command.
 func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
 	_, err := install.Migrate(ctx, pool, FS, migrate.Quick, "")
 	return err

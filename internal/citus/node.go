@@ -99,13 +99,16 @@ func (n Node) Check(ctx context.Context, conn db.DBTX) error {
 	return nil
 }
 
-// CheckNodeOfJob returns nil if conn is on the node that has the job.
-func CheckNodeOfJob(ctx context.Context, conn db.DBTX, job int64) error {
-	var id int
-	if err := conn.QueryRow(ctx, thisNode).Scan(&id); err != nil || id == NodeOfJob(job) {
-		return err
-	}
-	return fmt.Errorf("the job is on node %d of the Citus cluster, and this connection is to node %d", NodeOfJob(job), id)
+// HasJoined says whether `fenceq migrate` has taken in the node that conn is on.
+func HasJoined(ctx context.Context, conn db.DBTX) (joined bool, err error) {
+	err = conn.QueryRow(ctx, hasJoined, pgx.QueryExecModeExec).Scan(nil, &joined)
+	return joined, err
+}
+
+// ThisNode returns the ID of the node that conn is on.
+func ThisNode(ctx context.Context, conn db.DBTX) (id int, err error) {
+	err = conn.QueryRow(ctx, thisNode).Scan(&id)
+	return id, err
 }
 
 // Config returns the coordinator's configuration, with the node's address.

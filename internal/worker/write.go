@@ -71,8 +71,13 @@ func (a *Attempt) tryWrite(ctx context.Context, wr write) (again bool, err error
 	defer tx.rollback() //nolint:errcheck // after a commit or a rollback it does nothing
 
 	if wr.begin.foreign && a.w.hasCompany() { // another node's fence would call the lease lost
-		if err := citus.CheckNodeOfJob(ctx, tx.db, a.Claim.JobID); err != nil {
-			return false, fmt.Errorf("job %d: %w", a.Claim.JobID, err)
+		node, err := citus.ThisNode(ctx, tx.db)
+		if err != nil {
+			return pgerr.Transient(err), fmt.Errorf("job %d: %w", a.Claim.JobID, err)
+		}
+		if home := citus.NodeOfJob(a.Claim.JobID); node != home {
+			return false, fmt.Errorf("job %d: the job is on node %d of the Citus cluster, and this connection is to node %d",
+				a.Claim.JobID, home, node)
 		}
 	}
 	q := session.Borrow(tx.db)

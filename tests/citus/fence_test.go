@@ -18,6 +18,7 @@ var fencedWrites = map[string]string{
 	"save_step":       `SELECT fenceq.save_step($1, $2, 's')`,
 	"save_steps":      `SELECT fenceq.save_steps(ARRAY[$1::bigint], ARRAY[$2::bigint], '{s}')`,
 	"enqueue_job":     `SELECT fenceq.enqueue_job('k', to_jsonb($1::bigint + $2::bigint))`,
+	"send_signal":     `SELECT fenceq.send_signal($1, 's', to_jsonb($2::bigint))`,
 	"renew_job":       `SELECT fenceq.renew_job($1, $2)`,
 	"fail_job":        `SELECT fenceq.fail_job($1, $2, 'e')`,
 	"await_timer":     `SELECT fenceq.await_timer($1, $2, 's', '1 h')`,

@@ -91,6 +91,7 @@ func TestCitusRefusesCallsForANodeThatAnInterruptedRunHasLeftOut(t *testing.T) {
 	fenceq(t, c, 0, "migrate")
 	enqueueOn(t, c, 2)
 	assert.Equal(t, []int{0, 0, 1}, onEachNode[int](t, c, countJobs))
+	assert.NoError(t, schema.Migrate(t.Context(), c.Nodes[2].Pool), "a program that starts on a node")
 }
 
 func TestCitusMigrateFinishesAnInterruptedRun(t *testing.T) {

@@ -26,7 +26,7 @@ const lockKey = "112585829737842"
 
 // Migrate is [migrate.UpAndRepair] for a database that may be part of a cluster. Given a
 // distributed table, it makes it a cluster that follows that table. Any run may be
-// interrupted, and the next one finishes it.
+// interrupted, and the next thorough one finishes it.
 func Migrate(ctx context.Context, pool *pgxpool.Pool, files fs.FS, search migrate.Search, table string) (done migrate.Done, err error) {
 	list, err := migrate.Status(ctx, pool, files)
 	if err != nil {
@@ -38,8 +38,12 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool, files fs.FS, search migrat
 	}
 	isNewer := slices.ContainsFunc(list, migrate.Migration.IsUnknown)
 	// A program that starts must not need every node. The coordinator is upgraded after them.
-	isCurrent := isCluster && search == migrate.Quick && !slices.ContainsFunc(list, migrate.Migration.IsPending) &&
-		citus.Node{}.Check(ctx, pool) == nil
+	isCurrent := false
+	if isCluster && search == migrate.Quick && !slices.ContainsFunc(list, migrate.Migration.IsPending) {
+		if isCurrent, err = citus.HasJoined(ctx, pool); err != nil {
+			return done, fmt.Errorf("migrate: %w", err)
+		}
+	}
 	switch {
 	case !isCluster && table == "":
 		return migrate.UpAndRepair(ctx, pool, files, search)

@@ -74,7 +74,8 @@ BEGIN
   IF door IS NULL THEN
     RAISE object_not_in_prerequisite_state USING
       MESSAGE = format('%s belongs on %s, which cannot be reached from here', name, fenceq_citus.describe_node(node)),
-      HINT = 'Run fenceq migrate if that node is new, and remove it if it is drained. Or make the call there.';
+      HINT = 'If that node is new, give it shouldhaveshards and run fenceq migrate. '
+             'If it is drained, remove it. Or make the call there.';
   END IF;
   -- Citus passes a call on only if it is a statement of its own, with constant arguments.
   RETURN QUERY EXECUTE 'SELECT * FROM fenceq_citus.call_behind($1, $2, $3, $4, $5)'

@@ -1,8 +1,8 @@
 -- Keeping the fence whole when its transaction writes to another node.
 --
 -- If that commit had one phase, a crash in its middle would leave the effect without the finish, and
--- the job would run again. So a transaction that has changed a job here, and has used Citus, makes
--- one more write as it commits. use_two_phases says why that helps.
+-- the job would run again. So a transaction that has changed a job or sent a signal here, and
+-- has used Citus, makes one more write as it commits. use_two_phases says why that helps.
 
 CREATE OR REPLACE FUNCTION fenceq_citus.commit_in_two_phases() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -25,15 +25,18 @@ END $$;
 
 CREATE OR REPLACE FUNCTION fenceq_citus.watch_commits() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  watched regclass;
 BEGIN
-  IF EXISTS (SELECT FROM pg_trigger t
-             WHERE t.tgrelid = 'fenceq.live_job'::regclass AND t.tgname = 'commit_in_two_phases') THEN
-    RETURN;
-  END IF;
-  CREATE CONSTRAINT TRIGGER commit_in_two_phases AFTER INSERT OR UPDATE OR DELETE ON fenceq.live_job
-  DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
-  -- Once in a transaction, however many jobs it changes.
-  WHEN (CASE WHEN current_setting('fenceq_citus.watched', true) = 'on' THEN false
-             ELSE set_config('fenceq_citus.watched', 'on', true) = 'on' END)
-  EXECUTE FUNCTION fenceq_citus.commit_in_two_phases();
+  FOREACH watched IN ARRAY '{fenceq.live_job, fenceq.unread_signal}'::text[] LOOP
+    CONTINUE WHEN EXISTS (SELECT FROM pg_trigger t
+                          WHERE t.tgrelid = watched AND t.tgname = 'commit_in_two_phases');
+    EXECUTE format($sql$
+      CREATE CONSTRAINT TRIGGER commit_in_two_phases AFTER INSERT OR UPDATE OR DELETE ON %s
+      DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
+      -- Once in a transaction, however many rows it changes.
+      WHEN (CASE WHEN current_setting('fenceq_citus.watched', true) = 'on' THEN false
+                 ELSE set_config('fenceq_citus.watched', 'on', true) = 'on' END)
+      EXECUTE FUNCTION fenceq_citus.commit_in_two_phases()$sql$, watched);
+  END LOOP;
 END $$;
