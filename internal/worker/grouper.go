@@ -81,7 +81,7 @@ func (g *grouper) commit(ctx context.Context, a *Attempt, wr write) (sent time.T
 	case committed:
 		return sent, nil
 	case inDoubt:
-		return sent, a.lost()
+		return sent, a.leaseLost(errCommitUnknown)
 	case onlyOne:
 		defer g.ended()
 	}

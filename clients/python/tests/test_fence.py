@@ -470,6 +470,16 @@ def test_a_lost_commit_that_cannot_be_settled_gives_the_job_up(db, proxy):
     assert (run_once(db, handler, proxy.url).status, db.effects()) == ("lost", [])
 
 
+def test_a_checkpoint_that_may_have_landed_is_not_called_refused(db, proxy):
+    def handler(job):
+        with job.checkpoint(1) as tx:
+            insert(tx, 1)
+            tx.execute("SELECT fenceq.expire_lease(%s)", [job.id])  # the lease ends with the COMMIT
+            proxy.lose("reply", "COMMIT")
+
+    assert (run_once(db, handler, proxy.url).error.verdict, db.effects()) == ("unsettled", [1])
+
+
 @pytest.mark.parametrize("then", ["finish", "return"])
 def test_a_checkpoint_that_a_failover_lost_is_noticed(db, then):
     def handler(job):

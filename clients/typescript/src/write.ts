@@ -111,6 +111,7 @@ async function hasLanded(attempt: Attempt, write: Write, current: Try, error: un
   const verdict = await ask(attempt, text, attempt.claim.id, attempt.claim.epoch);
   if (write.finishes && verdict === "finished") return true;
   if (!write.finishes && (await transactionStatus(attempt, current)) === "committed") return true;
+  if (write.finishes && verdict === "unknown") attempt.lose("unsettled", error); // a finished job may be pruned
   if (verdict !== "accepted") attempt.lose(verdict, error);
   return false;
 }

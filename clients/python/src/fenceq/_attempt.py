@@ -85,7 +85,9 @@ class Attempt:
             raise error
 
     def lose(self, verdict: str) -> LeaseLost:
-        self.lost = self.lost or LeaseLost(self.claim.id, verdict)
+        """The first loss counts, unless `unsettled` follows, which says that a write may have landed."""
+        if not self.lost or verdict == "unsettled":
+            self.lost = LeaseLost(self.claim.id, verdict)
         return self.lost
 
     def call(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
@@ -187,18 +189,16 @@ class Attempt:
             FROM fenceq.check_job(%s, %s), (VALUES (%s::jsonb, %s::jsonb)) AS known (before, after)"""
         try:
             ((verdict, is_before, is_after),) = self.call(sql, [self.checkpoint, write.checkpoint])
-            if verdict == "finished" and write.step is None and write.checkpoint is None:
-                return True
-            if verdict != "accepted":
-                raise self.lose(verdict)
-            if write.step is not None:
+            if verdict == "accepted" and write.step is not None:
                 return bool(self.call("SELECT 1 FROM fenceq.get_steps(%s, %s) WHERE step = %s", [write.step]))
-        except psycopg.Error as error:
-            raise self.lose("a COMMIT got no answer") from error
-        if write.checkpoint is None:
-            return False
-        if is_before == is_after:
-            raise self.lose("a COMMIT got no answer, and its checkpoint is like the one before")
+        except (psycopg.Error, LeaseLost) as error:
+            raise self.lose("unsettled") from error
+        if write.step is None and write.checkpoint is None and verdict != "unknown":
+            if verdict not in ("finished", "accepted"):
+                raise self.lose(verdict)
+            return bool(verdict == "finished")
+        if verdict != "accepted" or is_before == is_after:
+            raise self.lose("unsettled")
         return bool(is_after)
 
     def _note(self, write: Write) -> None:

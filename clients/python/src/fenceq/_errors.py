@@ -10,7 +10,10 @@ class Error(Exception):
 
 
 class LeaseLost(Error):
-    """This worker no longer holds the job, and can commit nothing more for it. Let the error pass."""
+    """This worker no longer holds the job, and can commit nothing more for it. Let the error pass.
+
+    `verdict` is the fence's, or `rewound` after a failover, or `unsettled` if a COMMIT's fate is unknown.
+    """
 
     def __init__(self, job_id: int, verdict: str) -> None:
         super().__init__(job_id, verdict)
