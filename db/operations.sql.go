@@ -113,9 +113,9 @@ func (q *Queries) HasAccess(ctx context.Context, arg HasAccessParams) (bool, err
 }
 
 const listActions = `-- name: ListActions :many
-(SELECT at, role, actor, action, job_id, queue, schedule, detail FROM fenceq.operator_actions WHERE $1::text IS NULL ORDER BY at DESC LIMIT $2::int)
-UNION ALL
-(SELECT at, role, actor, action, job_id, queue, schedule, detail FROM fenceq.operator_actions WHERE queue = $1::text ORDER BY at DESC LIMIT $2::int)
+SELECT at, role, actor, action, job_id, queue, schedule, detail FROM fenceq.operator_actions
+WHERE $1::text IS NULL OR queue = $1::text
+ORDER BY at DESC LIMIT $2::int
 `
 
 type ListActionsParams struct {

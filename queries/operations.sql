@@ -16,9 +16,9 @@ SELECT set_config('fenceq.actor', sqlc.arg(actor)::text, true);
 
 -- name: ListActions :many
 -- ListActions returns what operators have done, newest first: in one queue or, if Queue is nil, in all.
-(SELECT * FROM fenceq.operator_actions WHERE sqlc.narg(queue)::text IS NULL ORDER BY at DESC LIMIT sqlc.arg(max_actions)::int)
-UNION ALL
-(SELECT * FROM fenceq.operator_actions WHERE queue = sqlc.narg(queue)::text ORDER BY at DESC LIMIT sqlc.arg(max_actions)::int);
+SELECT * FROM fenceq.operator_actions
+WHERE sqlc.narg(queue)::text IS NULL OR queue = sqlc.narg(queue)::text
+ORDER BY at DESC LIMIT sqlc.arg(max_actions)::int;
 
 -- name: ListJobActions :many
 -- ListJobActions returns what operators have done to a job, newest first.
